@@ -1,0 +1,1 @@
+"""The exporter daemon: monitor, sampler, salted set, validator, dead letters and HTTP."""

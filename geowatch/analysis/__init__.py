@@ -1,0 +1,1 @@
+"""Lag, skew, verdicts, attribution and planning: pure functions, with time passed in."""

@@ -1,0 +1,35 @@
+"""The only errors that leave a broker."""
+
+from geowatch.errors import Unavailable
+
+
+class BrokerError(Unavailable):
+    """The broker did not do what was asked."""
+
+
+class BrokerDown(BrokerError):
+    """No answer in time, or no connection. Later calls connect again by themselves."""
+
+
+class LoginFailed(BrokerDown):
+    """Authentication or TLS failed."""
+
+
+class Denied(BrokerError):
+    """The principal lacks a right; the message says how to grant it."""
+
+
+class Unsupported(BrokerError):
+    """This broker has no such call."""
+
+
+class NoSuchTopic(BrokerError):
+    """The topic or partition does not exist."""
+
+
+class Refused(BrokerError):
+    """The broker will never take these records, however often they are sent."""
+
+
+class TooLarge(Refused):
+    """A record is larger than its topic allows."""

@@ -1,0 +1,7 @@
+"""The `[kafka]` section."""
+
+from geowatch.settings import Section
+
+
+class KafkaSettings(Section):
+    bootstrap: str

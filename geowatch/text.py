@@ -1,0 +1,48 @@
+"""Users' text made harmless for a terminal, and numbers put into words."""
+
+import re
+
+# Control characters, line separators, bidirectional overrides and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str | bytes, limit: int | None = None, *, newlines: bool = False) -> str:
+    """Spell out whatever a terminal would obey, and cut the result to `limit` characters.
+
+    Markup is left alone: hand the result to a widget as plain text.
+    """
+    if limit is not None:
+        text = text[: 4 * limit + 4]
+    if isinstance(text, bytes):
+        text = text.decode("utf-8", "backslashreplace")
+
+    def spell(match: re.Match[str]) -> str:
+        return match[0] if newlines and match[0] == "\n" else match[0].encode("unicode_escape").decode()
+
+    text = _UNSAFE.sub(spell, text)
+    return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
+
+
+def duration(seconds: float) -> str:
+    """`45 s`, `6 min`, `2.5 h`, `3.0 d`."""
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    if seconds < 48 * 3600:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 86400:.1f} d"
+
+
+def compact(number: float) -> str:
+    """At most five characters: `0.4`, `950`, `12.3k`, `4.5M`."""
+    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(number) >= size * 0.9995:
+            scaled = number / size
+            return f"{scaled:.{0 if abs(scaled) >= 99.95 else 1}f}{suffix}"
+    return f"{number:.{1 if abs(number) < 9.95 and number != int(number) else 0}f}"
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    """`1 cell`, `2,000 cells`."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,86 @@
+"""Fixtures for the real servers. Under CI a skipped test is a failure."""
+
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+UNDER_CI = os.environ.get("CI", "").lower() in ("true", "1")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
+
+
+def _fail_if_skipped(report):
+    if UNDER_CI and report.skipped:
+        report.outcome = "failed"
+        report.longrepr = f"skipped under CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def name():
+    """A prefix for topics and groups that no other test uses."""
+    return f"t{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """The run's one real Kafka broker, shared by all test processes: never stop or freeze it."""
+    from tests.support.kafka import shared_kafka
+
+    with shared_kafka(tmp_path_factory) as backend:
+        yield backend
+
+
+@pytest.fixture(scope="session")
+def redis(tmp_path_factory):
+    from tests.support.redis import RedisServer
+
+    with RedisServer(tmp_path_factory.mktemp("redis")) as backend:
+        yield backend
+
+
+@pytest.fixture
+def embedded():
+    from tests.support.embedded import Embedded
+
+    with Embedded() as backend:
+        yield backend
+
+
+@pytest.fixture(params=["kafka", "redis"])
+def backend(request):
+    """Each real broker in turn. Narrow it with `parametrize("backend", [...], indirect=True)`.
+
+    A backend has `settings`, `config` (its section as TOML) and `create_topic(name, partitions)`.
+    """
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+async def broker(backend):
+    async with backend.settings.connect() as connected:
+        yield connected
+
+
+@pytest.fixture
+def start_exporter(tmp_path):
+    """Start real exporter processes from TOML text; they are stopped when the test ends."""
+    from tests.support.exporter import exporters
+
+    with exporters(tmp_path) as start:
+        yield start
