@@ -1,0 +1,78 @@
+"""S2 cell tokens: a point is projected on a cube, and each face is numbered along a Hilbert curve."""
+
+import math
+import re
+
+_LEVELS = 30
+_TOKEN = re.compile("[0-9a-b][0-9a-f]{0,15}")
+
+# For each of the curve's four orientations, the quadrants (2 * i + j) in the order it visits them.
+_VISITS = ((0, 1, 3, 2), (0, 2, 3, 1), (3, 2, 0, 1), (3, 1, 0, 2))
+_TURNS = tuple(tuple(visits.index(quadrant) for quadrant in range(4)) for visits in _VISITS)
+# How the orientation changes inside the first to fourth quadrant visited: 1 swaps the axes, 2 inverts them.
+_TWISTS = (1, 0, 0, 3)
+
+
+def _on_cube(lat: float, lon: float) -> tuple[int, float, float]:
+    phi, theta = math.radians(lat), math.radians(lon)
+    x, y, z = math.cos(theta) * math.cos(phi), math.sin(theta) * math.cos(phi), math.sin(phi)
+    if abs(x) > abs(y) and abs(x) > abs(z):
+        return (0, y / x, z / x) if x > 0 else (3, z / x, y / x)
+    if abs(y) > abs(z):
+        return (1, -x / y, z / y) if y > 0 else (4, z / y, -x / y)
+    return (2, -x / z, -y / z) if z > 0 else (5, -y / z, -x / z)
+
+
+def _off_cube(face: int, u: float, v: float) -> tuple[float, float]:
+    x, y, z = ((1, u, v), (-u, 1, v), (-u, -v, 1), (-1, -v, -u), (v, -1, -u), (v, u, -1))[face]
+    return math.degrees(math.atan2(z, math.hypot(x, y))), math.degrees(math.atan2(y, x))
+
+
+def _leaf(u: float) -> int:
+    """The finest cell along one axis of a face, after the warp that evens out the cells' areas."""
+    s = 0.5 * math.sqrt(1 + 3 * u) if u >= 0 else 1 - 0.5 * math.sqrt(1 - 3 * u)
+    return min(max(math.floor(s * (1 << _LEVELS)), 0), (1 << _LEVELS) - 1)
+
+
+def _unwarp(s: float) -> float:
+    return (4 * s * s - 1) / 3 if s >= 0.5 else (1 - 4 * (1 - s) ** 2) / 3
+
+
+def s2_token(lat: float, lon: float, level: int) -> str:
+    face, u, v = _on_cube(lat, lon)
+    i, j = _leaf(u), _leaf(v)
+    number, orientation = face, face & 1
+    for bit in range(_LEVELS - 1, _LEVELS - 1 - level, -1):
+        turn = _TURNS[orientation][(i >> bit & 1) << 1 | j >> bit & 1]
+        number = number << 2 | turn
+        orientation ^= _TWISTS[turn]
+    return f"{(number << 1 | 1) << 2 * (_LEVELS - level):016x}".rstrip("0")
+
+
+def _number(token: str) -> int:
+    return int(token.ljust(16, "0"), 16)
+
+
+def s2_level(token: str) -> int | None:
+    """None for text that is no token."""
+    if not _TOKEN.fullmatch(token) or token.endswith("0"):
+        return None
+    number = _number(token)
+    spare_levels, odd = divmod((number & -number).bit_length() - 1, 2)
+    return None if odd or spare_levels > _LEVELS else _LEVELS - spare_levels
+
+
+def s2_centre(token: str) -> tuple[float, float]:
+    """Latitude and longitude."""
+    level = s2_level(token)
+    if level is None:
+        raise ValueError(f"{token!r} is not an S2 token")
+    number = _number(token)
+    face = number >> 61
+    i, j, orientation = 0, 0, face & 1
+    for depth in range(level):
+        turn = number >> 59 - 2 * depth & 3
+        quadrant = _VISITS[orientation][turn]
+        i, j = i << 1 | quadrant >> 1, j << 1 | quadrant & 1
+        orientation ^= _TWISTS[turn]
+    return _off_cube(face, _unwarp((i + 0.5) / (1 << level)), _unwarp((j + 0.5) / (1 << level)))
