@@ -96,7 +96,8 @@ def _serves(admin, topic, partitions):
     if len(known) < partitions or any(partition.leader < 0 for partition in known.values()):
         return False
     wanted = {TopicPartition(topic, number): OffsetSpec.latest() for number in range(partitions)}
-    return not any([end.exception() for end in admin.list_offsets(wanted, request_timeout=5).values()])
+    failures = [end.exception() for end in admin.list_offsets(wanted, request_timeout=5).values()]
+    return not any(failures)
 
 
 class KafkaCluster(Kafka):

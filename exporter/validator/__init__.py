@@ -1,0 +1,1 @@
+"""Worker processes that pass fit events on and dead-letter the rest."""
