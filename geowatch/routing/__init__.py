@@ -7,16 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from geowatch.routing.follower import Follower
     from geowatch.routing.router import Router
     from geowatch.routing.salted import Entry, SaltedSet
+    from geowatch.routing.shards import Shards
     from geowatch.routing.windows import window_key
 
-__all__ = ["Entry", "Router", "SaltedSet", "window_key"]
+__all__ = ["Entry", "Follower", "Router", "SaltedSet", "Shards", "window_key"]
 
 _HOMES = {
     "Entry": "salted",
+    "Follower": "follower",
     "Router": "router",
     "SaltedSet": "salted",
+    "Shards": "shards",
     "window_key": "windows",
 }
 
