@@ -1,0 +1,1 @@
+"""Browsing and replaying dead letters."""

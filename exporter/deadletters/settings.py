@@ -1,0 +1,7 @@
+"""The `[dead_letters]` section."""
+
+from geowatch.settings import Section
+
+
+class DeadLetterSettings(Section):
+    ledger_topic: str = "geowatch.replayed"

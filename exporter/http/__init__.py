@@ -1,0 +1,1 @@
+"""The HTTP server: access rules, limits and the route table."""

@@ -1,0 +1,149 @@
+"""Serves the services' routes: access, limits, parsing and errors, in one place."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from functools import partial
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+from pydantic import BaseModel, ValidationError
+
+from exporter.http.access import Access, Unauthenticated, authorise
+from exporter.http.openapi import PREFIX, document
+from exporter.http.route import Answer, Call, Caller, Nothing, Route
+from exporter.http.settings import HttpSettings
+from geowatch import __version__
+from geowatch.api.model import Failure, Identity
+from geowatch.errors import BadInput, Conflict, Forbidden, GeowatchError, NotFound, Unavailable
+from geowatch.tomlfile import explain
+
+log = logging.getLogger(__name__)
+
+BODY_SECONDS = 20
+
+
+class TooLarge(BadInput):
+    """The body is past the limit."""
+
+
+class Busy(Unavailable):
+    """Too many costly requests are running."""
+
+
+_STATUSES = (
+    (Unauthenticated, 401),
+    (Forbidden, 403),
+    (NotFound, 404),
+    (Conflict, 409),
+    (TooLarge, 413),
+    (Busy, 429),
+    (Unavailable, 503),
+)
+_CHALLENGES = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_CALLER = web.RequestKey("caller", Caller)
+
+
+class Api:
+    def __init__(self, settings: HttpSettings, routes: Iterable[Route]) -> None:
+        self.settings = settings
+        self.access = Access(settings)
+        self._scans = 0
+        self._routes = [
+            Route("GET", "/whoami", "The caller's name and scopes", self._whoami, Identity),
+            Route("GET", "/openapi.json", "This API as an OpenAPI document", self._openapi, None),
+            *routes,
+        ]
+
+    def install(self, app: web.Application) -> None:
+        app.middlewares.append(self._guard)
+        for route in self._routes:
+            app.router.add_route(route.method, PREFIX + route.path, partial(self._serve, route))
+
+    async def _whoami(self, call: Call[Nothing, Nothing]) -> Identity:
+        return Identity(name=call.caller.name, scopes=sorted(call.caller.scopes), version=__version__)
+
+    async def _openapi(self, _: Call[Nothing, Nothing]) -> Answer:
+        return Answer(await asyncio.to_thread(document, self._routes))
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if request.path.startswith("/api"):
+                headers = request.headers
+                caller = self.access.identify(
+                    headers.get("Authorization"), request.remote, headers.get("Host")
+                )
+                request[_CALLER] = caller
+            response = await handler(request)
+        except GeowatchError as error:
+            status = next((code for kind, code in _STATUSES if isinstance(error, kind)), 400)
+            response = _failure(status, str(error))
+        except web.HTTPException as error:
+            response = _failure(error.status, f"{error.reason}: {PREFIX}/openapi.json lists the routes.")
+        except Exception:
+            log.exception("request failed", extra={"method": request.method, "path": request.path[:200]})
+            response = _failure(500, "The exporter hit a bug: its log has the details.")
+        response.headers.update({"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"})
+        return response
+
+    async def _serve(self, route: Route, request: web.Request) -> web.Response:
+        caller = request[_CALLER]
+        authorise(caller, route)
+        call = await self._parse(route, request, caller)
+        if route.costly and self._scans >= self.settings.max_scans:
+            raise Busy(f"{self._scans} scans are running, which is the limit: try again in a moment.")
+        self._scans += route.costly
+        try:
+            result = await route.handler(call)
+        finally:
+            self._scans -= route.costly
+        if route.scope == "write":
+            log.info("change", extra={"who": caller.name, "method": route.method, "path": request.path})
+        return _response(result if isinstance(result, Answer) else Answer(result), request)
+
+    async def _parse(self, route: Route, request: web.Request, caller: Caller) -> Call[BaseModel, BaseModel]:
+        data = await self._body(request)
+        try:
+            query = route.query.model_validate(dict(request.query))
+        except ValidationError as error:
+            raise BadInput(f"Bad query: {explain(route.query, error)}") from None
+        try:
+            # Only a route that takes no body may go without one: a body lost on the way must
+            # not turn into "replay everything".
+            body = route.body.model_validate_json(data or (b"{}" if route.body is Nothing else b""))
+        except ValidationError as error:
+            raise BadInput(f"Bad body: {explain(route.body, error)}") from None
+        return Call(caller, dict(request.match_info), query, body)
+
+    async def _body(self, request: web.Request) -> bytes:
+        limit = self.settings.max_body_bytes
+        data = bytearray()
+        try:
+            async with asyncio.timeout(BODY_SECONDS):
+                async for chunk in request.content.iter_any():
+                    data += chunk
+                    if max(len(data), request.content_length or 0) > limit:
+                        raise TooLarge(f"The body is larger than {limit:,} bytes (http.max_body_bytes).")
+        except (OSError, HttpProcessingError, web.RequestPayloadError):
+            raise BadInput("The body did not arrive whole: send it again.") from None
+        return bytes(data)
+
+
+def _response(answer: Answer, request: web.Request) -> web.Response:
+    etag = answer.etag.strip('"') if answer.etag else None
+    if etag and any(tag.value == etag for tag in request.if_none_match or ()):
+        response = web.Response(status=304)
+    else:
+        content = answer.content
+        body = content if isinstance(content, bytes) else content.model_dump_json().encode()
+        headers = {"Content-Type": answer.content_type, **answer.headers}
+        response = web.Response(body=body, status=answer.status, headers=headers)
+    response.etag = etag
+    return response
+
+
+def _failure(status: int, message: str) -> web.Response:
+    text = Failure(error=message.encode("utf-8", "backslashreplace").decode()).model_dump_json()
+    return web.json_response(text=text, status=status, headers=_CHALLENGES.get(status))

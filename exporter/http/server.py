@@ -1,0 +1,85 @@
+"""The listening socket, and the pages that need no token."""
+
+import contextlib
+import ssl
+from collections.abc import AsyncIterator, Callable
+
+from aiohttp import web
+
+from exporter.http.api import Api
+from exporter.http.settings import HttpSettings
+from geowatch.errors import BadInput
+
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_INDEX = """<!doctype html><title>geowatch exporter</title><h1>geowatch exporter</h1>
+<ul><li><a href="metrics">metrics</a><li><a href="healthz">healthz</a><li><a href="readyz">readyz</a>
+<li><a href="api/v1/openapi.json">the state API</a></ul>
+"""
+
+
+def application(
+    api: Api, metrics: Callable[[], bytes], healthy: Callable[[], bool], ready: Callable[[], bool]
+) -> web.Application:
+    async def index(_: web.Request) -> web.Response:
+        return web.Response(text=_INDEX, content_type="text/html")
+
+    async def scrape(_: web.Request) -> web.Response:
+        return web.Response(body=metrics(), headers={"Content-Type": _METRICS_TYPE})
+
+    async def health(_: web.Request) -> web.Response:
+        return _probe(healthy(), "The poll loop is stuck: restart the exporter.")
+
+    async def readiness(_: web.Request) -> web.Response:
+        return _probe(ready(), "No recent poll has reached the broker: the log says why.")
+
+    app = web.Application()
+    pages = {"/": index, "/metrics": scrape, "/healthz": health, "/readyz": readiness}
+    app.add_routes(web.get(path, handler) for path, handler in pages.items())
+    api.install(app)
+    return app
+
+
+def _probe(good: bool, trouble: str) -> web.Response:
+    return web.Response(text="ok\n") if good else web.json_response({"error": trouble}, status=503)
+
+
+def tls_context(settings: HttpSettings) -> ssl.SSLContext | None:
+    if settings.cert_file is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # With no password given, OpenSSL would ask the terminal for an encrypted key's.
+        context.load_cert_chain(settings.cert_file, settings.key_file, password="")
+    except OSError as error:
+        raise BadInput(
+            f"Cannot serve TLS with {settings.cert_file}: {error.strerror}. "
+            "http.cert_file and http.key_file must be a matching, unencrypted PEM pair."
+        ) from None
+    return context
+
+
+class Listener:
+    def __init__(self, settings: HttpSettings) -> None:
+        self._settings = settings
+        self.tls = tls_context(settings)
+        """New connections get whichever context stands here, so a reload can renew the certificate."""
+        if self.tls is not None:
+            self.tls.sni_callback = lambda connection, *_: setattr(connection, "context", self.tls)
+
+    @contextlib.asynccontextmanager
+    async def serving(self, app: web.Application) -> AsyncIterator[str]:
+        """Yields the URL, with the port that was really bound."""
+        settings = self._settings
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=3, auto_decompress=False)
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, settings.host or None, settings.port, ssl_context=self.tls).start()
+            except OSError as error:
+                raise BadInput(
+                    f"Cannot listen on {settings.listen}: {error.strerror}. Choose another with --listen."
+                ) from None
+            host, port = runner.addresses[0][:2]
+            yield f"http{'s' if self.tls else ''}://{f'[{host}]' if ':' in host else host}:{port}"
+        finally:
+            await runner.cleanup()

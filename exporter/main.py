@@ -1,0 +1,47 @@
+"""`geowatch-exporter`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from geowatch.cli.frame import Version, command_line, run_command_line
+
+app = command_line(add_completion=True)
+
+
+@app.command(epilog="Example: geowatch-exporter --bootstrap localhost:9092 --topic spatial.raw")
+def exporter(
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The TOML config file.")] = None,
+    bootstrap: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Kafka's address.")] = None,
+    redis: Annotated[str | None, typer.Option(metavar="URL", help="Redis, in place of Kafka.")] = None,
+    topic: Annotated[
+        list[str] | None, typer.Option(help="A topic to watch, in place of the file's streams; repeatable.")
+    ] = None,
+    group: Annotated[
+        list[str] | None, typer.Option(help="A group to watch; repeatable. Default: all on the topic.")
+    ] = None,
+    listen: Annotated[str | None, typer.Option(metavar="ADDR", help="Default: 127.0.0.1:10190.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Diagnose the setup, then exit.")] = False,
+    _version: Version = False,
+) -> None:
+    """Watch topics keyed by place; serve Prometheus metrics and the state API."""
+    import uvloop
+
+    from exporter.config import Sources
+    from exporter.logs import configure_logs
+
+    sources = Sources(config, bootstrap, redis, tuple(topic or ()), tuple(group or ()), listen)
+    settings = sources.load()
+    configure_logs(settings.log.level, settings.log.format)
+    if check:
+        from exporter.check import run_check
+
+        raise typer.Exit(uvloop.run(run_check(settings)))
+    from exporter.daemon import serve
+
+    uvloop.run(serve(sources, settings))
+
+
+def main() -> None:
+    run_command_line(app, "geowatch-exporter")

@@ -1,0 +1,1 @@
+"""Lag, rates and verdicts, from polls of the broker."""

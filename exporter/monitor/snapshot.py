@@ -1,0 +1,28 @@
+"""What one poll found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from exporter.monitor.settings import StreamSettings
+from geowatch.api.state import State, TopicState
+from geowatch.brokers import Log, Partition, Topic, TopicLimits
+
+
+@dataclass(frozen=True)
+class WatchedTopic:
+    topic: Topic
+    stream: StreamSettings
+    limits: TopicLimits
+    state: TopicState
+    """Rates by partition, skew, and each group's lag."""
+    epoch: int
+    """Changes when the topic is made again or its partition count changes."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    taken_at: float
+    """On the monotonic clock."""
+    state: State
+    topics: Mapping[str, WatchedTopic]
+    logs: Mapping[Partition, Log]

@@ -1,0 +1,1 @@
+"""The salted sets and changes to them."""

@@ -1,0 +1,1 @@
+"""What each topic's traffic is made of, from samples."""

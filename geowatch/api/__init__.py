@@ -1,0 +1,1 @@
+"""The state API: its models, and a client."""

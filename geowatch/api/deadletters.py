@@ -1,0 +1,138 @@
+"""Dead letters, and jobs that replay them."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from geowatch.api.model import Reason, Reply, Request
+
+Offset = int | str
+"""As the broker spells it: a number on Kafka, an entry id on Redis."""
+
+
+class DeadLetterTopic(Reply):
+    topic: str
+    records: int | None
+
+
+class DeadLetterTopics(Reply):
+    topics: list[DeadLetterTopic]
+
+
+class RuleSeries(Reply):
+    rule: str
+    total: int
+    counts: list[int]
+
+
+class Summary(Reply):
+    topic: str
+    records: int | None
+    counted: int
+    """How many of the newest records the counts cover."""
+    times: list[datetime]
+    """The start of each bucket of `counts`, oldest first."""
+    rules: list[RuleSeries]
+
+
+class Source(Reply):
+    topic: str | None
+    partition: int | None
+    offset: Offset | None
+
+
+class Letter(Reply):
+    partition: int
+    offset: Offset
+    time: datetime | None = None
+    rule: str | None
+    reason: str | None
+    replayed: bool | None
+    key: str | None = None
+    """Only for callers with the `payloads` scope."""
+    size: int = 0
+    retry_count: int = 0
+    source: Source | None = None
+
+
+class Page(Reply):
+    records: list[Letter]
+    next: str | None
+    """The cursor to go on from; a filtered page can be empty and still have one."""
+    scanned: int = 0
+
+
+class LetterDetail(Letter):
+    headers: list[tuple[str, str | None]]
+    payload: str | None
+    """Pretty JSON, else text, else a hex dump."""
+    payload_format: Literal["json", "text", "hex"] | None
+    truncated: bool = False
+
+
+class Filter(Request):
+    rule: str | None = Field(default=None, max_length=300)
+    since: AwareDatetime | None = None
+    until: AwareDatetime | None = None
+    key: str | None = Field(default=None, max_length=1000)
+    text: str | None = Field(default=None, max_length=1000)
+
+
+class PageQuery(Filter):
+    limit: int = Field(default=100, ge=1, le=1000)
+    cursor: str | None = None
+
+
+class ExportedLetter(Letter):
+    """A whole record, in base64, so that no byte is lost."""
+
+    key_base64: str | None
+    value_base64: str | None
+    headers_base64: list[tuple[str, str | None]]
+
+
+class ExportPage(Reply):
+    records: list[ExportedLetter]
+    next: str | None
+
+
+class Position(Request):
+    partition: int = Field(ge=0)
+    offset: Offset
+
+
+class ReplayRequest(Filter):
+    records: list[Position] | None = Field(default=None, max_length=10_000)
+    dry_run: bool = False
+    include_failing: bool = False
+    """Also send those that would not pass, or cannot be checked."""
+    force: bool = False
+    """Also send those that were replayed before."""
+    why: Reason | None = None
+
+
+class Job(Reply):
+    id: str
+    topic: str
+    state: Literal["running", "done", "cancelled", "failed"]
+    dry_run: bool
+    who: str
+    started_at: datetime
+    progress: float = 0
+    """0 to 1."""
+    matched: int = 0
+    would_pass: int = 0
+    sent: int = 0
+    """In a dry run, how many would be sent."""
+    skipped: dict[str, int] = {}
+    """By cause."""
+    oldest: datetime | None = None
+    newest: datetime | None = None
+    slowed: bool = False
+    summary: str = ""
+    error: str | None = None
+
+
+class Jobs(Reply):
+    jobs: list[Job]

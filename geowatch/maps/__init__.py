@@ -1,0 +1,1 @@
+"""The hot-cell map, as GeoJSON and as a page."""
