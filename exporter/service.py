@@ -20,7 +20,7 @@ class Service:
         """Load local files, before the daemon reports ready. An error ends it; never wait for the broker."""
 
     async def run(self) -> None:
-        """Background work, until cancelled. It rides out broker errors; any other is logged and it runs again."""
+        """Background work, until cancelled. It rides out broker errors; after any other it is run again."""
 
     async def stop(self) -> None:
         """Finish what is in hand. Called after `run` is cancelled and before the broker closes."""

@@ -37,7 +37,7 @@ class Call(Generic[Query, Body]):
 
 @dataclass(frozen=True)
 class Answer:
-    """For a reply that is more than a model with status 200. With an `etag`, the server answers 304 itself."""
+    """A reply that is more than a model with status 200. With an `etag`, the server answers 304 itself."""
 
     content: BaseModel | bytes
     status: int = 200

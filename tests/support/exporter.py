@@ -139,7 +139,7 @@ class Exporter:
 
 @contextlib.contextmanager
 def exporters(directory):
-    """Yields `start(config, wait=True, **options)`. Logs are printed at the end, for a failed test to show."""
+    """Yields `start(config, wait=True, **options)`. Logs are printed, for a failed test to show."""
     started = []
 
     def start(config, wait=True, **options):
