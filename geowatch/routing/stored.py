@@ -78,9 +78,10 @@ class Stored:
         if self.format != FORMAT:
             return None
         try:
-            return SaltedSet.model_validate_json(self.value)
+            salted = SaltedSet.model_validate_json(self.value)
         except ValidationError:
             return None
+        return salted if "entries" in salted.model_fields_set else None
 
 
 class Ledger:
