@@ -1,0 +1,1 @@
+"""Geometry in every encoding, read strictly and within limits."""

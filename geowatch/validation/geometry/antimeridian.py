@@ -1,0 +1,83 @@
+"""Edges go the short way round: from 179° to -179° is two degrees, not 358."""
+
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely import affinity
+
+Coordinates = NDArray[np.float64]
+
+
+def simple_parts(geometry: shapely.Geometry) -> NDArray[Any]:
+    """The points, lines and polygons in it that are not empty."""
+    parts = np.array([geometry])
+    while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():
+        parts = shapely.get_parts(parts)
+    return parts[~shapely.is_empty(parts)]
+
+
+def spans_half_the_world(geometry: shapely.Geometry) -> bool:
+    west, _, east, _ = geometry.bounds
+    return bool(east - west > 180)
+
+
+def unwrapped(geometry: Any) -> shapely.Geometry:
+    """The same geometry with longitudes that run on past ±180° where an edge crosses the antimeridian."""
+    if geometry.is_empty or not spans_half_the_world(geometry):
+        return geometry  # type: ignore[no-any-return]
+    if isinstance(geometry, shapely.LineString):
+        return shapely.LineString(_unwrap(shapely.get_coordinates(geometry)))
+    if isinstance(geometry, shapely.Polygon):
+        return _unwrap_polygon(geometry)
+    if isinstance(geometry, shapely.MultiPoint):
+        return geometry
+    return type(geometry)([unwrapped(part) for part in geometry.geoms if not part.is_empty])  # type: ignore[no-any-return]
+
+
+def cut(part: shapely.Geometry) -> list[shapely.Geometry]:
+    """The pieces of a valid unwrapped geometry, each moved to lie within ±180°."""
+    west, _, east, _ = part.bounds
+    if west >= -180 and east <= 180:
+        return [part]
+    pieces = []
+    for turn in range(int((west + 180) // 360), int((east + 180) // 360) + 1):
+        piece = shapely.intersection(part, shapely.box(360 * turn - 180, -91, 360 * turn + 180, 91))
+        pieces += [
+            affinity.translate(simple, -360 * turn)
+            for simple in simple_parts(piece)
+            if shapely.get_dimensions(simple) == shapely.get_dimensions(part)
+        ]
+    return pieces
+
+
+def _unwrap(path: Coordinates) -> Coordinates:
+    steps = np.diff(path[:, 0])
+    crossing = np.abs(steps) > 180
+    # An edge from -180° to 180° beside one that runs along the antimeridian is the side of a band
+    # round the world, as in a box of the whole map or in Antarctica.
+    along = (np.abs(path[:-1, 0]) == 180) & (steps == 0) & (np.diff(path[:, 1]) != 0)
+    crossing &= ~((np.abs(steps) == 360) & (np.roll(along, 1) | np.roll(along, -1)))
+    moved = path.copy()
+    moved[1:, 0] -= 360 * np.cumsum(np.sign(steps) * crossing)
+    return moved
+
+
+def _unwrap_ring(ring: shapely.Geometry) -> Coordinates:
+    path = _unwrap(shapely.get_coordinates(ring))
+    if path[0, 0] == path[-1, 0]:
+        return path
+    # It goes right round the world, so it encloses the nearer pole.
+    pole = 90.0 if path[:, 1].mean() > 0 else -90.0
+    nearest = int(np.argmax(path[:-1, 1] * pole))
+    path = np.vstack([path[nearest:-1], path[: nearest + 1] + (path[-1] - path[0])])
+    return np.vstack([path, [path[-1, 0], pole], [path[0, 0], pole], path[0]])
+
+
+def _unwrap_polygon(polygon: shapely.Polygon) -> shapely.Polygon:
+    shell, *holes = (_unwrap_ring(ring) for ring in shapely.get_rings(polygon) if not ring.is_empty)
+    middle = (shell[:, 0].min() + shell[:, 0].max()) / 2
+    for hole in holes:
+        hole[:, 0] += 360 * np.round((middle - hole[:, 0].mean()) / 360)
+    return shapely.Polygon(shell, holes)

@@ -1,0 +1,71 @@
+"""Telling the encodings apart."""
+
+import base64
+import re
+from typing import Any
+
+from geowatch.validation.document import parse
+from geowatch.validation.fields import find
+from geowatch.validation.geometry.geojson import read_geojson, read_pair
+from geowatch.validation.geometry.reading import Place, Reading, unreadable
+from geowatch.validation.geometry.wkb import read_wkb
+from geowatch.validation.geometry.wkt import read_wkt
+from geowatch.validation.rules import PARSE, Unfit, quoted
+
+_HEX = re.compile(r"(?:0[xX]|\\x)?([0-9a-fA-F]+)")
+_BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]{12,}={0,2}")
+
+
+def place_of(event: dict[str, Any], reading: Reading) -> Place:
+    """An event's geometry, from the field or the pair of fields that the settings name."""
+    paths = reading.limits.place_fields
+    values = [find(event, path) for path in paths]
+    if None in values:
+        raise unreadable(f"there is no geometry: {quoted(paths[values.index(None)])} is missing or null")
+    return read_pair(values, reading) if len(values) == 2 else read_geometry(values[0], reading)
+
+
+def read_geometry(value: Any, reading: Reading) -> Place:
+    """Raises `Unfit` for a geometry that is unreadable or past a limit."""
+    if isinstance(value, str):
+        return _read_text(value.strip(), reading)
+    if not isinstance(value, dict):
+        raise unreadable(f"the geometry is {quoted(value)}, not GeoJSON, WKT or WKB")
+    if "wkb" not in value or "type" in value:
+        return read_geojson(value, reading)
+    reading.declare("the geometry's SRID", value.get("srid"))
+    data = _binary(value["wkb"]) if isinstance(value["wkb"], str) else None
+    if data is None:
+        raise unreadable(f'the "wkb" member is {quoted(value["wkb"])}, not base64 or hex')
+    return read_wkb(data, reading)
+
+
+def _read_text(text: str, reading: Reading) -> Place:
+    if text.startswith("{"):
+        return read_geojson(_embedded_json(text, reading), reading)
+    if (data := _binary(text)) is not None:
+        return read_wkb(data, reading)
+    if "(" in text or text[-5:].upper() == "EMPTY":
+        return read_wkt(text, reading)
+    raise unreadable(f"the geometry {quoted(text)} is not GeoJSON, WKT, or WKB in hex or base64")
+
+
+def _embedded_json(text: str, reading: Reading) -> Any:
+    """What `ST_AsGeoJSON` gives when its result is sent as a string."""
+    try:
+        return parse(text.encode(errors="surrogatepass"), reading.limits)
+    except Unfit as unfit:
+        if unfit.failure.rule != PARSE:
+            raise
+        raise unreadable(f"the geometry's text is {unfit.failure.reason}") from None
+
+
+def _binary(text: str) -> bytes | None:
+    try:
+        if (digits := _HEX.fullmatch(text)) and len(digits[1]) % 2 == 0:
+            return bytes.fromhex(digits[1])
+        if _BASE64.fullmatch(text):
+            return base64.urlsafe_b64decode(text + "==")
+    except ValueError:
+        pass
+    return None

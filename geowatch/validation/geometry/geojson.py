@@ -1,0 +1,128 @@
+"""GeoJSON as RFC 7946 defines it. shapely's `shape()` lets far more through."""
+
+import math
+import struct
+from array import array
+from itertools import chain
+from typing import Any
+
+from geowatch.validation.fields import is_number
+from geowatch.validation.geometry import reading as wkb
+from geowatch.validation.geometry.reading import Place, Position, Reading, built, unreadable
+from geowatch.validation.rules import quoted
+
+_CODES = {
+    "Point": wkb.POINT,
+    "LineString": wkb.LINE,
+    "Polygon": wkb.POLYGON,
+    "MultiPoint": wkb.MULTIPOINT,
+    "MultiLineString": wkb.MULTILINE,
+    "MultiPolygon": wkb.MULTIPOLYGON,
+    "GeometryCollection": wkb.COLLECTION,
+}
+_NUMBERS = {int, float}
+_NATIVE_ORDER = struct.pack("=H", 1)[:1]
+_count = struct.Struct("=I").pack
+
+
+def read_geojson(value: dict[str, Any], reading: Reading) -> Place:
+    if value.get("type") == "Feature":
+        value = _geometry_of(value, reading)
+    if value.get("type") == "Point" and value.get("coordinates"):
+        _check_members(value, reading)
+        return read_pair(value["coordinates"], reading)
+    # One call with WKB builds a geometry several times faster than shapely's constructors do.
+    return built("GeoJSON", _geometry(value, reading))
+
+
+def read_pair(position: Any, reading: Reading) -> Position:
+    lon, lat = _ordinates([position], reading)
+    return lon, lat
+
+
+def _geometry_of(feature: dict[str, Any], reading: Reading) -> dict[str, Any]:
+    _check_members(feature, reading)
+    for member in ("geometry", "properties"):
+        if not isinstance(feature.get(member, ...), dict | None):
+            raise unreadable(f'a Feature needs a "{member}" member that is an object or null')
+    if "id" in feature and not (isinstance(feature["id"], str) or is_number(feature["id"])):
+        raise unreadable(f"a Feature's id is a string or a number, not {quoted(feature['id'])}")
+    geometry: dict[str, Any] | None = feature["geometry"]
+    return {"type": "GeometryCollection", "geometries": []} if geometry is None else geometry
+
+
+def _check_members(value: dict[str, Any], reading: Reading) -> None:
+    reading.declare("the geometry's own crs", value.get("crs"))
+    box = value.get("bbox")
+    if box is not None and not (type(box) is list and len(box) in (4, 6, 8) and all(map(is_number, box))):
+        raise unreadable("a bbox is an array of two numbers for each dimension")
+
+
+def _geometry(value: Any, reading: Reading) -> bytes:
+    if not isinstance(value, dict):
+        raise unreadable(f"a geometry is an object, not {quoted(value)}")
+    kind = value.get("type")
+    if not isinstance(kind, str) or kind not in _CODES:
+        what = "has no type" if kind is None else f"has the type {quoted(kind)}"
+        raise unreadable(f"the geometry {what}; GeoJSON's are {', '.join(_CODES)}")
+    _check_members(value, reading)
+    member = "geometries" if _CODES[kind] == wkb.COLLECTION else "coordinates"
+    if type(value.get(member)) is not list:
+        raise unreadable(f'a {kind} needs an array of "{member}"')
+    return _encode(_CODES[kind], value[member], reading)
+
+
+def _encode(code: int, items: Any, reading: Reading) -> bytes:
+    if type(items) is not list:
+        raise unreadable(f"the coordinates are nested wrongly for the type: {quoted(items)} is no array")
+    head = _NATIVE_ORDER + _count(code)
+    if not items:
+        reading.count(0)
+        return head + (struct.pack("=2d", math.nan, math.nan) if code == wkb.POINT else _count(0))
+    if code == wkb.POINT:
+        return head + _ordinates([items], reading).tobytes()
+    if code == wkb.LINE:
+        body = [_ordinates(items, reading).tobytes()]
+        if len(items) < 2:
+            raise unreadable("a line needs at least two positions")
+    elif code == wkb.POLYGON:
+        body = [_ring(ring, reading) for ring in items]
+    elif code == wkb.COLLECTION:
+        body = [_geometry(member, reading) for member in items]
+    elif [] in items:
+        raise unreadable("a part of a multi-part geometry has no coordinates")
+    else:
+        body = [_encode(code - 3, part, reading) for part in items]
+    return b"".join([head, _count(len(items)), *body])
+
+
+def _ring(positions: Any, reading: Reading) -> bytes:
+    if type(positions) is not list:
+        raise unreadable(f"a ring is an array of positions, not {quoted(positions)}")
+    flat = _ordinates(positions, reading)
+    if len(positions) < 4:
+        raise unreadable(f"a ring needs at least four positions, not {len(positions)}")
+    if flat[:2] != flat[-2:]:
+        raise unreadable("a ring is not closed: its last position must repeat its first")
+    return _count(len(positions)) + flat.tobytes()
+
+
+def _ordinates(positions: list[Any], reading: Reading) -> "array[float]":
+    """Longitudes and latitudes in turn."""
+    reading.count(len(positions))
+    for position in positions:
+        if type(position) is not list or len(position) < 2:
+            raise unreadable("a position is an array of two or more numbers; check the nesting for the type")
+    numbers = list(chain.from_iterable(positions))
+    if not _NUMBERS.issuperset(map(type, numbers)):
+        odd = next(number for number in numbers if not is_number(number))
+        raise unreadable(f"a coordinate is {quoted(odd)}, not a number")
+    try:
+        flat = array("d", numbers)
+    except OverflowError:
+        reading.finite = False
+        return array("d", [math.inf, math.inf] * len(positions))
+    reading.finite &= all(map(math.isfinite, flat))
+    if len(flat) > 2 * len(positions):
+        return array("d", [ordinate for position in positions for ordinate in position[:2]])
+    return flat

@@ -1,0 +1,115 @@
+"""Loading a layer of areas. Real ones have invalid polygons and repeated ids, so it mends what it can."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from geowatch.errors import BadInput
+from geowatch.text import counted, printable
+from geowatch.validation.areas import Areas
+from geowatch.validation.geometry.antimeridian import cut, simple_parts, unwrapped
+from geowatch.validation.layerfiles import Feature, read_features
+
+_NAME_PROPERTIES = ("name", "zone", "label", "title", "district", "neighbourhood", "neighborhood", "admin")
+_REPAIRED = "invalid, and repaired"
+_CROSSING = "across the antimeridian, and read the short way round"
+_NO_POLYGON = "without a polygon, and left out"
+_REPEATED = "with an id that another has too, and kept under it"
+
+
+def load_areas(path: Path, id_property: str, name_property: str | None = None) -> Areas:
+    """Raises `BadInput`. `file.gpkg#layer` names one layer of several."""
+    file, layer = layer_file(path)
+    features = read_features(file, layer)
+    _need_property(path, features, id_property)
+    if name_property is not None:
+        _need_property(path, features, name_property)
+    name_property = name_property or _likely_name(features) or id_property
+
+    ids, names, polygons = [], [], []
+    remarks: dict[str, list[str]] = {_REPAIRED: [], _CROSSING: [], _NO_POLYGON: []}
+    for number, feature in enumerate(features, 1):
+        area_id = _text(feature.properties.get(id_property))
+        polygon, remark = _mended(path, number, feature.geometry)
+        if remark:
+            remarks[remark].append(area_id or f"feature {number}")
+        if polygon is None:
+            continue
+        if area_id is None:
+            raise BadInput(f"{path}: feature {number} has no {id_property}. Give every area an id.")
+        ids.append(area_id)
+        names.append(_text(feature.properties.get(name_property)) or area_id)
+        polygons.append(polygon)
+    if not polygons:
+        raise BadInput(f"{path} holds no polygon. Areas must be polygons or multipolygons.")
+    remarks[_REPEATED] = [area_id for area_id, count in Counter(ids).items() if count > 1]
+    return Areas(ids, names, polygons, [_warning(path, *item) for item in remarks.items() if item[1]])
+
+
+def layer_file(path: Path) -> tuple[Path, str | None]:
+    """The file on disk, and the layer that the path names inside it."""
+    name, _, layer = path.name.rpartition("#")
+    return (path.with_name(name), layer) if name and not path.exists() else (path, None)
+
+
+def _warning(path: Path, remark: str, ids: Sequence[str]) -> str:
+    shown = ", ".join(printable(area_id, 40) for area_id in ids[:8]) + (", …" if len(ids) > 8 else "")
+    return f"{path.name}: {counted(len(ids), 'area')} {remark}: {shown}."
+
+
+def _need_property(path: Path, features: list[Feature], name: str) -> None:
+    known = dict.fromkeys(key for feature in features for key in feature.properties)
+    if features and name not in known:
+        choice = printable(", ".join(sorted(known, key=lambda key: key.lower() != name.lower())), 300)
+        raise BadInput(f"{path}: no feature has the property {printable(name)}. It has: {choice or 'none'}.")
+
+
+def _likely_name(features: list[Feature]) -> str | None:
+    texts = {
+        key.lower(): key
+        for feature in features
+        for key, value in feature.properties.items()
+        if isinstance(value, str)
+    }
+    likely = [*_NAME_PROPERTIES, *(key for key in texts if key.endswith("name") or key.startswith("name"))]
+    return next((texts[key] for key in likely if key in texts), None)
+
+
+def _text(value: object) -> str | None:
+    """GIS tools turn a column of integers into floats; area 7 must not become `7.0`."""
+    if isinstance(value, float):
+        return str(int(value) if value.is_integer() else value) if math.isfinite(value) else None
+    if value is None or isinstance(value, dict | list):
+        return None
+    return str(value).encode(errors="replace").decode() or None
+
+
+def _mended(
+    path: Path, number: int, geometry: shapely.Geometry | None
+) -> tuple[shapely.Geometry | None, str | None]:
+    """Valid polygons within ±180°, and what had to be done for that."""
+    drawn = [] if geometry is None else _polygons_in(geometry)
+    if not (np.abs(shapely.get_coordinates(drawn)) <= (360, 90.000001)).all():
+        raise BadInput(
+            f"{path}: feature {number} is not in degrees of longitude and latitude. "
+            "Export the layer in WGS 84 (EPSG:4326), or in a format that records its CRS."
+        )
+    whole = [unwrapped(polygon) for polygon in drawn]
+    valid = shapely.is_valid(whole).all()
+    repaired = whole if valid else shapely.make_valid(whole, method="structure", keep_collapsed=False)
+    pieces = [piece for polygon in repaired for part in _polygons_in(polygon) for piece in cut(part)]
+    if not pieces:
+        return None, _NO_POLYGON
+    joined: shapely.Geometry = pieces[0] if len(pieces) == 1 else shapely.multipolygons(pieces)
+    crossing = not shapely.equals_exact(whole, drawn).all()
+    if not joined.is_valid:
+        joined, valid = shapely.union_all(pieces), valid and crossing
+    return joined, _REPAIRED if not valid else _CROSSING if crossing else None
+
+
+def _polygons_in(geometry: shapely.Geometry) -> list[shapely.Geometry]:
+    return [part for part in simple_parts(geometry) if isinstance(part, shapely.Polygon)]

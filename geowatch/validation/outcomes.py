@@ -1,0 +1,72 @@
+"""What the rules made of events."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geowatch.validation.rules import Failure
+
+
+class Outcome(NamedTuple):
+    """One event's row of `Outcomes`."""
+
+    failure: Failure | None
+    warnings: tuple[Failure, ...] = ()
+    area_id: str | None = None
+    value: bytes | None = None
+    position: tuple[float, float] | None = None
+    """Longitude, latitude."""
+    entity: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Outcomes:
+    """Columns with one item for each event of a batch, in its order."""
+
+    failures: list[Failure | None]
+    """None for a fit event."""
+    warnings: dict[int, tuple[Failure, ...]]
+    """By index, for the few events that failed a rule in `warn` mode."""
+    area_ids: list[str | None]
+    values: list[bytes | None]
+    """A fit event's bytes with `area_id` and `validated_by` added; None for the others."""
+    lons: NDArray[np.float64]
+    """Of a point on the geometry, also where no area covers it. NaN where there is none in range."""
+    lats: NDArray[np.float64]
+    entities: list[str | None]
+    """A fit event's entity id, else its event id. All None unless the checker was asked for them."""
+
+    def __len__(self) -> int:
+        return len(self.failures)
+
+    def __getitem__(self, index: int) -> Outcome:
+        lon, lat = float(self.lons[index]), float(self.lats[index])
+        return Outcome(
+            self.failures[index],
+            self.warnings.get(index, ()),
+            self.area_ids[index],
+            self.values[index],
+            None if math.isnan(lon) else (lon, lat),
+            self.entities[index],
+        )
+
+    def __iter__(self) -> Iterator[Outcome]:
+        return map(self.__getitem__, range(len(self)))
+
+    def put(self, index: int, outcome: Outcome) -> None:
+        self.failures[index] = outcome.failure
+        if outcome.warnings:
+            self.warnings[index] = outcome.warnings
+        self.area_ids[index] = outcome.area_id
+        self.values[index] = outcome.value
+        self.lons[index], self.lats[index] = outcome.position or (math.nan, math.nan)
+        self.entities[index] = outcome.entity
+
+    @classmethod
+    def blank(cls, count: int) -> "Outcomes":
+        lons, lats = np.full((2, count), np.nan)
+        return cls([None] * count, {}, [None] * count, [None] * count, lons, lats, [None] * count)

@@ -1,0 +1,48 @@
+"""A msgspec struct made to measure for a set of dotted field paths."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import msgspec
+
+
+class Wanted(NamedTuple):
+    path: str
+    kind: Any
+    required: bool
+    blank: Any
+    """The value where the field is absent, and in the struct that stands for an undecodable event."""
+
+
+def build_struct(wanted: Mapping[str, Wanted]) -> tuple[type, Any, dict[str, Callable[[Any], Any]]]:
+    """The type, its blank instance, and a getter for each label. Raises ValueError where paths clash."""
+    kind, blank, attributes = _build(wanted)
+    return kind, blank, {label: attrgetter(dotted) for label, dotted in attributes.items()}
+
+
+def _build(wanted: Mapping[str, Wanted]) -> tuple[type, Any, dict[str, str]]:
+    branches: defaultdict[str, dict[str, Wanted]] = defaultdict(dict)
+    for label, field in wanted.items():
+        name, _, rest = field.path.partition(".")
+        branches[name][label] = field._replace(path=rest)
+
+    fields: list[Any] = []
+    blanks, attributes = {}, {}
+    for number, (name, inner) in enumerate(branches.items()):
+        attribute = f"field{number}"
+        if all(field.path for field in inner.values()):
+            kind, blank, deeper = _build(inner)
+            attributes |= {label: f"{attribute}.{dotted}" for label, dotted in deeper.items()}
+        elif len(inner) == 1:
+            ((label, (_, kind, _, blank)),) = inner.items()
+            attributes[label] = attribute
+        else:
+            raise ValueError(f"{name} is wanted in two ways")
+        required = any(field.required for field in inner.values())
+        default = msgspec.NODEFAULT if required else blank
+        fields.append((attribute, kind, msgspec.field(name=name, default=default)))
+        blanks[attribute] = blank
+    struct = msgspec.defstruct("Fields", fields, kw_only=True, frozen=True, gc=False)
+    return struct, struct(**blanks), attributes
