@@ -1,0 +1,169 @@
+"""Redis Streams as a broker: a topic is a set of streams, and a partition is one of them."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from geowatch.brokers.errors import Unsupported
+from geowatch.brokers.interface import READ_BYTES, Broker, Relay
+from geowatch.brokers.redis.catalog import Catalog
+from geowatch.brokers.redis.commits import Commits
+from geowatch.brokers.redis.diagnosis import diagnose
+from geowatch.brokers.redis.entries import Fields, id_of, parse_id
+from geowatch.brokers.redis.failures import KeyDenied, Missing
+from geowatch.brokers.redis.layout import key_of
+from geowatch.brokers.redis.link import Link, checked, pairs
+from geowatch.brokers.redis.members import membership
+from geowatch.brokers.redis.progress import UNWRITTEN, Stream
+from geowatch.brokers.redis.reading import Reader
+from geowatch.brokers.redis.relay import RedisRelay
+from geowatch.brokers.redis.sampling import Sampler
+from geowatch.brokers.redis.settings import RedisSettings
+from geowatch.brokers.redis.settling import Settlement
+from geowatch.brokers.redis.writing import Writer
+from geowatch.brokers.types import (
+    Commit,
+    Finding,
+    Log,
+    Membership,
+    Need,
+    Outgoing,
+    Partition,
+    Run,
+    Topic,
+    TopicLimits,
+    Waiting,
+    Written,
+)
+
+_REMEMBERED_GROUPS = 10_000
+
+
+class RedisBroker(Broker):
+    kind = "redis"
+
+    def __init__(self, settings: RedisSettings) -> None:
+        self._settings = settings
+        self._link = link = Link(settings)
+        self.address = link.address
+        self._fields = fields = Fields(settings)
+        self._catalog = catalog = Catalog(link, settings)
+        self._commits = Commits(link)
+        self._reader = Reader(link, catalog, fields)
+        self._sampler = Sampler(link, fields)
+        self._writer = Writer(link, catalog, fields, settings)
+        # A group belongs to a stream, so its members are found through the topics it was seen on.
+        self._topics_of: dict[str, set[str]] = {}
+
+    async def topics(self, names: Collection[str] | None = None) -> dict[str, Topic]:
+        catalog = self._catalog
+        layouts = await (catalog.everything() if names is None else catalog.layouts(names, fresh=True))
+        if not layouts:
+            # Nothing may have been asked of the server, and an outage must not look like an empty one.
+            await self._link.each([("PING",)])
+        return {layout.name: layout.topic() for layout in layouts}
+
+    async def limits(self, topics: Collection[str]) -> dict[str, TopicLimits]:
+        return {
+            layout.name: TopicLimits(
+                compacted=layout.compacted,
+                deletes=False if layout.compacted else (True if self._writer.max_entries(layout) else None),
+                max_record_bytes=self._settings.max_record_bytes,
+            )
+            for layout in await self._catalog.layouts(topics)
+        }
+
+    async def logs(self, topics: Collection[str]) -> dict[Partition, Log]:
+        streams = await self._catalog.streams(topics)
+        replies = await self._link.each([("XINFO", "STREAM", key) for key in streams.values()])
+        logs, absent = {}, []
+        for partition, reply in zip(streams, replies, strict=True):
+            if isinstance(reply, Missing):
+                absent.append(partition)
+            elif not isinstance(reply, KeyDenied):
+                if b"entries-added" not in checked(reply):
+                    raise Unsupported(f"Redis at {self.address} is too old. geowatch needs 7.0 or later.")
+                logs[partition] = Stream.of(reply).log
+        layouts = await self._catalog.layouts({partition.topic for partition in absent}, fresh=True)
+        unwritten = {Partition(layout.name, number) for layout in layouts for number in layout.unwritten}
+        return logs | {partition: UNWRITTEN.log for partition in absent if partition in unwritten}
+
+    async def groups(self, topics: Collection[str]) -> list[str]:
+        streams = await self._catalog.streams(topics)
+        replies = await self._link.each([("XINFO", "GROUPS", key) for key in streams.values()])
+        found = {
+            (pairs(group)[b"name"], partition.topic)
+            for partition, reply in zip(streams, replies, strict=True)
+            if not isinstance(reply, Missing | KeyDenied)
+            for group in checked(reply)
+        }
+        # A name that is not UTF-8 could be neither a label nor part of a reply.
+        named = {
+            (group, topic)
+            for name, topic in found
+            if (group := name.decode(errors="replace")).encode() == name
+        }
+        for group, topic in named:
+            self._remember(group, [topic])
+        return sorted({group for group, _ in named})
+
+    async def commits(self, group: str, topics: Collection[str]) -> dict[Partition, Commit]:
+        commits = await self._commits.of(key_of(group), await self._catalog.streams(topics))
+        self._topics_of.get(group, set()).difference_update(topics)
+        self._remember(group, {partition.topic for partition in commits})
+        return commits
+
+    async def members(self, group: str) -> Membership | None:
+        if group not in self._topics_of:
+            await self.groups(await self.topics())
+        layouts = await self._catalog.layouts(self._topics_of.get(group, ()))
+        return await membership(self._link, group, layouts, self._settings.member_timeout)
+
+    async def waiting(self, positions: Mapping[Partition, int], max_bytes: int) -> dict[Partition, Waiting]:
+        return await self._reader.waiting(positions, max_bytes)
+
+    async def read(
+        self, partition: Partition, position: int, *, max_bytes: int = READ_BYTES, wait: float = 0
+    ) -> Run:
+        return await self._reader.read(partition, position, max_bytes, wait)
+
+    async def read_back(self, partition: Partition, floor: int, before: int, count: int) -> Run:
+        return await self._reader.read_back(partition, floor, before, count)
+
+    async def sample(self, partition: Partition, earlier: Log, later: Log, at: float, count: int) -> Run:
+        return await self._sampler.sample(await self._catalog.stream(partition), earlier, later, at, count)
+
+    async def position_at(self, partition: Partition, timestamp_ms: int) -> int:
+        return await self._reader.position_at(partition, timestamp_ms)
+
+    async def write(self, topic: str, records: Sequence[Outgoing]) -> list[Written]:
+        return await self._writer.write(topic, records)
+
+    async def create_topic(self, name: str, partitions: int, *, compacted: bool = False) -> None:
+        await self._catalog.create(name, partitions, compacted)
+
+    async def delete_topic(self, name: str) -> None:
+        await self._catalog.delete(name)
+
+    def relay(self, topic: str, group: str, member: str) -> Relay:
+        self._remember(group, [topic])
+        parts = (self._link, self._catalog, self._fields)
+        settlement = Settlement(*parts, self._writer)
+        return RedisRelay(
+            *parts, settlement, topic=topic, group=group, member=member, lease=self._settings.lease
+        )
+
+    async def diagnose(self, needs: Sequence[Need]) -> list[Finding]:
+        return await diagnose(self._link, self._catalog, needs)
+
+    async def close(self) -> None:
+        await self._link.close()
+
+    def spell_position(self, position: int) -> str:
+        return id_of(position)
+
+    def parse_position(self, spelled: int | str) -> int:
+        return parse_id(str(spelled))
+
+    def _remember(self, group: str, topics: Collection[str]) -> None:
+        self._topics_of[group] = self._topics_of.pop(group, set()).union(topics)
+        if len(self._topics_of) > _REMEMBERED_GROUPS:
+            del self._topics_of[next(iter(self._topics_of))]

@@ -1,0 +1,128 @@
+"""Trying the connection and each right, changing nothing."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Literal
+
+from geowatch.brokers.errors import BrokerDown, BrokerError, Denied, NoSuchTopic, Unsupported
+from geowatch.brokers.redis.catalog import Catalog, creation
+from geowatch.brokers.redis.failures import KeyDenied
+from geowatch.brokers.redis.layout import Layout, is_pattern, key_of
+from geowatch.brokers.redis.link import Command, Link
+from geowatch.brokers.types import Finding, Need
+
+_NOTHING = "return 0"
+_DOING = {
+    "describe": "describe",
+    "configs": "describe",
+    "read": "read",
+    "write": "write to",
+    "create": "create",
+}
+
+
+async def diagnose(link: Link, catalog: Catalog, needs: Sequence[Need]) -> list[Finding]:
+    try:
+        (reply,) = await link.each([("INFO",)])
+        findings = [Finding("ok", "connection", f"Connected to {link.address} as {link.user}.")]
+        findings += _of_server(reply)
+        creatable = {need.name for need in needs if need.access == "create"}
+        topics = [need.name for need in needs if need.kind == "topic"]
+        for need in needs:
+            findings.append(await _of_need(link, catalog, need, topics, need.name in creatable))
+    except BrokerDown as error:
+        message, _, fix = str(error).rpartition(". ")
+        return [Finding("failure", "connection", f"{message or fix}.", fix)]
+    return findings
+
+
+def _of_server(reply: bytes | BrokerError) -> list[Finding]:
+    if isinstance(reply, BrokerError):
+        message = "The server's version, persistence and eviction policy could not be checked."
+        return [Finding("warning", "server", message, str(reply))]
+    info = dict(line.partition(":")[::2] for line in reply.decode(errors="replace").splitlines())
+    findings = []
+    version = info.get("redis_version", "")
+    if (major := version.partition(".")[0]).isdigit() and int(major) < 7:
+        message = f"Redis {version} does not count a stream's entries, so it has no rates or lag."
+        findings.append(Finding("failure", "server", message, "Upgrade to Redis 7.0 or later."))
+    if info.get("aof_enabled") == "0":
+        message = "The append-only file is off: a crash loses all since the last snapshot."
+        findings.append(Finding("warning", "durability", message, "Set appendonly yes in redis.conf."))
+    if info.get("maxmemory_policy", "").startswith("allkeys"):
+        message = f"With {info['maxmemory_policy']}, Redis deletes whole streams when memory is full."
+        findings.append(Finding("warning", "eviction", message, "Set maxmemory-policy noeviction."))
+    if info.get("role") == "slave":
+        message = "This is a replica: it can be watched, but takes no writes."
+        findings.append(Finding("warning", "server", message, "Point the url at the primary."))
+    if info.get("cluster_enabled") == "1":
+        message = "This is one node of a Redis Cluster: only the slots that it holds can be used."
+        findings.append(
+            Finding("warning", "server", message, "Give all topics one hash tag, as in {geo}.raw.")
+        )
+    return findings
+
+
+async def _of_need(link: Link, catalog: Catalog, need: Need, topics: list[str], creatable: bool) -> Finding:
+    subject, doing = f"{need.kind} {need.name}", _DOING[need.access]
+    level: Literal["warning", "failure"] = "warning" if need.optional else "failure"
+    try:
+        if need.kind == "group":
+            probes = _group_probes(need, await catalog.layouts(topics))
+        else:
+            probes = _topic_probes(need, await _first_stream(catalog, need, creatable))
+        refusals = [reply for reply in await link.each(probes) if isinstance(reply, Denied | Unsupported)]
+        if need.kind == "group":
+            refusals = [refusal for refusal in refusals if not isinstance(refusal, KeyDenied)]
+    except NoSuchTopic as error:
+        fix = None if is_pattern(need.name) else f"Create it: {creation(need.name, 1)}"
+        return Finding(level, subject, f"{need.feature}: {error}", fix)
+    except (Denied, Unsupported) as error:
+        refusals = [error]
+    if not refusals:
+        return Finding("ok", subject, f"{need.feature}: may {doing} it.")
+    fix = "; ".join(dict.fromkeys(str(refusal).rpartition("Run: ")[2] for refusal in refusals))
+    return Finding(level, subject, f"{need.feature}: user {link.user} cannot {doing} it.", fix)
+
+
+async def _first_stream(catalog: Catalog, need: Need, creatable: bool) -> bytes:
+    try:
+        layout = await catalog.layout(need.name, fresh=True)
+    except NoSuchTopic:
+        if creatable:
+            return key_of(need.name, 0)
+        raise
+    if need.access == "write":
+        layout.require_shards()
+    return next(iter(layout.streams.values()))
+
+
+def _topic_probes(need: Need, key: bytes) -> list[Command]:
+    """Rights are checked before arguments, so a write that cannot succeed still tells."""
+    nobody = f"geowatch-check-{secrets.token_hex(8)}"
+    probes: dict[str, list[Command]] = {
+        "describe": [("XINFO", "STREAM", key)],
+        "configs": [("TYPE", key)],
+        "read": [("XRANGE", key, "0-0", "0-0"), ("XREVRANGE", key, "0-0", "0-0"), ("EVAL_RO", _NOTHING, 0)],
+        "write": [("XADD", key, "NOMKSTREAM", "0-0", "never", "added")],
+        "create": [("EVAL", _NOTHING, 1, key), ("XGROUP", "DESTROY", key, nobody)],
+    }
+    return probes[need.access]
+
+
+def _group_probes(need: Need, layouts: list[Layout]) -> list[Command]:
+    """Groups have no rights of their own, so these try the commands; the topics' needs try the keys."""
+    if not layouts:
+        return []
+    key, nobody = next(iter(layouts[0].streams.values())), f"geowatch-check-{secrets.token_hex(8)}"
+    if need.access != "read":
+        return [("XINFO", "GROUPS", key), ("XINFO", "CONSUMERS", key, nobody), ("XPENDING", key, nobody)]
+    return [
+        ("XREADGROUP", "GROUP", nobody, nobody, "STREAMS", key, "0"),
+        ("XAUTOCLAIM", key, nobody, nobody, 0, "0-0"),
+        ("XACK", key, nobody, "0-1"),
+        ("XGROUP", "CREATE", key, nobody, "not-an-id"),
+        ("XGROUP", "DELCONSUMER", key, nobody, nobody),
+        ("EVAL", _NOTHING, 0),
+        ("TIME",),
+    ]

@@ -1,0 +1,124 @@
+"""Stream entries as records, and entry ids as positions."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from geowatch.brokers.errors import TooLarge
+from geowatch.brokers.redis.settings import RESERVED_PREFIX, RedisSettings
+from geowatch.brokers.types import Headers, Outgoing, Record
+
+Entry = list[Any]
+"""As Redis sends it: the id, then a flat list of names and values."""
+
+SEQUENCE_BITS = 64
+LAST_SEQUENCE = (1 << SEQUENCE_BITS) - 1
+LAST_POSITION = (1 << 2 * SEQUENCE_BITS) - 1
+
+_RESERVED = RESERVED_PREFIX.encode()
+_TIMESTAMP = _RESERVED + b"ts"
+_PACKED = _RESERVED + b"headers"
+_PLAIN_HEADERS = 1000
+"""A script can hand one command about 8,000 arguments."""
+_ENTRY_OVERHEAD = 40
+_unpack = msgspec.msgpack.Decoder(list[tuple[bytes, bytes | None]]).decode
+
+
+def position_of(entry_id: bytes) -> int:
+    milliseconds, _, sequence = entry_id.partition(b"-")
+    return int(milliseconds) << SEQUENCE_BITS | int(sequence)
+
+
+def id_of(position: int) -> str:
+    position = min(max(position, 0), LAST_POSITION)
+    return f"{position >> SEQUENCE_BITS}-{position & LAST_SEQUENCE}"
+
+
+def parse_id(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,20})-([0-9]{1,20})", text)
+    if match is None or max(int(match[1]), int(match[2])) > LAST_SEQUENCE:
+        raise ValueError("not an entry id such as 1700000000000-0")
+    return position_of(text.encode())
+
+
+def size_of(entry: Entry) -> int:
+    return _ENTRY_OVERHEAD + sum(map(len, entry[1]))
+
+
+class Fields:
+    """Which field holds what. Every field but the key, the data and geowatch's own is a header."""
+
+    def __init__(self, settings: RedisSettings) -> None:
+        self._key = settings.key_field.encode()
+        self._data = settings.data_field.encode()
+        self._max_bytes = settings.max_record_bytes
+
+    def records(self, entries: Iterable[Entry]) -> list[Record]:
+        key, data = self._key, self._data
+        records = []
+        for entry_id, fields in entries:
+            time, _, sequence = entry_id.partition(b"-")
+            milliseconds = int(time)
+            position = milliseconds << SEQUENCE_BITS | int(sequence)
+            if len(fields) == 4 and fields[0] == key and fields[2] == data:
+                records.append(Record(position, milliseconds, fields[1], fields[3]))
+            else:
+                records.append(self._record(position, milliseconds, fields))
+        return records
+
+    def _record(self, position: int, timestamp_ms: int, fields: list[bytes]) -> Record:
+        key = data = None
+        headers: list[tuple[str, bytes | None]] = []
+        for name, value in zip(fields[::2], fields[1::2], strict=True):
+            if name == self._key and key is None:
+                key = value
+            elif name == self._data and data is None:
+                data = value
+            elif name == _TIMESTAMP and len(value) < 19 and value.isdigit():
+                timestamp_ms = int(value)
+            elif name == _PACKED and (packed := _packed_headers(value)) is not None:
+                headers += packed
+            else:
+                headers.append((name.decode(errors="surrogateescape"), value))
+        return Record(position, timestamp_ms, key, data, headers or ())
+
+    def fields(self, topic: str, record: Outgoing) -> list[bytes]:
+        key, value = record.key, record.value
+        if key is not None and value is not None:
+            fields = [self._key, key, self._data, value]
+            size = len(key) + len(value)
+        else:
+            fields = [self._key, key] if key is not None else [] if value is None else [self._data, value]
+            size = len(key or value or b"")
+        if record.headers or not fields:
+            headers = self._header_fields(record.headers) or [_PACKED, msgspec.msgpack.encode([])]
+            fields += headers
+            size += sum(map(len, headers))
+        if size > self._max_bytes:
+            raise TooLarge(
+                f"A record of {size:,} bytes is too large for {topic}: "
+                f"max_record_bytes under [redis] is {self._max_bytes:,}."
+            )
+        if record.timestamp_ms is not None and record.timestamp_ms >= 0:
+            fields += (_TIMESTAMP, b"%d" % record.timestamp_ms)
+        return fields
+
+    def _header_fields(self, headers: Headers) -> list[bytes]:
+        """One field each, until a header cannot be a field; it and the rest share one, to keep the order."""
+        named = [(name.encode(errors="surrogateescape"), value) for name, value in headers]
+        fields: list[bytes] = []
+        for index, (name, value) in enumerate(named):
+            taken = name in (self._key, self._data) or name.startswith(_RESERVED)
+            if value is None or taken or index == _PLAIN_HEADERS:
+                return [*fields, _PACKED, msgspec.msgpack.encode(named[index:])]
+            fields += (name, value)
+        return fields
+
+
+def _packed_headers(packed: bytes) -> list[tuple[str, bytes | None]] | None:
+    try:
+        return [(name.decode(errors="surrogateescape"), value) for name, value in _unpack(packed)]
+    except msgspec.DecodeError:
+        return None

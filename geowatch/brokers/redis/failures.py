@@ -1,0 +1,81 @@
+"""Redis's errors in the interface's words."""
+
+from collections.abc import Sequence
+
+from redis import exceptions
+
+from geowatch.brokers.errors import BrokerDown, BrokerError, Denied, LoginFailed, Unsupported
+from geowatch.text import printable
+
+_CLUSTER = (exceptions.AskError, exceptions.ClusterCrossSlotError, exceptions.ClusterDownError)
+_CONTAINERS = ("XINFO", "XGROUP")
+
+
+class Missing(BrokerError):
+    """The stream or the group is not there, or the key holds something else."""
+
+
+class KeyDenied(Denied):
+    """The user may run the command, but not on this key."""
+
+
+def of_connection(error: Exception, address: str) -> BrokerDown:
+    said = printable(str(error), 200).rstrip(".")
+    if isinstance(error, exceptions.AuthenticationError | exceptions.AuthenticationWrongNumberOfArgsError):
+        return LoginFailed(f"Redis at {address} refused the login. Check username and password_file.")
+    if any(word in said.lower() for word in ("ssl", "certificate")):
+        return LoginFailed(f"TLS with {address} failed: {said}. Check ca_file, cert_file and the host name.")
+    if isinstance(error, TimeoutError | exceptions.TimeoutError):
+        return BrokerDown(f"Redis at {address} did not answer in time. Check the server and the network.")
+    if isinstance(error, exceptions.ResponseError):
+        # While connecting, the reply may quote the arguments of AUTH.
+        return LoginFailed(f"Redis at {address} refused the login or the database number. Check the url.")
+    if isinstance(error, exceptions.InvalidResponse):
+        return BrokerDown(f"What answers at {address} is not Redis. Check the url's scheme and port.")
+    return BrokerDown(f"Cannot reach Redis at {address} ({said}). Check the url, and whether it needs TLS.")
+
+
+def of_reply(error: Exception, command: Sequence[object], user: str) -> BrokerError:
+    # An unknown command's reply goes on to quote its arguments, which may be a payload.
+    said = printable(str(error).split(", with args")[0].split(" script: ")[0], 200).rstrip(".")
+    name, key = _name_and_key(command)
+    if isinstance(error, exceptions.NoPermissionError) or "can't run this command" in said:
+        return _denied(said, name, key, user)
+    if isinstance(error, exceptions.OutOfMemoryError):
+        return BrokerError(
+            "Redis is out of memory and takes no writes. Raise maxmemory, or trim streams (max_entries)."
+        )
+    if isinstance(error, exceptions.ReadOnlyError):
+        return BrokerError("This Redis is a read-only replica. Point the url at the primary.")
+    if isinstance(error, _CLUSTER):
+        return Unsupported(
+            f"This is a Redis Cluster, and the keys of {name} {key} are not all in one slot of this node. "
+            "Give all topics one hash tag, as in {geo}.raw, and point the url at the node that holds it."
+        )
+    if said.startswith(("NOGROUP", "WRONGTYPE", "no such key", "UNBLOCKED")):
+        return Missing(f"Redis has no such stream or group for {name} {key}: {said}.")
+    if said.startswith(("unknown command", "unknown subcommand")):
+        return Unsupported(f"This server has no {name}. geowatch needs Redis 7.0 or later.")
+    return BrokerError(f"Redis refused {name} {key}: {said}.")
+
+
+def _denied(said: str, name: str, key: str, user: str) -> Denied:
+    if "key" in said and "to run" not in said:
+        pattern = f"{key.rpartition(':')[0] or key}*"
+        return KeyDenied(f"Redis user {user} may not use {name} on {key}. Run: ACL SETUSER {user} ~{pattern}")
+    if "can't run this command" in said or ("script" in said and "to run" not in said):
+        return Denied(f"Redis user {user} lacks a command that a script uses. See the ACLs in docs/redis.md.")
+    right = name.lower().replace(" ", "|")
+    return Denied(f"Redis user {user} may not run {name}. Run: ACL SETUSER {user} +{right}")
+
+
+def _name_and_key(command: Sequence[object]) -> tuple[str, str]:
+    name = str(command[0])
+    if name in _CONTAINERS:
+        name, at = f"{name} {command[1]}", 2
+    elif name.startswith("EVAL"):
+        at = 3
+    else:
+        at = command.index("STREAMS") + 1 if name.startswith("XREAD") else 1
+    key = command[at] if at < len(command) else ""
+    return name, printable(key if isinstance(key, bytes) else str(key), 200)
