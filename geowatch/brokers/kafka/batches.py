@@ -1,0 +1,149 @@
+"""Fetched bytes into the records that a committed reader sees."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from aiokafka.errors import CorruptRecordException
+from aiokafka.record.default_records import DefaultRecordBatch
+
+from geowatch.brokers.errors import BrokerError, Refused, TooLarge, Unsupported
+from geowatch.brokers.kafka.compression import MAX_EXPANDED_BYTES, Overflow, expand
+from geowatch.brokers.kafka.wire import INT16, Decoder
+from geowatch.brokers.types import Partition, Record
+
+MAX_RECORDS = 100_000
+MAX_RUN_BYTES = 16 << 20
+"""Once this much has been expanded, the remaining batches are left for the next read."""
+
+HEADER = struct.Struct(">qi4xb4xhiqqq6xi")
+ATTRIBUTES_AT = 21
+_LENGTH = struct.Struct(">8xi4xb")
+_UNCOUNTED_BYTES = 12
+_CODEC, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
+
+
+class Header(NamedTuple):
+    offset: int
+    length: int
+    magic: int
+    attributes: int
+    last_delta: int
+    first_timestamp: int
+    max_timestamp: int
+    producer: int
+    records: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.last_delta + 1
+
+
+def committed_records(
+    partition: Partition,
+    data: bytes,
+    aborted: Sequence[tuple[int, int]],
+    position: int,
+    count: int = MAX_RECORDS,
+) -> tuple[list[Record], int]:
+    """Up to `count` records from `position` on, and where to read on.
+
+    `aborted` holds the producer and first offset of each aborted transaction in `data`.
+    """
+    records: list[Record] = []
+    start, expanded = position, 0
+    try:
+        for header, batch, visible in _batches(data, aborted):
+            if visible and header.end > position:
+                plain = _uncompressed(header, batch)
+                records += _records(header, plain, position, count - len(records))
+                expanded += len(plain)
+                if len(records) >= count:
+                    return records, records[-1].position + 1
+            position = max(position, header.end)
+            if expanded >= MAX_RUN_BYTES:
+                break
+    except (Overflow, ValueError, IndexError, NotImplementedError) as error:
+        if position == start:  # Otherwise what came before it is delivered first.
+            raise _unreadable(error, partition, position) from None
+    return records, position
+
+
+def _unreadable(error: Exception, partition: Partition, position: int) -> BrokerError:
+    batch = f"The batch at offset {position} of topic {partition.topic}, partition {partition.number},"
+    if isinstance(error, Overflow):
+        limit = f"{MAX_EXPANDED_BYTES >> 20} MiB"
+        return TooLarge(f"{batch} expands beyond the limit of {limit}: find its producer, and move past it.")
+    if isinstance(error, NotImplementedError):
+        return Unsupported(f"{batch} is in the format of Kafka 0.10 or older: move past it.")
+    return Refused(f"{batch} is damaged: check the broker's disk, and move past it.")
+
+
+def _batches(data: bytes, aborted: Sequence[tuple[int, int]]) -> Iterator[tuple[Header, bytes, bool]]:
+    """Each whole batch (the broker may cut the last one short), and whether a reader may see it."""
+    upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
+    aborting: set[int] = set()
+    at = 0
+    while at + _LENGTH.size <= len(data):
+        length, magic = _LENGTH.unpack_from(data, at)
+        if (end := at + _UNCOUNTED_BYTES + length) > len(data):
+            return
+        if magic < 2:
+            raise NotImplementedError
+        if end - at < HEADER.size:
+            raise ValueError("a batch is shorter than its header")
+        header = Header._make(HEADER.unpack_from(data, at))
+        while upcoming and upcoming[-1][1] < header.end:
+            aborting.add(upcoming.pop()[0])
+        if header.attributes & _CONTROL:
+            aborting.discard(header.producer)
+            visible = False
+        else:
+            visible = not (header.attributes & _TRANSACTIONAL and header.producer in aborting)
+        yield header, data[at:end], visible and header.records > 0
+        at = end
+
+
+def _uncompressed(header: Header, batch: bytes) -> bytes:
+    """The batch as if sent without a codec, because aiokafka would expand it without limit."""
+    if not DefaultRecordBatch(batch).validate_crc():
+        raise ValueError("wrong checksum")
+    if not (codec := header.attributes & _CODEC):
+        return batch
+    attributes = INT16.pack(header.attributes & ~_CODEC)
+    body = expand(codec, batch[HEADER.size :])
+    return b"".join((batch[:ATTRIBUTES_AT], attributes, batch[ATTRIBUTES_AT + 2 : HEADER.size], body))
+
+
+def _records(header: Header, plain: bytes, position: int, count: int) -> list[Record]:
+    try:
+        wanted = DefaultRecordBatch(plain)
+        if position > header.offset:
+            wanted = (record for record in wanted if record.offset >= position)
+        return [Record(r.offset, r.timestamp, r.key, r.value, r.headers) for r in islice(wanted, count)]
+    except (UnicodeDecodeError, CorruptRecordException):
+        # Kafka accepts header names that are not UTF-8, and aiokafka gives up on the whole batch.
+        return list(islice((r for r in plain_records(plain) if r.position >= position), count))
+
+
+def plain_records(plain: bytes) -> Iterator[Record]:
+    """The slow, lenient reading of an uncompressed batch."""
+    body = Decoder(plain)
+    header = Header._make(body.row(HEADER))
+
+    def number() -> int:
+        zigzag = body.varint()
+        return (zigzag >> 1) ^ -(zigzag & 1)
+
+    def field() -> bytes | None:
+        return None if (size := number()) < 0 else body.take(size)
+
+    for _ in range(header.records):
+        _length, _attributes = number(), body.take(1)
+        timestamp, offset = header.first_timestamp + number(), header.offset + number()
+        if header.attributes & _APPEND_TIME:
+            timestamp = header.max_timestamp
+        key, value = field(), field()
+        headers = [((field() or b"").decode(errors="replace"), field()) for _ in range(number())]
+        yield Record(offset, None if timestamp == -1 else timestamp, key, value, headers)

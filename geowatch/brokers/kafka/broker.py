@@ -1,0 +1,112 @@
+"""Kafka behind the broker interface."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+
+from aiokafka.errors import TopicAuthorizationFailedError
+
+from geowatch.brokers.interface import READ_BYTES, Broker, Relay
+from geowatch.brokers.kafka import admin, offsets, reading
+from geowatch.brokers.kafka.cluster import Cluster
+from geowatch.brokers.kafka.groups import Groups
+from geowatch.brokers.kafka.settings import KafkaSettings
+from geowatch.brokers.kafka.waiting import waiting
+from geowatch.brokers.kafka.writer import TopicWriter
+from geowatch.brokers.types import (
+    Commit,
+    Finding,
+    Log,
+    Membership,
+    Need,
+    Outgoing,
+    Partition,
+    Run,
+    Topic,
+    TopicLimits,
+    Waiting,
+    Written,
+)
+
+log = logging.getLogger(__name__)
+
+
+class KafkaBroker(Broker):
+    kind = "kafka"
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.settings = settings
+        self.address = settings.bootstrap
+        self.cluster = Cluster(settings)
+        self._groups = Groups(self.cluster)
+        self._writers: dict[str, TopicWriter] = {}
+        self._hidden: set[str] = set()
+
+    async def topics(self, names: Collection[str] | None = None) -> dict[str, Topic]:
+        found = {}
+        for name, layout in (await self.cluster.describe(names)).topics.items():
+            if layout.error == TopicAuthorizationFailedError.errno and name not in self._hidden:
+                # To the caller it looks absent, so say once why.
+                self._hidden.add(name)
+                log.warning("%s", self.cluster.failure(layout.error, "Describe", topic=name))
+            if not layout.error and layout.leaders and (names is not None or not layout.internal):
+                found[name] = Topic(name, tuple(sorted(layout.leaders)), layout.identity)
+        return found
+
+    async def limits(self, topics: Collection[str]) -> dict[str, TopicLimits]:
+        return await admin.limits(self.cluster, topics)
+
+    async def logs(self, topics: Collection[str]) -> dict[Partition, Log]:
+        return await offsets.logs(self.cluster, topics)
+
+    async def groups(self, topics: Collection[str]) -> list[str]:
+        return await self._groups.names()
+
+    async def commits(self, group: str, topics: Collection[str]) -> dict[Partition, Commit]:
+        return await self._groups.commits(group, topics)
+
+    async def members(self, group: str) -> Membership | None:
+        return await self._groups.members(group)
+
+    async def waiting(self, positions: Mapping[Partition, int], max_bytes: int) -> dict[Partition, Waiting]:
+        return await waiting(self.cluster, positions, max_bytes)
+
+    async def read(
+        self, partition: Partition, position: int, *, max_bytes: int = READ_BYTES, wait: float = 0
+    ) -> Run:
+        return await reading.read(self.cluster, partition, position, max_bytes, wait)
+
+    async def read_back(self, partition: Partition, floor: int, before: int, count: int) -> Run:
+        return await reading.read_back(self.cluster, partition, floor, before, count)
+
+    async def sample(self, partition: Partition, earlier: Log, later: Log, at: float, count: int) -> Run:
+        return await reading.sample(self.cluster, partition, earlier, later, at, count)
+
+    async def position_at(self, partition: Partition, timestamp_ms: int) -> int:
+        return await reading.position_at(self.cluster, partition, timestamp_ms)
+
+    async def write(self, topic: str, records: Sequence[Outgoing]) -> list[Written]:
+        if not records:
+            return []
+        if topic not in self._writers:
+            self._writers[topic] = TopicWriter(self.cluster, topic)
+        return await self._writers[topic].write(records)
+
+    async def create_topic(self, name: str, partitions: int, *, compacted: bool = False) -> None:
+        await admin.create_topic(self.cluster, name, partitions, compacted)
+
+    async def delete_topic(self, name: str) -> None:
+        await admin.delete_topic(self.cluster, name)
+        self._writers.pop(name, None)
+
+    def relay(self, topic: str, group: str, member: str) -> Relay:
+        from geowatch.brokers.kafka.relay import KafkaRelay
+
+        return KafkaRelay(self, topic, group, member)
+
+    async def diagnose(self, needs: Sequence[Need]) -> list[Finding]:
+        from geowatch.brokers.kafka.diagnosis import diagnose
+
+        return await diagnose(self.cluster, self._groups, needs)
+
+    async def close(self) -> None:
+        await self.cluster.connections.close()

@@ -1,0 +1,88 @@
+"""Where logs start and end: two requests for each leader, however many partitions it leads."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from geowatch.brokers.kafka.asking import patiently, timely_answers
+from geowatch.brokers.kafka.cluster import Cluster
+from geowatch.brokers.kafka.wire import Call, Decoder, Encoder
+from geowatch.brokers.types import Log, Partition
+
+EARLIEST, LATEST = -2, -1
+LAYOUT_FRESH_SECONDS = 1.0
+"""A poll that has just listed its topics does not list them again."""
+
+_ASKED = struct.Struct(">iq")
+_TOLD = struct.Struct(">ih8xq")
+
+Numbers = Mapping[str, Collection[int]]
+Offsets = dict[str, list[tuple[int, int, int]]]
+"""By topic: partition, error code, offset."""
+
+
+class ListOffsetsCall(Call[Offsets]):
+    KEY, VERSIONS, FLEXIBLE_FROM = 2, range(2, 4), 6
+
+    def __init__(self, partitions: Numbers, timestamp: int) -> None:
+        self._partitions = partitions
+        self._timestamp = timestamp
+
+    def encode(self, out: Encoder, version: int) -> None:
+        # As an uncommitted reader, so that the end is the high watermark, as in Kafka's own tools.
+        out.row("ib", -1, 0).count(len(self._partitions))
+        for topic, numbers in self._partitions.items():
+            out.text(topic).count(len(numbers))
+            out.data += b"".join([_ASKED.pack(number, self._timestamp) for number in numbers])
+
+    def decode(self, reply: Decoder, version: int) -> Offsets:
+        reply.int32()  # throttle time
+        return {reply.text(): list(reply.rows(_TOLD)) for _ in range(reply.count())}
+
+
+async def logs(cluster: Cluster, topics: Collection[str]) -> dict[Partition, Log]:
+    led: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for topic, layout in (await cluster.layouts(topics, LAYOUT_FRESH_SECONDS)).items():
+        for number, leader in layout.leaders.items():
+            led[leader][topic].append(number)
+    led.pop(-1, None)
+    answers, failures = await timely_answers({node: _logs_on(cluster, node, led[node]) for node in led})
+    for node in led.keys() - answers.keys():
+        for topic in led[node]:
+            cluster.forget(topic)
+    if failures and not answers and len(failures) >= len(cluster.nodes):
+        raise next(iter(failures.values()))
+    found: dict[Partition, Log] = {}
+    for answer in answers.values():
+        found |= answer
+    return found
+
+
+async def _logs_on(cluster: Cluster, node: int, partitions: Numbers) -> dict[Partition, Log]:
+    """Starts are read first, so that retention cannot put one beyond its end."""
+    starts: Offsets = await cluster.ask(node, ListOffsetsCall(partitions, EARLIEST))
+    ends: Offsets = await cluster.ask(node, ListOffsetsCall(partitions, LATEST))
+    found = {}
+    for topic, rows in ends.items():
+        first = {number: offset for number, error, offset in starts.get(topic, ()) if not error}
+        for number, error, end in rows:
+            if not error and 0 <= (start := first.get(number, -1)) <= end:
+                found[Partition(topic, number)] = Log(start, end, start, end)
+            else:
+                cluster.forget(topic)
+    return found
+
+
+async def offset_at(cluster: Cluster, partition: Partition, timestamp: int) -> int:
+    """For a time, EARLIEST or LATEST; -1 if no record is that late."""
+    topic, number = partition
+
+    async def attempt() -> int:
+        call = ListOffsetsCall({topic: [number]}, timestamp)
+        told: Offsets = await cluster.ask_leader(partition, "Describe", call)
+        _, error, offset = told[topic][0]
+        if error:
+            raise cluster.failure(error, "Describe", topic=topic)
+        return offset
+
+    return await patiently(attempt, cluster.settings.timeout)
