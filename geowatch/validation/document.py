@@ -32,7 +32,7 @@ def parse(value: bytes | None, limits: RuleSettings) -> Any:
     if value is None:
         raise Unfit(PARSE, "the value is empty (null, a tombstone)")
     if len(value) > limits.max_bytes:
-        raise Unfit(LIMIT, f"{len(value):,} bytes is past the limit of {limits.max_bytes:,} (max_bytes)")
+        raise Unfit(LIMIT, f"the event is past the limit of {limits.max_bytes:,} bytes (max_bytes)")
     value = value.removeprefix(codecs.BOM_UTF8)
     if nests_deeper(value, limits.max_depth):
         raise too_deep("the JSON", limits)

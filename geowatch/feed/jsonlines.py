@@ -1,0 +1,83 @@
+"""JSON Lines: whole events go on byte for byte, and flat records are treated as rows."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from geowatch.errors import BadInput
+from geowatch.feed.columns import entity_name, recognise
+from geowatch.feed.events import DateOrder, Event, Hints, Problem
+from geowatch.feed.lines import as_bytes
+from geowatch.feed.rows import Rows, with_offset
+from geowatch.feed.spellings import order_shown_by
+from geowatch.feed.table import ambiguous
+from geowatch.validation.document import parse
+from geowatch.validation.fields import find, id_text
+from geowatch.validation.position import position_of
+from geowatch.validation.rules import LIMIT, Unfit
+from geowatch.validation.times import read_time
+
+
+def json_lines(file: str, lines: Iterable[str]) -> Iterator[tuple[int, bytes]]:
+    """The lines that are not blank, with their numbers. Refuses a file that is one JSON document."""
+    numbered = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
+    for count, (number, line) in enumerate(numbered):
+        if count == 0 and _opens_a_document(line):
+            raise BadInput(
+                f"{file} is one JSON document, not JSON Lines. Put each event on a line of its own: "
+                "jq -c '.[]' does that for an array, jq -c '.features[]' for GeoJSON, and jq -c . for objects."
+            )
+        yield number, as_bytes(line)
+
+
+def _opens_a_document(line: str) -> bool:
+    start = "".join(line[:200].split())
+    return start in ("{", "[") or start.startswith(("[{", '{"type":"FeatureCollection"'))
+
+
+class JsonEvents:
+    def __init__(self, file: str, hints: Hints) -> None:
+        self._file = file
+        self._hints = hints
+        self._order = hints.date_order
+        self._rows_for = lru_cache(64)(self._recognise)
+        self._entity_name = lru_cache(64)(entity_name)
+
+    def events(self, lines: Iterable[str], id_prefix: str) -> Iterator[Event | Problem]:
+        for count, (line, value) in enumerate(json_lines(self._file, lines), 1):
+            try:
+                event = parse(value, self._hints.rules)
+            except Unfit as unfit:
+                yield Problem(line, unfit.failure.reason, None if unfit.failure.rule == LIMIT else value)
+                continue
+            if position := position_of(event, self._hints.rules):
+                yield self._whole(line, event, position, value)
+            elif self._is_flat(event) and (rows := self._rows_for(tuple(event))):
+                yield rows.event(line, list(event.values()), f"{id_prefix}-{count}")
+            else:
+                yield Problem(line, "the event has no position in WGS 84 that can be read", value)
+
+    def _whole(self, line: int, event: dict[str, Any], position: tuple[float, float], value: bytes) -> Event:
+        rules = self._hints.rules
+        entity_field = self._hints.entity_field or self._entity_name(tuple(event))
+        entity = id_text(find(event, entity_field)) if entity_field else None
+        time = with_offset(read_time(find(event, rules.ts_field)))
+        lon, lat = position
+        return Event(line, lat, lon, time, id_text(find(event, rules.id_field)), entity, entity_field, value)
+
+    def _is_flat(self, event: object) -> bool:
+        paths = self._hints.rules.place_fields
+        return isinstance(event, dict) and all(find(event, path, ...) is ... for path in paths)
+
+    def _recognise(self, names: tuple[str, ...]) -> Rows | None:
+        try:
+            columns = recognise(names, self._hints)
+        except BadInput as error:
+            raise BadInput(f"{self._file}: {error}") from None
+        return columns and Rows(names, columns, self._date_order)
+
+    def _date_order(self, date: str) -> DateOrder:
+        self._order = self._order or order_shown_by(date)
+        if self._order is None:
+            raise ambiguous(self._file, date)
+        return self._order

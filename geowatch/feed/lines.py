@@ -1,0 +1,97 @@
+"""The lines of a text file, however it was saved, in bounded memory."""
+
+import contextlib
+import gzip
+import io
+import os
+import stat
+import sys
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from geowatch.errors import BadInput
+from geowatch.textfile import encoding_of
+
+STANDARD_INPUT = Path("-")
+
+_OTHER_FORMATS = (
+    (b"PK\x03\x04", "a zip archive or an Excel workbook"),
+    (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
+    (b"PAR1", "a Parquet file"),
+    (b"SQLite format", "a database or a GeoPackage"),
+    (b"\xfd7zXZ", "compressed with xz"),
+    (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
+)
+
+
+class Lines:
+    """Iterates once over lines with their endings. A longer line than `limit` is cut to just past it.
+
+    Bytes that are not UTF-8 come as escapes that `as_bytes` turns back.
+    """
+
+    def __init__(self, path: Path, limit: int) -> None:
+        self.path = path
+        self.name = "standard input" if path == STANDARD_INPUT else str(path)
+        self.limit = limit
+        with self._explained():
+            self._file = open(sys.stdin.fileno() if path == STANDARD_INPUT else path, "rb")  # noqa: SIM115
+        status = os.fstat(self._file.fileno())
+        self.size = status.st_size if stat.S_ISREG(status.st_mode) and path != STANDARD_INPUT else None
+        """None for a pipe, which cannot be read twice."""
+
+    @property
+    def fraction_read(self) -> float | None:
+        return self._file.tell() / self.size if self.size else None
+
+    def __iter__(self) -> Iterator[str]:
+        with self._explained():
+            text = self._decoded()
+            # Room for the line ending, so that a line within the limit is never cut.
+            room = self.limit + 3
+            while line := text.readline(room):
+                rest = line
+                while len(rest) == room and not rest.endswith(("\n", "\r")):
+                    rest = text.readline(room)
+                yield line
+
+    def _decoded(self) -> io.TextIOWrapper:
+        source: Any = self._file
+        if source.peek(2).startswith(b"\x1f\x8b"):
+            source = gzip.GzipFile(fileobj=source)
+        head = source.peek(16)
+        for signature, what in _OTHER_FORMATS:
+            if head.startswith(signature):
+                raise BadInput(
+                    f"{self.name} is {what}. Save the events as CSV or JSON Lines, gzipped if large."
+                )
+        encoding = encoding_of(head)
+        if head[1:2] == head[3:4] == b"\0" and head[0] and head[2] and encoding == "utf-8-sig":
+            encoding = "utf-16-le"
+        errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
+        self._text = io.TextIOWrapper(source, encoding, errors, newline=None)
+        return self._text
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise BadInput(f"{self.name} is a damaged or cut-off gzip file. Copy it again.") from None
+        except OSError as error:
+            raise BadInput(f"Cannot read {self.name}: {error.strerror}.") from None
+        except UnicodeError:
+            raise BadInput(f"{self.name} is not the text that it starts as. Save it as UTF-8.") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+
+def as_bytes(line: str) -> bytes:
+    """A line of JSON Lines as a producer would send it."""
+    return line.removesuffix("\n").encode(errors="surrogateescape")

@@ -1,0 +1,134 @@
+"""CSV with any usual separator, and whatever stands above its header."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from geowatch.errors import BadInput
+from geowatch.feed.columns import Columns, recognise
+from geowatch.feed.events import DateOrder, Event, Hints, Problem
+from geowatch.feed.lines import Lines
+from geowatch.feed.rows import Rows
+from geowatch.feed.spellings import order_shown_by
+from geowatch.text import printable
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+HEADER_LINES = 100
+"""How far down the header may stand."""
+
+_SEPARATORS = ",;\t|"
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+    columns: Columns
+
+
+class Table:
+    def __init__(self, source: Lines, lines: Iterator[str], hints: Hints) -> None:
+        self._source = source
+        self._hints = hints
+        self._order = hints.date_order
+        # The csv module's limit is the process's; a geometry as text can be longer than its default.
+        csv.field_size_limit(max(csv.field_size_limit(), source.limit))
+        self._header = self._find_header(lines)
+        self._lines = lines
+
+    def events(self, id_prefix: str) -> Iterator[Event | Problem]:
+        rows = Rows(self._header.names, self._header.columns, self._date_order)
+        for number, row in enumerate(self._rows(self._lines), 1):
+            yield row if isinstance(row, Problem) else rows.event(*row, f"{id_prefix}-{number}")
+
+    def _find_header(self, lines: Iterator[str]) -> Header:
+        first = ""
+        for number, line in enumerate(islice(lines, HEADER_LINES), 1):
+            first = first or line.strip()
+            if header := self._as_header(number, line):
+                return header
+        raise BadInput(
+            f"{self._source.name}: found no header with columns for longitude and latitude, or for a "
+            f"geometry; it starts with {printable(first, 80)!r}. Add a header such as ts,lon,lat, or name "
+            "the columns with --lon-column and --lat-column."
+        )
+
+    def _as_header(self, number: int, line: str) -> Header | None:
+        if line.startswith("#") and not self._is_commented_header(line):
+            return None
+        for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
+            try:
+                names = [name.strip() for name in next(_reader([line], separator), [])]
+                columns = recognise(names, self._hints)
+            except csv.Error:
+                continue
+            except BadInput as error:
+                raise BadInput(f"{self._source.name}, line {number}: {error}") from None
+            if columns is not None:
+                return Header(number, separator, names, columns)
+        return None
+
+    @staticmethod
+    def _is_commented_header(line: str) -> bool:
+        """`# ts,lon,lat` as NumPy writes it, and not a sentence about the columns."""
+        return " " not in line[1:].strip()
+
+    def _rows(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]] | Problem]:
+        names = self._header.names
+        reader = _reader(lines, self._header.separator)
+        while True:
+            line = self._header.line + reader.line_num + 1
+            try:
+                cells = [cell.strip() for cell in next(reader)]
+            except StopIteration:
+                return
+            except csv.Error:
+                last = self._header.line + reader.line_num
+                lost = "" if last == line else f", which hides the rows up to line {last}"
+                yield Problem(line, f"a quote is not closed properly, or a field is too long{lost}")
+                continue
+            if not any(cells) or (cells[0].lstrip("\ufeff") == names[0] and cells[1:] == names[1:]):
+                continue
+            problem = self._misfit(cells)
+            yield Problem(line, problem) if problem else (line, cells + [""] * (len(names) - len(cells)))
+
+    def _misfit(self, cells: list[str]) -> str | None:
+        names = self._header.names
+        if sum(map(len, cells)) + len(cells) > self._source.limit:
+            return f"the row is past the limit of {self._source.limit:,} characters"
+        if any(cells[len(names) :]):
+            return (
+                f"the row has {len(cells)} fields and the header {len(names)}; "
+                f"put quotes round values that hold {self._header.separator!r}"
+            )
+        return None
+
+    def _date_order(self, date: str) -> DateOrder:
+        """One order holds for the whole file: the first that any of its dates shows."""
+        self._order = self._order or order_shown_by(date) or self._order_further_on()
+        if self._order is None:
+            raise ambiguous(self._source.name, date)
+        return self._order
+
+    def _order_further_on(self) -> DateOrder | None:
+        if self._source.size is None:
+            return None
+        column = self._header.columns.time[0]
+        with Lines(self._source.path, self._source.limit) as again:
+            rows = self._rows(islice(again, self._header.line, None))
+            orders = (order_shown_by(row[1][column]) for row in rows if not isinstance(row, Problem))
+            return next(filter(None, orders), None)
+
+
+def ambiguous(file: str, date: str) -> BadInput:
+    return BadInput(
+        f"{file}: in {printable(date)} the day could come first, or the month. "
+        "Say which with --date-order dmy or --date-order mdy."
+    )
+
+
+def _reader(lines: Iterable[str], separator: str) -> "Reader":
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
