@@ -1,7 +1,7 @@
 """The salted set, its history, and requests to change it."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import AwareDatetime, Field
 
@@ -9,6 +9,7 @@ from geowatch.api.model import Reason, Reply, Request
 from geowatch.routing.salted import By, Entry
 
 AdoptionState = Literal["unknown", "idle", "none", "partial", "full"]
+ADOPTION_STATES: tuple[AdoptionState, ...] = get_args(AdoptionState)
 
 
 class Salted(Reply):
@@ -17,6 +18,7 @@ class Salted(Reply):
     topic: str
     version: int
     entries: list[Entry]
+    when: datetime | None = None
 
 
 class EntryAdoption(Reply):
@@ -38,6 +40,8 @@ class Adoption(Reply):
     predicted_cv: float | None = None
     measured_cv: float | None = None
     entries: list[EntryAdoption]
+    notes: list[str] = []
+    """What needs care, such as a stored record that cannot be read."""
 
 
 class Change(Reply):
@@ -48,6 +52,8 @@ class Change(Reply):
     added: list[str] = []
     changed: list[str] = []
     removed: list[str] = []
+    restores: int | None = None
+    """For an undo, the version that it went back to."""
 
 
 class Changes(Reply):
@@ -65,11 +71,18 @@ class Promotion(Request):
     why: Reason | None = None
 
 
-class Crowd(Request):
-    """Traffic that is expected around a point."""
-
+class Coordinates(Request):
     lat: float = Field(ge=-90, le=90)
     lon: float = Field(ge=-180, le=180)
+
+
+class Spot(Coordinates):
+    entity: str | None = Field(default=None, max_length=1000)
+
+
+class Crowd(Coordinates):
+    """Traffic that is expected around a point."""
+
     ring: int = Field(default=0, ge=0, le=10)
     rate: float = Field(gt=0, le=1e9)
     pinned_until: AwareDatetime | None = None
@@ -86,6 +99,7 @@ class Proposal(Request):
 
 class Undo(Request):
     base_version: int | None = None
+    """Where given, the undo is refused unless the set is still at this version."""
     why: Reason | None = None
 
 

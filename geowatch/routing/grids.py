@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import h3
 
 from geowatch.errors import BadInput
-from geowatch.routing.s2 import s2_centre, s2_level, s2_token
+from geowatch.routing.s2 import s2_level, s2_point, s2_token
 from geowatch.routing.salted import h3_resolution
 
 GridName = Literal["h3", "geohash", "s2", "quadkey"]
@@ -35,6 +35,11 @@ def _step(fraction: float, bits: int) -> int:
     return min(max(int(fraction * (1 << bits)), 0), (1 << bits) - 1)
 
 
+def _along(bits: str, within: float) -> float:
+    """The reverse of `_step`, for a place `within` the step."""
+    return (int(bits, 2) + within) / (1 << len(bits))
+
+
 def _spread(number: int) -> int:
     """Bit n moved to place 2n: binary digits read in base four."""
     return int(f"{number:b}", 4)
@@ -49,10 +54,9 @@ def geohash_length(cell: str) -> int | None:
     return len(cell) if _GEOHASH.fullmatch(cell) else None
 
 
-def geohash_centre(cell: str) -> Point:
+def _geohash_point(cell: str, across: float, up: float) -> Point:
     bits = "".join(f"{_BASE32.index(letter):05b}" for letter in cell)
-    east, north = ((int(axis, 2) + 0.5) / (1 << len(axis)) for axis in (bits[::2], bits[1::2]))
-    return north * 180 - 90, east * 360 - 180
+    return _along(bits[1::2], up) * 180 - 90, _along(bits[::2], across) * 360 - 180
 
 
 def quadkey(lat: float, lon: float, zoom: int) -> str:
@@ -68,9 +72,9 @@ def quadkey_zoom(cell: str) -> int | None:
     return len(cell) if _QUADKEY.fullmatch(cell) else None
 
 
-def quadkey_centre(cell: str) -> Point:
+def _quadkey_point(cell: str, across: float, up: float) -> Point:
     bits = f"{int(cell, 4):0{2 * len(cell)}b}"
-    south, east = ((int(axis, 2) + 0.5) / (1 << len(cell)) for axis in (bits[::2], bits[1::2]))
+    south, east = _along(bits[::2], 1 - up), _along(bits[1::2], across)
     return math.degrees(math.atan(math.sinh(math.pi * (1 - 2 * south)))), east * 360 - 180
 
 
@@ -86,15 +90,33 @@ class Grid:
     """None for text that is no cell of this grid."""
     centre: Callable[[str], Point]
     """For text that `size_of` accepts."""
+    outline: Callable[[str], Sequence[Point]]
+    """The corners, counter-clockwise; the first is not repeated."""
+
+
+def _shapes(
+    point: Callable[[str, float, float], Point],
+) -> tuple[Callable[[str], Point], Callable[[str], Sequence[Point]]]:
+    """`centre` and `outline` for four-sided cells, from the point at fractions of their sides."""
+    corners = ((0, 0), (1, 0), (1, 1), (0, 1))
+    return lambda cell: point(cell, 0.5, 0.5), lambda cell: [point(cell, *corner) for corner in corners]
 
 
 GRIDS: dict[str, Grid] = {
     grid.name: grid
     for grid in (
-        Grid("h3", "resolution", range(16), h3.latlng_to_cell, h3_resolution, h3.cell_to_latlng),
-        Grid("geohash", "length", range(1, 13), geohash, geohash_length, geohash_centre),
-        Grid("s2", "level", range(31), s2_token, s2_level, s2_centre),
-        Grid("quadkey", "zoom", range(1, 24), quadkey, quadkey_zoom, quadkey_centre),
+        Grid(
+            "h3",
+            "resolution",
+            range(16),
+            h3.latlng_to_cell,
+            h3_resolution,
+            h3.cell_to_latlng,
+            h3.cell_to_boundary,
+        ),
+        Grid("geohash", "length", range(1, 13), geohash, geohash_length, *_shapes(_geohash_point)),
+        Grid("s2", "level", range(31), s2_token, s2_level, *_shapes(s2_point)),
+        Grid("quadkey", "zoom", range(1, 24), quadkey, quadkey_zoom, *_shapes(_quadkey_point)),
     )
 }
 

@@ -62,8 +62,8 @@ def s2_level(token: str) -> int | None:
     return None if odd or spare_levels > _LEVELS else _LEVELS - spare_levels
 
 
-def s2_centre(token: str) -> tuple[float, float]:
-    """Latitude and longitude."""
+def s2_point(token: str, across: float, up: float) -> tuple[float, float]:
+    """The latitude and longitude at fractions of a cell's two sides."""
     level = s2_level(token)
     if level is None:
         raise ValueError(f"{token!r} is not an S2 token")
@@ -75,4 +75,4 @@ def s2_centre(token: str) -> tuple[float, float]:
         quadrant = _VISITS[orientation][turn]
         i, j = i << 1 | quadrant >> 1, j << 1 | quadrant & 1
         orientation ^= _TWISTS[turn]
-    return _off_cube(face, _unwarp((i + 0.5) / (1 << level)), _unwarp((j + 0.5) / (1 << level)))
+    return _off_cube(face, _unwarp((i + across) / (1 << level)), _unwarp((j + up) / (1 << level)))

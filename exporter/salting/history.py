@@ -1,0 +1,61 @@
+"""What each version changed, and which one an undo goes back to."""
+
+from collections.abc import Iterator, Sequence
+
+from geowatch.api.salting import Change
+from geowatch.errors import Conflict
+from geowatch.routing.salted import Entry, SaltedSet
+from geowatch.routing.stored import Stored
+
+
+def difference(old: SaltedSet, new: SaltedSet) -> tuple[list[Entry], list[str]]:
+    """The entries to put, and the cells to remove, that turn one set into the other."""
+    before, after = old.by_cell(), new.by_cell()
+    puts = [entry for cell, entry in after.items() if before.get(cell) != entry]
+    return puts, [cell for cell in before if cell not in after]
+
+
+def changes(history: Sequence[Stored]) -> list[Change]:
+    """Newest first. The oldest version that is kept has nothing to be compared with."""
+    return list(_changes(history))[::-1]
+
+
+def _changes(history: Sequence[Stored]) -> Iterator[Change]:
+    before: SaltedSet | None = None
+    for stored in reversed(history):
+        salted = stored.parse()
+        if salted is None:
+            why = (
+                f"Not read: {'it is in a newer format' if stored.newer_format else 'the record is damaged'}."
+            )
+            yield Change(version=stored.version or 0, who=None, when=None, why=why)
+            continue
+        if before is None:
+            before = SaltedSet(topic=salted.topic) if salted.version == 1 else salted
+        puts, removed = difference(before, salted)
+        listed = before.by_cell()
+        yield Change(
+            **salted.model_dump(include={"version", "who", "when", "why", "restores"}),
+            added=[entry.cell for entry in puts if entry.cell not in listed],
+            changed=[entry.cell for entry in puts if entry.cell in listed],
+            removed=removed,
+        )
+        before = salted
+
+
+def origin(salted: SaltedSet) -> int:
+    """The version in which these entries were first written."""
+    return salted.version if salted.restores is None else salted.restores
+
+
+def undo_target(current: SaltedSet, history: Sequence[Stored]) -> SaltedSet:
+    """The set from before the last change that still stands, so that each undo goes one further back."""
+    undone = origin(current)
+    if undone == 0:
+        raise Conflict(f"There is no change to undo on {current.topic}.")
+    if undone == 1:
+        return SaltedSet(topic=current.topic)
+    for stored in history:
+        if (stored.version or 0) < undone and (salted := stored.parse()):
+            return salted
+    raise Conflict(f"The version before {undone} is no longer kept: add or remove the cells instead.")
