@@ -1,0 +1,121 @@
+"""`geowatch validate`."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from geowatch.cli.eventfile import rules_of, section_of
+from geowatch.cli.frame import command_line, complain
+from geowatch.cli.output import print_table, say
+from geowatch.errors import BadInput
+from geowatch.text import counted
+from geowatch.validation.rules import RULES
+
+if TYPE_CHECKING:
+    from geowatch.validation.areas import Areas
+    from geowatch.validation.outcomes import Outcome
+
+SHOWN_PER_RULE = 3
+
+app = command_line()
+
+
+@app.command(epilog="Example: geowatch validate events.jsonl --areas zones.geojson --area-id OBJECTID")
+def validate(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="JSON Lines, gzipped or not; - for standard input.")
+    ],
+    areas: Annotated[Path | None, typer.Option(metavar="FILE", help="The operating areas.")] = None,
+    area_id: Annotated[
+        str | None, typer.Option(metavar="PROP", help="The property with an area's id.")
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Take rules and areas from an exporter's config file.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each event.")] = False,
+) -> None:
+    """Run the validator's rules on a file, without a broker.
+
+    Exit status: 0 if every event is fit, 1 if some are not, 2 if the check cannot run.
+    """
+    from geowatch.feed.checking import check_file
+    from geowatch.tomlfile import read_toml
+    from geowatch.validation.checker import Checker
+
+    values = read_toml(config) if config else {}
+    checker = Checker(
+        rules_of(values, config), _areas(areas, area_id, section_of(values, "validator"), config)
+    )
+    outcomes = check_file(file, checker)
+    summary = Summary()
+    summary.add_all(_printed(outcomes) if as_json else outcomes)
+    if not as_json:
+        summary.show()
+    raise typer.Exit(1 if summary.rejected else 0)
+
+
+def _areas(
+    path: Path | None, area_id: str | None, section: dict[str, Any], config: Path | None
+) -> "Areas | None":
+    from geowatch.validation.layers import load_areas
+
+    if path is None and config is not None and "areas" in section:
+        path = config.parent / Path(str(section["areas"])).expanduser()
+    area_id = area_id or section.get("area_id")
+    if path is None:
+        if area_id:
+            raise BadInput("--area-id needs --areas, the file of operating areas.")
+        return None
+    if not area_id:
+        raise BadInput("--areas needs --area-id, the property that holds each area's id.")
+    areas = load_areas(path, str(area_id))
+    for warning in areas.warnings:
+        complain(warning)
+    return areas
+
+
+def _printed(outcomes: "Iterable[tuple[int, Outcome]]") -> "Iterator[tuple[int, Outcome]]":
+    for line, outcome in outcomes:
+        rule, reason = outcome.failure or (None, None)
+        row = {"line": line, "ok": rule is None, "rule": rule, "reason": reason, "area_id": outcome.area_id}
+        warnings = [warning._asdict() for warning in outcome.warnings]
+        print(json.dumps({**row, "warnings": warnings} if warnings else row))
+        yield line, outcome
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.events = 0
+        self.rejected: Counter[str] = Counter()
+        self.warned: Counter[str] = Counter()
+        self._examples: list[str] = []
+
+    def add_all(self, outcomes: "Iterable[tuple[int, Outcome]]") -> None:
+        for line, outcome in outcomes:
+            self.events += 1
+            for warning in outcome.warnings:
+                self._count(self.warned, f"line {line}: warning:", *warning)
+            if outcome.failure:
+                self._count(self.rejected, f"line {line}:", *outcome.failure)
+
+    def _count(self, counts: Counter[str], where: str, rule: str, reason: str) -> None:
+        counts[rule] += 1
+        if counts[rule] <= SHOWN_PER_RULE:
+            self._examples.append(f"{where} {rule} {reason}")
+
+    def show(self) -> None:
+        if self._examples:
+            say("\n".join(self._examples) + "\n")
+            rules = [rule for rule in RULES if self.rejected[rule] or self.warned[rule]]
+            rows = [
+                (rule, f"{self.rejected[rule]:,}", f"{self.warned[rule]:,}", RULES[rule]) for rule in rules
+            ]
+            print_table(("RULE", ">REJECTED", ">WARNED", "MEANING"), rows)
+            say()
+        unfit = self.rejected.total()
+        more = " (--json lists them all)" if max(self.rejected.values(), default=0) > SHOWN_PER_RULE else ""
+        say(f"{counted(self.events, 'event')}: {self.events - unfit:,} fit, {unfit:,} rejected{more}.")
