@@ -3,6 +3,7 @@
 import shlex
 from typing import Literal, NamedTuple
 
+from geowatch.brokers.kafka.identity import principal
 from geowatch.brokers.kafka.settings import KafkaSettings
 
 Operation = Literal["Describe", "DescribeConfigs", "Read", "Write", "Create", "Delete"]
@@ -12,13 +13,6 @@ class Right(NamedTuple):
     operation: Operation
     kind: Literal["topic", "group"]
     name: str
-
-
-def principal(settings: KafkaSettings) -> str:
-    """Who the broker takes this client for, under Kafka's default mapping."""
-    if settings.username is not None:
-        return f"User:{settings.username}"
-    return "User:ANONYMOUS"
 
 
 def _tool(name: str, settings: KafkaSettings) -> list[str]:

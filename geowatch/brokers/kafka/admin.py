@@ -7,9 +7,10 @@ from aiokafka import errors as kafka
 from aiokafka.protocol.admin import CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest
 
 from geowatch.brokers.errors import Denied, NoSuchTopic, Refused, Unsupported
-from geowatch.brokers.kafka.acls import create_command, principal
+from geowatch.brokers.kafka.acls import create_command
 from geowatch.brokers.kafka.asking import Passing, patiently
 from geowatch.brokers.kafka.cluster import Cluster
+from geowatch.brokers.kafka.identity import principal
 from geowatch.brokers.kafka.metadata import TOPIC_NAME
 from geowatch.brokers.kafka.offsets import logs
 from geowatch.brokers.types import TopicLimits
@@ -78,7 +79,7 @@ async def request_creation(
     cluster: Cluster, name: str, partitions: int, compacted: bool, *, validate_only: bool = False
 ) -> None:
     config = [("cleanup.policy", "compact")] if compacted else []
-    topic = (name, partitions, _BROKER_DEFAULT, [], config)
+    topic: tuple[Any, ...] = (name, partitions, _BROKER_DEFAULT, [], config)
     request = CreateTopicsRequest([topic], _timeout_ms(cluster), validate_only)
 
     async def attempt() -> None:

@@ -8,6 +8,7 @@ from aiokafka.errors import TopicAuthorizationFailedError
 from geowatch.brokers.interface import READ_BYTES, Broker, Relay
 from geowatch.brokers.kafka import admin, offsets, reading
 from geowatch.brokers.kafka.cluster import Cluster
+from geowatch.brokers.kafka.diagnosis import diagnose
 from geowatch.brokers.kafka.groups import Groups
 from geowatch.brokers.kafka.settings import KafkaSettings
 from geowatch.brokers.kafka.waiting import waiting
@@ -104,8 +105,6 @@ class KafkaBroker(Broker):
         return KafkaRelay(self, topic, group, member)
 
     async def diagnose(self, needs: Sequence[Need]) -> list[Finding]:
-        from geowatch.brokers.kafka.diagnosis import diagnose
-
         return await diagnose(self.cluster, self._groups, needs)
 
     async def close(self) -> None:

@@ -10,7 +10,7 @@ from aiokafka.conn import AIOKafkaConnection
 from aiokafka.errors import KafkaConnectionError, SaslAuthenticationFailed
 from aiokafka.protocol.admin import ApiVersionRequest, SaslAuthenticateRequest
 
-from geowatch.brokers.errors import BrokerDown
+from geowatch.brokers.errors import BrokerDown, BrokerError
 from geowatch.brokers.kafka.failures import translate
 from geowatch.brokers.kafka.security import client_options
 from geowatch.brokers.kafka.settings import KafkaSettings
@@ -36,8 +36,8 @@ class Address(NamedTuple):
 class _Connection(AIOKafkaConnection):  # type: ignore[misc]
     renew_at = math.inf
 
-    def usable(self) -> bool:
-        return bool(self.connected()) and time.monotonic() < self.renew_at
+    def is_due(self) -> bool:
+        return time.monotonic() >= self.renew_at
 
     def api_keys(self) -> frozenset[int]:
         return frozenset(self._versions)
@@ -83,7 +83,7 @@ class Connections:
         except Exception as error:
             failure = translate(error, self._settings, address=str(address))
         # Raised out here, it keeps no link to frames that held a login.
-        raise failure.with_traceback(None)
+        raise type(failure)(str(failure))
 
     async def offers(self, address: Address, api_key: int) -> bool:
         if address not in self._offered:
@@ -91,25 +91,30 @@ class Connections:
         return api_key in self._offered[address]
 
     async def _ask(self, address: Address, request: Any) -> Any:
-        if (connection := self._reuse(address)) is not None:
+        while True:
+            connection = reused = self._reuse(address)
             try:
+                connection = reused or await self._open(address)
                 return await self._exchange(address, connection, request)
-            except KafkaConnectionError:
-                # The broker restarted, or ended the login, while the connection lay idle.
+            except (KafkaConnectionError, ConnectionResetError) as error:
+                # Only a new connection's failure counts: an old one may predate a restart, or its login's end.
+                if reused is None and not (connection and connection.is_due()):
+                    raise self._hung_up(address, error) from None
                 self._drop_idle(address)
-        try:
-            return await self._exchange(address, await self._open(address), request)
-        except (KafkaConnectionError, ConnectionResetError) as error:
-            failure = translate(error, self._settings, address=str(address))
-            if type(failure) is not BrokerDown:
-                raise
-            keys = "security_protocol and cert_file" if self._settings.uses_tls else "security_protocol"
-            raise BrokerDown(f"Kafka at {address} hung up at once: if it is running, check {keys}.") from None
+
+    def _hung_up(self, address: Address, error: Exception) -> BrokerError:
+        """A listener that expects another protocol closes the connection without a word."""
+        self._refuse_if_closed()
+        failure = translate(error, self._settings, address=str(address))
+        if type(failure) is not BrokerDown:
+            return failure
+        keys = "security_protocol and cert_file" if self._settings.uses_tls else "security_protocol"
+        return BrokerDown(f"Kafka at {address} hung up at once: if it is running, check {keys}.")
 
     def _reuse(self, address: Address) -> _Connection | None:
         idle = self._idle[address]
         while idle:
-            if (connection := idle.pop()).usable():
+            if (connection := idle.pop()).connected() and not connection.is_due():
                 return connection
             connection.close()
         return None

@@ -16,7 +16,8 @@ from geowatch.brokers.errors import (
     TooLarge,
     Unsupported,
 )
-from geowatch.brokers.kafka.acls import Operation, Right, grant_command, principal
+from geowatch.brokers.kafka.acls import Operation, Right, grant_command
+from geowatch.brokers.kafka.identity import principal
 from geowatch.brokers.kafka.settings import KafkaSettings
 from geowatch.text import printable
 
@@ -42,8 +43,7 @@ def translate(
         return error
     if error == INVALID_RECORD:
         return Refused(f"{where} refuses a record for topic {topic}: a compacted topic needs a key on each.")
-    if isinstance(error, int):
-        error = kafka.for_code(error)()
+    error = _exception(error)
     if isinstance(error, kafka.GroupAuthorizationFailedError):
         return denied(settings, Right(operation, "group", group or "GROUP"))
     if isinstance(error, kafka.TopicAuthorizationFailedError):
@@ -61,6 +61,10 @@ def translate(
     if isinstance(error, _UNSUPPORTED):
         return Unsupported(f"{where} does not offer this call.")
     return _login_failure(error, settings, where) or BrokerDown(f"{where} {_trouble(error)}.")
+
+
+def _exception(error: BaseException | int) -> BaseException:
+    return kafka.for_code(error)() if isinstance(error, int) else error
 
 
 def denied(settings: KafkaSettings, right: Right) -> Denied:
@@ -98,13 +102,15 @@ def _login_failure(error: BaseException, settings: KafkaSettings, where: str) ->
     if isinstance(error, kafka.IllegalSaslStateError):
         return LoginFailed(f"{where} takes no SASL login on this port: check security_protocol.")
     if isinstance(error, kafka.SaslAuthenticationFailed | kafka.AuthenticationFailedError):
-        return login_refused(settings, where)
+        return _login_refused(settings, where)
     return None
 
 
-def login_refused(settings: KafkaSettings, where: str) -> LoginFailed:
+def _login_refused(settings: KafkaSettings, where: str) -> LoginFailed:
     if settings.token_file is not None:
         return LoginFailed(f"{where} refused the token in {settings.token_file}: it may have expired.")
+    if settings.token_url is not None:
+        return LoginFailed(f"{where} refused the token from {settings.token_url}: check token_scope.")
     login = f"the {settings.sasl_mechanism} login of {settings.username}"
     return LoginFailed(
         f"{where} refused {login}: check username and the password in {settings.password_file}."

@@ -140,7 +140,7 @@ def membership(description: Description) -> Membership | None:
     if not description.members and not description.protocol:
         return None  # Its consumers use assign(): they commit without ever joining.
     shared = Counter(map(_name, description.members))
-    owners = {}
+    owners: dict[Partition, str] = {}
     for member in description.members:
         name = _name(member)
         owners |= dict.fromkeys(

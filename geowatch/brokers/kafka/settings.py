@@ -13,7 +13,9 @@ _ADDRESS = re.compile(
     r"(?:\[(?P<v6>[0-9A-Fa-f:.]+)\]|(?P<host>[\w-]{1,63}(?:\.[\w-]{1,63})*\.?))(?::(?P<port>\d{1,5}))?"
 )
 _TLS_KEYS = ("ca_file", "cert_file", "key_file", "key_password_file")
-_SASL_KEYS = ("sasl_mechanism", "username", "password_file", "token_file")
+_TOKEN_KEYS = ("token_file", "token_url", "token_scope", "token_extensions")
+_SASL_KEYS = ("sasl_mechanism", "username", "password_file", *_TOKEN_KEYS)
+_TOKEN_URL = re.compile(r"(https://[^/@?#\s]+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?)(/[^?#\s]*)?")
 
 
 def _addresses(bootstrap: str) -> list[tuple[str, int]]:
@@ -43,6 +45,11 @@ class KafkaSettings(Section):
     username: str | None = Field(None, min_length=1)
     password_file: ConfigPath | None = None
     token_file: ConfigPath | None = None
+    token_url: str | None = None
+    token_scope: str | None = None
+    token_extensions: dict[str, str] = Field(default_factory=dict)
+    principal: str | None = Field(None, pattern=r"^\w+:.+")
+    """Only for printed ACL commands, where the broker maps logins to other names."""
 
     @property
     def addresses(self) -> list[tuple[str, int]]:
@@ -85,16 +92,25 @@ class KafkaSettings(Section):
         elif self.sasl_mechanism is None:
             self._require(("sasl_mechanism",), self.security_protocol)
         elif self.sasl_mechanism == "OAUTHBEARER":
-            self._require(("token_file",), self.sasl_mechanism)
-            self._forbid(("password_file",), "is not used by OAUTHBEARER")
+            self._one_token_source()
         else:
             self._require(("username", "password_file"), self.sasl_mechanism)
-            self._forbid(("token_file",), 'needs sasl_mechanism = "OAUTHBEARER"')
+            self._forbid(_TOKEN_KEYS, 'needs sasl_mechanism = "OAUTHBEARER"')
         return self
+
+    def _one_token_source(self) -> None:
+        if (self.token_file is None) == (self.token_url is None):
+            raise ValueError("OAUTHBEARER needs either token_file or token_url")
+        if self.token_url is None:
+            self._forbid(("username", "password_file", "token_scope"), "needs token_url, with OAUTHBEARER")
+        elif not _TOKEN_URL.fullmatch(self.token_url):
+            raise ValueError("token_url must be https (or http on localhost), without a login or a query")
+        else:
+            self._require(("username", "password_file"), "token_url")
 
     def _forbid(self, keys: tuple[str, ...], why: str) -> None:
         for key in keys:
-            if getattr(self, key) is not None:
+            if getattr(self, key) not in (None, {}):
                 raise ValueError(f"{key} {why}")
 
     def _require(self, keys: tuple[str, ...], by: str) -> None:
