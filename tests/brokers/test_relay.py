@@ -205,3 +205,17 @@ async def test_a_missing_topic_is_reported_and_not_created(broker, name):
         await some(relay)
     await relay.close()
     assert await broker.topics([name]) == {}
+
+
+@pytest.mark.parametrize("backend", ["embedded"], indirect=True)
+async def test_the_embedded_broker_serves_one_member_also_after_an_outage(line, backend):
+    await line.send(20)
+    relay = line.join()
+    await line.copy_all(relay)
+    backend.down()
+    with pytest.raises(BrokerError):
+        await some(relay)
+    backend.up()
+    await line.send(20)
+    await line.copy_all(relay)
+    assert await line.arrived() == line.everything()
