@@ -73,6 +73,8 @@ class GroupState(Reply):
     lag: int | None
     lag_seconds: float | None = None
     members: int | None = None
+    left: bool = False
+    """The group's members now read other topics only, so its lag here is no cause for alarm."""
     partitions: list[PartitionLag]
 
 

@@ -1,0 +1,168 @@
+"""Follows one group on one topic from poll to poll."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from exporter.monitor.lookups import Sighting, Spot
+from exporter.monitor.survey import GroupSurvey, TopicSurvey
+from geowatch.analysis.lag import NOTHING_WAITS, UNKNOWN_AGE, Age, Standing, age_of, polls_tell, stand, unread
+from geowatch.analysis.progress import Progress, Reading, Timing, advance
+from geowatch.analysis.skew import Skew
+from geowatch.analysis.summary import Remedy, summarise
+from geowatch.analysis.timeline import Timeline
+from geowatch.analysis.verdict import Evidence, Settled, judge, settle
+from geowatch.api.state import GroupState
+from geowatch.brokers import BrokerError, Membership, Partition
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A topic at one poll, as all its groups share it."""
+
+    survey: TopicSurvey
+    now: float
+    wall_time: float
+    timing: Timing
+    timeline: Timeline
+    rates: list[float | None]
+    skew: Skew | None
+
+
+class Place(NamedTuple):
+    """Where a group stands in one partition."""
+
+    reading: Reading
+    spot: Spot
+
+
+class GroupTracker:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.has_committed = False
+        self._progress: dict[int, Progress] = {}
+        self._settled = Settled()
+        self._left = False
+        self._places: dict[int, Place] = {}
+        """By column, from `observe` to `conclude`."""
+
+    def observe(self, scene: Scene) -> Iterator[tuple[Spot, int]]:
+        """Yields each spot whose first record is worth a look, with the lag there."""
+        self._places = dict(_places(scene.survey, scene.survey.groups[self.name]))
+        lagging = {column: place for column, place in self._places.items() if place.reading.lag}
+        brackets = scene.timeline.ages(list(lagging), [one.reading.next_offset for one in lagging.values()])
+        for (reading, spot), bracket in zip(lagging.values(), brackets, strict=True):
+            # A young lag is the consumer's next batch. One that lasts may be a marker and no record.
+            past = self._progress.get(spot.partition.number)
+            lasting = (
+                past is not None and past.reading.committed == reading.committed and past.reading.lag > 0
+            )
+            suspect = lasting and (
+                bracket.least > scene.timing.large or past is None or past.reading == reading
+            )
+            if suspect or not polls_tell(bracket, scene.timing):
+                yield spot, reading.lag
+
+    def conclude(
+        self, scene: Scene, sightings: Mapping[Spot, Sighting], remedy: Callable[[int], Remedy]
+    ) -> GroupState:
+        membership = scene.survey.groups[self.name].membership
+        standings = list(self._standings(scene, self._ages(scene, sightings)))
+        self._places = {}
+        moves = [one.moved_at for one in self._progress.values() if one.moved_at is not None]
+        quiet_for = scene.now - max(moves) if moves else None
+        members = membership.members if membership else None
+        self._left = self._has_left(membership, standings, quiet_for)
+        evidence = Evidence(standings, scene.timing, scene.skew, members, quiet_for, self._left)
+        judgement = judge(evidence, self._settled.verdict)
+        self._settled = settle(self._settled, judgement.verdict, summarise(judgement, evidence, remedy))
+        figures = [one.figures for one in standings]
+        lags = [one.lag for one in figures if one.lag is not None]
+        return GroupState(
+            group=self.name,
+            verdict=self._settled.verdict,
+            summary=self._settled.summary,
+            lag=sum(lags) if lags else None,
+            lag_seconds=_longest_wait(standings),
+            members=members,
+            left=self._left,
+            partitions=figures,
+        )
+
+    def _ages(self, scene: Scene, sightings: Mapping[Spot, Sighting]) -> dict[int, Age]:
+        """For the columns in which a record waits."""
+        offsets, stamps = {}, {}
+        for column, (reading, spot) in self._places.items():
+            if reading.lag:
+                seen = sightings.get(spot)
+                offset = max(reading.next_offset, (seen and seen.empty_until) or 0)
+                if offset < reading.end:
+                    offsets[column], stamps[column] = offset, seen
+        ages = {}
+        for column, bracket in zip(
+            offsets, scene.timeline.ages(list(offsets), list(offsets.values())), strict=True
+        ):
+            seen, reading = stamps[column], self._places[column].reading
+            if seen is None and reading.lag == 1 and reading.committed and bracket.least > 0:
+                ages[column] = _MAYBE_A_MARKER
+            else:
+                stamp = seen and seen.timestamp_ms
+                ages[column] = age_of(
+                    bracket, scene.wall_time - stamp / 1000 if stamp else None, scene.timing
+                )
+        return ages
+
+    def _standings(self, scene: Scene, ages: Mapping[int, Age]) -> Iterator[Standing]:
+        survey, timing = scene.survey, scene.timing
+        group = survey.groups[self.name]
+        owners = group.membership.owners if group.membership else {}
+        commits = {} if isinstance(group.commits, BrokerError) else group.commits
+        self.has_committed |= bool(commits)
+        limits = survey.limits
+        retention = limits.retention_seconds if limits and limits.deletes is not False else None
+        for column, number in enumerate(survey.topic.partitions):
+            rate, place = scene.rates[column], self._places.get(column)
+            if place is None:
+                commit = commits.get(number)
+                owner = owners.get(Partition(survey.topic.name, number))
+                yield unread(number, commit.offset if commit else None, rate, owner)
+                continue
+            age = ages.get(column, NOTHING_WAITS)
+            waits = column in ages and age is not _MAYBE_A_MARKER
+            progress = advance(self._progress.get(number), place.reading, waits, scene.now, timing)
+            self._progress[number] = progress
+            owner = owners.get(place.spot.partition)
+            yield stand(
+                number, progress, age, timing, waits=waits, rate=rate, retention=retention, owner=owner
+            )
+
+    def _has_left(
+        self, membership: Membership | None, standings: list[Standing], quiet_for: float | None
+    ) -> bool:
+        """It stays so while the group rebalances or restarts, until it owns or commits here again."""
+        if quiet_for == 0 or not self.has_committed or any(one.figures.owner for one in standings):
+            return False
+        elsewhere = membership is not None and bool(membership.owners)
+        return self._left or (elsewhere and (quiet_for is None or any(one.overdue for one in standings)))
+
+
+_MAYBE_A_MARKER = Age(UNKNOWN_AGE.seconds)
+"""A lag of one that lasts, and that could not be looked at: every transaction leaves the same."""
+
+
+def _places(topic: TopicSurvey, group: GroupSurvey) -> Iterator[tuple[int, Place]]:
+    if isinstance(group.commits, BrokerError):
+        return
+    for column, (number, log) in enumerate(zip(topic.topic.partitions, topic.logs, strict=True)):
+        commit = group.commits.get(number)
+        if log is None or (commit is not None and commit.offset is None):
+            continue
+        position = log.start_position if commit is None else max(commit.position, log.start_position)
+        reading = Reading(log.start, log.end, None if commit is None else commit.offset)
+        yield column, Place(reading, Spot(Partition(topic.topic.name, number), position))
+
+
+def _longest_wait(standings: list[Standing]) -> float | None:
+    ages = [one.figures.lag_seconds for one in standings if one.figures.lag_seconds is not None]
+    hidden = any(one.waits and one.figures.lag_seconds is None for one in standings)
+    return None if not ages or (hidden and not any(ages)) else max(ages)

@@ -1,0 +1,89 @@
+"""Looks at the first waiting record, where the polls cannot tell whether there is one or how old it is."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from exporter.monitor.calls import Calls
+from geowatch.brokers import Broker, BrokerDown, BrokerError, Log, Partition, Waiting
+
+MAX_LOOKUPS = 2000
+MAX_ROUNDS = 32
+"""A round asks about one position in each partition, so groups that share a topic need one each."""
+RETRY_POLLS = 12
+
+
+class Spot(NamedTuple):
+    partition: Partition
+    position: int
+
+
+class Sighting(NamedTuple):
+    timestamp_ms: int | None = None
+    empty_until: int | None = None
+    """Where no record was found: the log's end at that time."""
+    found: bool = False
+
+
+class Lookups:
+    """Answers are kept while some group stands at the spot, so a stuck partition costs one fetch."""
+
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._calls = Calls[int, dict[Partition, Waiting]]()
+        self._rest = 0
+        self.sightings: dict[Spot, Sighting] = {}
+        self.refusal: BrokerError | None = None
+
+    async def close(self) -> None:
+        await self._calls.close()
+
+    def forget(self, topic: str) -> None:
+        self.sightings = {
+            spot: seen for spot, seen in self.sightings.items() if spot.partition.topic != topic
+        }
+
+    async def refresh(
+        self, doubts: Mapping[Spot, int], logs: Mapping[Partition, Log], budget: int, patience: float
+    ) -> None:
+        """`doubts` gives the lag at each spot; the budget goes to the largest first."""
+        self.sightings = {spot: seen for spot, seen in self.sightings.items() if spot in doubts}
+        self._rest = max(self._rest - 1, 0)
+        wanted = [spot for spot in doubts if self._is_open(spot, logs[spot.partition])]
+        if not wanted or not budget or self._rest:
+            return
+        rounds = _in_rounds(sorted(wanted, key=doubts.__getitem__, reverse=True)[:MAX_LOOKUPS])
+        share = budget / sum(map(len, rounds))
+        calls = {
+            number: partial(self._broker.waiting, positions, max(int(share * len(positions)), 1))
+            for number, positions in enumerate(rounds)
+        }
+        self.refusal = None
+        for number, answer in (await self._calls.make(calls, patience)).items():
+            if not isinstance(answer, BrokerError):
+                for partition, waiting in answer.items():
+                    self._note(Spot(partition, rounds[number][partition]), waiting, logs[partition])
+            elif not isinstance(answer, BrokerDown):
+                self.refusal, self._rest = answer, RETRY_POLLS
+
+    def _is_open(self, spot: Spot, log: Log) -> bool:
+        seen = self.sightings.get(spot)
+        return seen is None or (not seen.found and seen.empty_until != log.end)
+
+    def _note(self, spot: Spot, waiting: Waiting, log: Log) -> None:
+        if waiting.exists:
+            earlier = self.sightings.get(spot, Sighting())
+            self.sightings[spot] = Sighting(waiting.timestamp_ms, earlier.empty_until, found=True)
+        else:
+            self.sightings[spot] = Sighting(empty_until=log.end)
+
+
+def _in_rounds(spots: Iterable[Spot]) -> list[dict[Partition, int]]:
+    rounds: list[dict[Partition, int]] = []
+    for partition, position in spots:
+        free = next((positions for positions in rounds if partition not in positions), None)
+        if free is not None:
+            free[partition] = position
+        elif len(rounds) < MAX_ROUNDS:
+            rounds.append({partition: position})
+    return rounds

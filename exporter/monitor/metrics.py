@@ -1,0 +1,149 @@
+"""A snapshot as Prometheus series. What is unknown has no series."""
+
+import platform
+from collections.abc import Callable, Iterator
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple, get_args
+
+from prometheus_client import Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from exporter.exposition import Rows, Table, labels
+from geowatch import __version__
+from geowatch.api.state import State, Verdict
+
+_PROCESS = ProcessCollector(registry=None)
+
+# Each row: the metric's name, the field of the state that it shows, and its help.
+_TOPICS = (
+    ("spatial_partition_skew_cv", "skew_cv", "Standard deviation of the partitions' rates over their mean."),
+    ("spatial_partition_peak_ratio", "peak_ratio", "The busiest partition's rate over the mean."),
+)
+_PARTITIONS = (
+    ("spatial_partition_rate", "rate", "Records written a second."),
+    ("spatial_partition_end_offset", "end_offset", "The offset that the next record will get."),
+)
+_GROUPS = (
+    ("spatial_consumer_members", "members", "Members of the group."),
+    ("spatial_consumer_left", "left", "1 if the group's members now read other topics only."),
+)
+_LAGS = (
+    ("spatial_consumer_lag", "lag", "Records that the group has yet to commit and can still read."),
+    ("spatial_consumer_lag_seconds", "lag_seconds", "Age of the first uncommitted record."),
+    ("spatial_consumer_rate", "consume_rate", "Records committed a second."),
+    ("spatial_consumer_catch_up_seconds", "catch_up_seconds", "Time until the lag is gone, at this pace."),
+    ("spatial_consumer_retention_seconds", "retention_seconds", "Time until unread records are deleted."),
+)
+# These are 0 nearly everywhere, and have a series only where they are not.
+_RARE_LAGS = (
+    ("spatial_consumer_lag_lower_bound", "lag_seconds_at_least", "1 if the lag in seconds may be more."),
+    ("spatial_consumer_falling_behind", "falling_behind", "1 if a large backlog is growing."),
+    ("spatial_consumer_lost_records", "lost", "Records deleted before the group committed them."),
+    ("spatial_consumer_rewinds", "rewinds", "Times that the commit has been seen to move back."),
+)
+_KAFKA_PARTITIONS = (
+    ("kafka_topic_partition_current_offset", "end_offset", "The partition's end offset."),
+    ("kafka_topic_partition_oldest_offset", "start_offset", "The partition's start offset."),
+)
+_KAFKA_LAGS = (
+    ("kafka_consumergroup_lag", "lag", "The group's lag on the partition."),
+    ("kafka_consumergroup_current_offset", "committed", "The group's committed offset."),
+)
+
+
+class PollStats(NamedTuple):
+    succeeded: int = 0
+    failed: int = 0
+    seconds: float | None = None
+
+    def after(self, seconds: float, up: bool) -> "PollStats":
+        return PollStats(self.succeeded + up, self.failed + (not up), seconds)
+
+
+def daemon_metrics(state: State | None, stats: PollStats, fresh_until: float) -> Iterator[Metric]:
+    up = state is not None and state.broker.up
+    yield Table(
+        "geowatch_up", "1 if a recent poll reached the broker.", [("", up)], fresh_until, afterwards=[("", 0)]
+    )
+    build = labels(version=__version__, python=platform.python_version())
+    yield Table("geowatch_build_info", "The versions in use; always 1.", [(build, 1)])
+    polls = CounterMetricFamily("geowatch_polls", "Polls of the broker.", labels=["outcome"])
+    polls.add_metric(["ok"], stats.succeeded)
+    polls.add_metric(["failed"], stats.failed)
+    yield polls
+    if stats.seconds is not None:
+        yield GaugeMetricFamily(
+            "geowatch_poll_duration_seconds", "How long the last poll took.", stats.seconds
+        )
+    if state is not None and stats.succeeded:
+        name, when = "geowatch_last_poll_timestamp_seconds", state.generated_at.timestamp()
+        yield GaugeMetricFamily(name, "When a poll last reached the broker.", when)
+    yield from _PROCESS.collect()
+
+
+def stream_metrics(state: State, kafka_exporter: bool, fresh_until: float) -> Iterator[Metric]:
+    table = partial(Table, fresh_until=fresh_until)
+    for name, field, text in _TOPICS:
+        yield table(name, text, _by_topic(state, attrgetter(field)))
+    silent = _by_topic(state, lambda topic: sum(one.end_offset is None for one in topic.partitions))
+    yield table("spatial_topic_unreadable_partitions", "Partitions that did not answer the poll.", silent)
+    for name, field, text in _PARTITIONS:
+        yield table(name, text, _by_partition(state, field))
+    yield table("spatial_consumer_verdict", "1 for the group's verdict, 0 for the others.", _verdicts(state))
+    for name, field, text in _GROUPS:
+        yield table(name, text, _by_group(state, field))
+    for name, field, text in _LAGS:
+        yield table(name, text, _by_lag(state, field))
+    for name, field, text in _RARE_LAGS:
+        yield table(name, text, _by_lag(state, field, zeros=False))
+    if kafka_exporter:
+        yield from _kafka_exporter_metrics(state, table)
+
+
+def _kafka_exporter_metrics(state: State, table: Callable[[str, str, Rows], Table]) -> Iterator[Metric]:
+    yield table(
+        "kafka_topic_partitions", "Partitions.", _by_topic(state, lambda topic: len(topic.partitions))
+    )
+    for name, field, text in _KAFKA_PARTITIONS:
+        yield table(name, text, _by_partition(state, field))
+    for name, field, text in _KAFKA_LAGS:
+        yield table(name, text, _by_lag(state, field, "consumergroup"))
+    yield table("kafka_consumergroup_lag_sum", "The group's lag.", _by_group(state, "lag", "consumergroup"))
+    members = {g.group: g.members for topic in state.topics for g in topic.groups if g.members is not None}
+    rows = [(labels(consumergroup=group), count) for group, count in members.items()]
+    yield table("kafka_consumergroup_members", "Members of the group.", rows)
+
+
+def _by_topic(state: State, figure: Callable[[Any], float | None]) -> Rows:
+    return ((labels(topic=topic.topic), figure(topic)) for topic in state.topics)
+
+
+def _by_partition(state: State, field: str) -> Rows:
+    for topic in state.topics:
+        shared = labels(topic=topic.topic)
+        for one in topic.partitions:
+            yield f'partition="{one.partition}",{shared}', getattr(one, field)
+
+
+def _by_group(state: State, field: str, label: str = "group") -> Rows:
+    for topic in state.topics:
+        for group in topic.groups:
+            yield labels(**{label: group.group}, topic=topic.topic), getattr(group, field)
+
+
+def _by_lag(state: State, field: str, label: str = "group", zeros: bool = True) -> Rows:
+    for topic in state.topics:
+        for group in topic.groups:
+            before, after = labels(**{label: group.group}), labels(topic=topic.topic)
+            for one in group.partitions:
+                if (value := getattr(one, field)) or zeros:
+                    yield f'{before},partition="{one.partition}",{after}', value
+
+
+def _verdicts(state: State) -> Rows:
+    for topic in state.topics:
+        for group in topic.groups:
+            shared = labels(group=group.group, topic=topic.topic)
+            for verdict in get_args(Verdict):
+                yield f'{shared},verdict="{verdict}"', verdict == group.verdict

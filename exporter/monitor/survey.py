@@ -1,0 +1,181 @@
+"""One poll's questions to the broker. Only the topics and their offsets are essential."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from exporter.monitor.calls import Calls
+from exporter.monitor.settings import StreamSettings
+from exporter.monitor.watchlist import Watchlist
+from geowatch.brokers import Broker, BrokerError, Commit, Log, Membership, Partition, Topic, TopicLimits
+from geowatch.text import printable
+
+RESCAN_POLLS = 6
+"""A group is asked about the topics that it was not reading once in so many polls."""
+LIMITS_POLLS = 12
+MAX_GROUPS = 5000
+
+
+@dataclass(frozen=True)
+class GroupSurvey:
+    """One group on one topic."""
+
+    commits: Mapping[int, Commit] | BrokerError
+    membership: Membership | None
+
+
+@dataclass
+class TopicSurvey:
+    topic: Topic
+    streams: list[StreamSettings]
+    limits: TopicLimits | None = None
+    logs: list[Log | None] = field(default_factory=list)
+    groups: dict[str, GroupSurvey] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Survey:
+    taken_at: float
+    """When the end offsets were read, on the monotonic clock."""
+    wall_time: float
+    topics: dict[str, TopicSurvey]
+    logs: dict[Partition, Log]
+    notes: list[str]
+
+
+class Surveyor:
+    def __init__(self, broker: Broker, watchlist: Watchlist) -> None:
+        self._broker = broker
+        self._watchlist = watchlist
+        self._polls = 0
+        self._seen: dict[str, str | None] = {}
+        self._limits: dict[str, TopicLimits] = {}
+        self._listed: list[str] = []
+        self._reading: dict[str, set[str]] = {}
+        """The topics on which each group had commits when it was last asked."""
+        self._listing = Calls[str, list[str]]()
+        self._settings = Calls[str, dict[str, TopicLimits]]()
+        self._commits = Calls[str, dict[Partition, Commit]]()
+        self._members = Calls[str, Membership | None]()
+
+    def watch(self, watchlist: Watchlist) -> None:
+        self._watchlist, self._polls = watchlist, 0
+
+    async def close(self) -> None:
+        for calls in (self._listing, self._settings, self._commits, self._members):
+            await calls.close()
+
+    async def survey(self, patience: float) -> Survey:
+        """`patience` is how long an inessential answer is waited for."""
+        topics, notes = await self._find_topics()
+        seen = {name: one.topic.identity for name, one in topics.items()}
+        if seen != self._seen:
+            self._seen, self._polls = seen, 0
+        await asyncio.gather(self._read_limits(topics, patience), self._list_groups(topics, patience))
+        await self._read_groups(topics, patience, notes)
+        # Ends are read after commits, so that no commit is newer than the end that it is taken from.
+        asked_at, wall_time = time.monotonic(), time.time()
+        logs = await self._broker.logs(topics) if topics else {}
+        for name, one in topics.items():
+            one.logs = [logs.get(Partition(name, number)) for number in one.topic.partitions]
+        self._polls += 1
+        return Survey(asked_at, wall_time, topics, logs, notes)
+
+    async def _find_topics(self) -> tuple[dict[str, TopicSurvey], list[str]]:
+        watchlist = self._watchlist
+        found = await self._broker.topics(None if watchlist.patterns else list(watchlist.named))
+        if watchlist.patterns and (hidden := watchlist.named.keys() - found.keys()):
+            found |= await self._broker.topics(hidden)
+        topics = {
+            name: TopicSurvey(topic, streams)
+            for name, topic in sorted(found.items())
+            if topic.partitions and (streams := watchlist.streams(name))
+        }
+        notes = [
+            f"Topic {printable(name, 250)} does not exist, or this principal may not describe it."
+            for name in watchlist.named
+            if name not in topics
+        ]
+        matched = {stream.topic_pattern for one in topics.values() for stream in one.streams}
+        notes += [
+            f"No topic is found by {printable(p, 250)}." for p in watchlist.patterns if p not in matched
+        ]
+        return topics, notes
+
+    async def _read_limits(self, topics: dict[str, TopicSurvey], patience: float) -> None:
+        if topics and self._polls % LIMITS_POLLS == 0:
+            answers = await self._settings.make({"": partial(self._broker.limits, topics)}, patience)
+            if not isinstance(limits := answers[""], BrokerError):
+                self._limits = limits
+        for name, one in topics.items():
+            one.limits = self._limits.get(name)
+
+    async def _list_groups(self, topics: dict[str, TopicSurvey], patience: float) -> None:
+        open_to_all = [name for name, one in topics.items() if any(s.discovers for s in one.streams)]
+        if not open_to_all:
+            self._listed = []
+            return
+        listed = (await self._listing.make({"": partial(self._broker.groups, open_to_all)}, patience))[""]
+        if isinstance(listed, BrokerError):
+            for name in open_to_all:
+                topics[name].notes.append(f"Groups are not discovered; name them in `groups`. {listed}")
+        else:
+            self._listed = listed
+
+    async def _read_groups(self, topics: dict[str, TopicSurvey], patience: float, notes: list[str]) -> None:
+        expected: dict[str, set[str]] = {}
+        for name in topics:
+            for group in self._watchlist.named.get(name, ()):
+                expected.setdefault(group, set()).add(name)
+        asked = self._questions(topics, expected, notes)
+        present = [group for group in asked if group in expected or self._reading.get(group)]
+        answers, members = await asyncio.gather(
+            self._commits.make(
+                {g: partial(self._broker.commits, g, on) for g, on in asked.items()}, patience
+            ),
+            self._members.make({group: partial(self._broker.members, group) for group in present}, patience),
+        )
+        for group, answer in answers.items():
+            found: dict[str, dict[int, Commit]] = {}
+            if not isinstance(answer, BrokerError):
+                for (name, number), commit in answer.items():
+                    found.setdefault(name, {})[number] = commit
+                self._reading[group] = set(found)
+            membership = members.get(group)
+            for name in (self._reading.get(group, set()) | expected.get(group, set())) & asked[group]:
+                topics[name].groups[group] = GroupSurvey(
+                    answer if isinstance(answer, BrokerError) else found.get(name, {}),
+                    None if isinstance(membership, BrokerError) else membership,
+                )
+
+    def _questions(
+        self, topics: dict[str, TopicSurvey], expected: dict[str, set[str]], notes: list[str]
+    ) -> dict[str, set[str]]:
+        """The topics to ask each group about. A known group stays, should a listing miss its broker."""
+        named = [group for one in topics.values() for stream in one.streams for group in stream.groups or ()]
+        known = [group for group, reading in self._reading.items() if reading]
+        groups = list(dict.fromkeys([*expected, *named, *known, *self._listed]))
+        self._reading = {group: self._reading[group] for group in groups if group in self._reading}
+        by_streams: dict[tuple[int, ...], list[str]] = {}
+        for name, one in topics.items():
+            by_streams.setdefault(tuple(map(id, one.streams)), []).append(name)
+        asked = {}
+        for group in groups:
+            if group in self._reading and self._polls % RESCAN_POLLS:
+                wanted = set(self._reading[group])
+            else:
+                wanted = set()
+                for names in by_streams.values():
+                    if any(stream.admits(group) for stream in topics[names[0]].streams):
+                        wanted.update(names)
+                self._reading.setdefault(group, set()).intersection_update(
+                    wanted | expected.get(group, set())
+                )
+            if wanted := wanted | expected.get(group, set()):
+                asked[group] = wanted
+        if len(asked) > MAX_GROUPS:
+            notes.append(f"Only {MAX_GROUPS:,} groups are watched: narrow them with `group_pattern`.")
+        return dict(list(asked.items())[:MAX_GROUPS])

@@ -1,0 +1,43 @@
+"""Which topics and groups a config asks for."""
+
+from collections.abc import Iterator
+
+from exporter.config import Config
+from exporter.monitor.settings import StreamSettings
+from geowatch.brokers import Need
+
+
+class Watchlist:
+    def __init__(self, config: Config) -> None:
+        self._streams = sorted(config.streams, key=lambda stream: stream.topic is None)
+        self._lookups = config.monitor.lookup_bytes > 0
+        self.patterns = [stream.topic_pattern for stream in config.streams if stream.topic_pattern]
+        self.named: dict[str, set[str]] = {}
+        """Each topic that the config names, with the groups that are expected on it."""
+        for stream in config.streams:
+            if stream.topic is not None:
+                self.named.setdefault(stream.topic, set()).update(stream.groups or ())
+        if (validator := config.validator) is not None:
+            self.named.setdefault(validator.input_topic, set()).add(validator.group)
+            self.named.setdefault(validator.output_topic, set())
+
+    def streams(self, topic: str) -> list[StreamSettings]:
+        """The entries whose groups are watched on a topic. The first supplies its other settings.
+
+        An entry that names the topic hides every pattern.
+        """
+        covering = [stream for stream in self._streams if stream.covers(topic)]
+        if covering:
+            return [stream for stream in covering if stream.topic == covering[0].topic]
+        return [StreamSettings(topic=topic)] if topic in self.named else []
+
+    def needs(self) -> Iterator[Need]:
+        """Only for what is named: the broker hides from a pattern whatever may not be described."""
+        for topic in self.named:
+            yield Need("lag and rates", "topic", topic, "describe")
+            yield Need("retention and compaction", "topic", topic, "configs", optional=True)
+            if self._lookups:
+                yield Need("the age of old backlogs", "topic", topic, "read", optional=True)
+        groups = {group for stream in self._streams for group in stream.groups or ()}
+        for group in sorted(groups.union(*self.named.values())):
+            yield Need("lag", "group", group, "describe")

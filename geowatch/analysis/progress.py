@@ -1,0 +1,125 @@
+"""What is remembered of one group on one partition, from poll to poll."""
+
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from geowatch.analysis.timeline import RATE_POLLS, RECENT_POLLS
+
+
+class Timing(NamedTuple):
+    """The lengths of time, in seconds, by which lag is judged."""
+
+    interval: float = 5
+    stall_after: float = 60
+    behind_after: float = 3
+
+    @property
+    def large(self) -> float:
+        """A wait that neither the consumer's batching nor the moment of the poll explains."""
+        return self.behind_after + self.interval
+
+    def patience(self, commit_gap: float) -> float:
+        """How long a group that last took `commit_gap` to commit may take before it counts as late."""
+        return min(max(2 * commit_gap, self.stall_after / 4, 2 * self.interval), self.stall_after)
+
+
+class Reading(NamedTuple):
+    """One poll's offsets."""
+
+    start: int
+    end: int
+    committed: int | None
+    """None if the group never committed here."""
+
+    @property
+    def next_offset(self) -> int:
+        """Of the first record that the group has yet to finish and can still read."""
+        return self.start if self.committed is None or self.committed < self.start else self.committed
+
+    @property
+    def lag(self) -> int:
+        return max(self.end - self.next_offset, 0)
+
+    @property
+    def expired(self) -> int:
+        return 0 if self.committed is None else max(self.start - self.committed, 0)
+
+
+class Marks(NamedTuple):
+    """The polls that found a fresh commit. Between commits lag rises whatever the consumer does."""
+
+    times: Sequence[float] = ()
+    consumed: Sequence[float] = ()
+    backlogs: Sequence[float] = ()
+    """Arrived less consumed. Unlike lag, retention does not lessen it."""
+
+    def extended(self, now: float, consumed: int, end: int) -> "Marks":
+        return Marks(
+            _shifted(self.times, now),
+            _shifted(self.consumed, consumed),
+            _shifted(self.backlogs, max(end - consumed, 0)),
+        )
+
+    @property
+    def consume_rate(self) -> float | None:
+        first = max(len(self.times) - RATE_POLLS - 1, 0)
+        if len(self.times) < 2 or self.times[-1] <= self.times[first]:
+            return None
+        return max(self.consumed[-1] - self.consumed[first], 0) / (self.times[-1] - self.times[first])
+
+
+class Progress(NamedTuple):
+    reading: Reading
+    seen_at: float
+    still_since: float
+    """The last poll at which the commit had moved, or nothing waited."""
+    moved_at: float | None = None
+    commit_gap: float = 0
+    """How long records waited for the last commit."""
+    skipped: int = 0
+    """Records that retention deleted and the commit has since passed."""
+    rewinds: int = 0
+    marks: Marks = Marks()
+    trimmed: tuple[tuple[float, int], ...] = ()
+    """The last few times that the log's start moved, and to where."""
+
+    @property
+    def still_for(self) -> float:
+        return self.seen_at - self.still_since
+
+    def overdue(self, timing: Timing) -> bool:
+        return self.still_for >= timing.patience(self.commit_gap)
+
+
+def advance(past: Progress | None, reading: Reading, waits: bool, now: float, timing: Timing) -> Progress:
+    """`waits` is false where the lag holds no record, such as a lone transaction marker."""
+    if past is None:
+        marks = Marks() if waits else Marks().extended(now, reading.committed or 0, reading.end)
+        return Progress(reading, now, now, marks=marks)
+    before, _, still_since, moved_at, gap, skipped, rewinds, marks, trimmed = past
+    if now - past.seen_at > max(timing.stall_after / 2, 3 * timing.interval):
+        still_since = now  # What kept the polls from the broker kept the commits from it too.
+    moved = reading.committed != before.committed
+    if moved:
+        moved_at, gap = now, now - still_since
+        if reading.committed is None or before.committed is None:
+            marks = Marks()
+        elif reading.committed < before.committed:
+            rewinds, marks = rewinds + 1, Marks()
+        else:
+            skipped += min(before.expired, reading.committed - before.committed)
+    if moved or not waits:
+        still_since = now
+    if still_since == now or now - still_since >= timing.patience(gap):
+        marks = marks.extended(now, (reading.committed or 0) - skipped, reading.end)
+    if reading.start > before.start:
+        trimmed = (*trimmed[-3:], (now, reading.start))
+    return Progress(reading, now, still_since, moved_at, gap, skipped, rewinds, marks, trimmed)
+
+
+def _shifted(values: Sequence[float], value: float) -> Sequence[float]:
+    """Packed, since thirty Python numbers for each of 10,000 partitions weigh five times as much."""
+    packed = array("d", values[1 - RECENT_POLLS :])
+    packed.append(value)
+    return packed
