@@ -15,7 +15,7 @@ _SUMMARIES: Mapping[AdoptionState, str] = {
     "unknown": "Too little traffic has been sampled since the change to tell whether it is followed.",
     "idle": "The salted cells have no traffic now.",
     "none": "No producer follows the salted set: give them a follower, or turn validator.rekey on.",
-    "partial": "Only some producers follow, so order is broken in the salted cells: update the rest, or undo.",
+    "partial": "Only some producers follow, so order is broken: update the rest, or undo the change.",
     "full": "The salted cells' traffic arrives salted.",
 }
 

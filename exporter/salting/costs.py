@@ -56,7 +56,7 @@ def _order(kinds: Sequence[str], entity_field: str | None) -> Iterator[str]:
         if entity_field:
             yield f"Spread, and in order only for each {entity_field}: {counted(count, 'cell')}."
         else:
-            yield f"Spread by event id, with no order, since no entity_field is set: {counted(count, 'cell')}."
+            yield f"Spread with no order, since no entity_field is set: {counted(count, 'cell')}."
 
 
 def _backlog(groups: Sequence[GroupState]) -> str:

@@ -31,7 +31,7 @@ class Editor:
         async with self._turn:
             current = await self._store.base(topic, plan.base_version)
             for cell in {entry.cell for entry in plan.changes} - current.by_cell().keys():
-                checked_cell(cell, keys and keys.scheme)
+                checked_cell(cell, keys.scheme if keys else None)
             return await self._commit(current, plan, who, plan.why)
 
     async def change(self, topic: str, proposal: Proposal, who: str, why: str | None) -> SaltedSet:

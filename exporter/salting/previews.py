@@ -65,7 +65,9 @@ class Previews:
         if reason := objection(watched.topic, watched.limits):
             raise BadInput(reason)
         keys = await self.keys(current.topic)
-        promote = {checked_cell(cell, keys and keys.scheme): how for cell, how in proposal.promote.items()}
+        promote = {
+            checked_cell(cell, keys.scheme if keys else None): how for cell, how in proposal.promote.items()
+        }
         try:
             return await self._traffic.preview(
                 current, promote=promote, removals=removals, crowd=proposal.crowd

@@ -65,7 +65,8 @@ def spell_salts(entry: "Entry") -> str:
 def show_plan(plan: "Plan") -> None:
     say(f"{plan.topic}: {plan.summary}")
     if plan.changes or plan.removals:
-        rows = [(new.kind, new.cell, plan.places.get(new.cell), spell_salts(new)) for new in plan.changes]
+        rows: list[tuple[str | None, ...]] = []
+        rows += [(new.kind, new.cell, plan.places.get(new.cell), spell_salts(new)) for new in plan.changes]
         rows += [("remove", cell, plan.places.get(cell), "") for cell in plan.removals]
         say()
         print_table(["CHANGE", "CELL", "PLACE", "SALTS"], rows)

@@ -20,6 +20,7 @@ _BASE32 = "0123456789bcdefghjkmnpqrstuvwxyz"
 _GEOHASH = re.compile(f"[{_BASE32}]{{1,12}}")
 _QUADKEY = re.compile("[0-3]{1,23}")
 _MERCATOR_LIMIT = 85.05112878
+_CORNERS = ((0, 0), (1, 0), (1, 1), (0, 1))
 
 
 def check_point(lat: float, lon: float) -> None:
@@ -93,13 +94,16 @@ class Grid:
     outline: Callable[[str], Sequence[Point]]
     """The corners, counter-clockwise; the first is not repeated."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickled by name, so that a router can be handed to a worker process."""
+        return grid_at, (self.name, self.sizes[0])
+
 
 def _shapes(
     point: Callable[[str, float, float], Point],
 ) -> tuple[Callable[[str], Point], Callable[[str], Sequence[Point]]]:
     """`centre` and `outline` for four-sided cells, from the point at fractions of their sides."""
-    corners = ((0, 0), (1, 0), (1, 1), (0, 1))
-    return lambda cell: point(cell, 0.5, 0.5), lambda cell: [point(cell, *corner) for corner in corners]
+    return lambda cell: point(cell, 0.5, 0.5), lambda cell: [point(cell, *corner) for corner in _CORNERS]
 
 
 GRIDS: dict[str, Grid] = {

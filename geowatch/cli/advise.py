@@ -1,0 +1,119 @@
+"""`geowatch advise`."""
+
+import dataclasses
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from geowatch.cli import eventfile, options
+from geowatch.cli.changing import figure
+from geowatch.cli.frame import command_line
+from geowatch.cli.output import print_json, print_table, say
+from geowatch.errors import BadInput
+from geowatch.text import counted
+
+if TYPE_CHECKING:
+    from geowatch.analysis.advice import Partitioning, Score, Tally
+    from geowatch.feed.events import Event
+
+MAX_PARTITIONS = 100_000
+_BATCH = 2000
+
+app = command_line()
+
+
+@app.command(epilog="Example: geowatch advise rides.csv --partitions 24")
+def advise(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV or JSON Lines, gzipped or not.")],
+    partitions: Annotated[
+        int, typer.Option(min=1, max=MAX_PARTITIONS, metavar="N", help="The topic's.")
+    ] = 12,
+    grow_to: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Partitions after adding some. Default: half as many again."),
+    ] = None,
+    partitioner: Annotated[
+        Literal["murmur2", "crc32", "fnv1a"], typer.Option(help="Java's, librdkafka's or Sarama's.")
+    ] = "murmur2",
+    window: Annotated[int, typer.Option(min=1, metavar="SECONDS", help="For windowed entity keys.")] = 3600,
+    areas: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The regions. Default: squares of one degree.")
+    ] = None,
+    area_id: Annotated[
+        str | None, typer.Option(metavar="PROP", help="The property that names a region.")
+    ] = None,
+    entity_field: eventfile.EntityField = None,
+    lon_column: eventfile.LonColumn = None,
+    lat_column: eventfile.LatColumn = None,
+    time_column: eventfile.TimeColumn = None,
+    date_order: eventfile.DateOrder = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare ways of keying on a file of events. No broker is needed."""
+    from geowatch.analysis.advice import Partitioning, recommendation
+    from geowatch.feed.events import Hints
+    from geowatch.feed.reader import read_events
+    from geowatch.routing.partitioners import PARTITIONERS
+
+    if grow_to is not None and grow_to <= partitions:
+        raise BadInput(f"--grow-to must be above --partitions, which is {partitions}.")
+    over = Partitioning(PARTITIONERS[partitioner], partitions, grow_to or partitions + (partitions + 1) // 2)
+    problems = eventfile.ProblemReport(file)
+    events = read_events(file, Hints(lon_column, lat_column, time_column, entity_field, date_order), problems)
+    tally = _tally(events, window, areas, area_id)
+    if not tally.events:
+        raise BadInput(f"{file} holds no event with a position.")
+    scores = list(tally.scores(over))
+    advice, notes = recommendation(scores), list(tally.caveats(over))
+    if as_json:
+        counts = {"events": tally.events, "skipped": problems.count}
+        topic = {"partitions": partitions, "grow_to": over.grown, "partitioner": partitioner}
+        strategies = [dataclasses.asdict(score) for score in scores]
+        print_json({**counts, **topic, "strategies": strategies, "advice": advice, "notes": notes})
+        return
+    skipped = f" ({counted(problems.count, 'row')} skipped)" if problems.count else ""
+    say(
+        f"{counted(tally.events, 'event')}{skipped} on {counted(partitions, 'partition')}, by {partitioner}\n"
+    )
+    _show(scores, over)
+    say("\n".join(["", advice, *notes]))
+
+
+def _tally(events: "Iterator[Event]", window: int, areas: Path | None, area_id: str | None) -> "Tally":
+    from geowatch.analysis.advice import Tally
+
+    if (areas is None) != (area_id is None):
+        raise BadInput("--areas and --area-id go together: the layer, and the property that names a region.")
+    layer = None
+    if areas is not None and area_id is not None:
+        from geowatch.validation.layers import load_areas
+
+        layer = load_areas(areas, area_id)
+    tally = Tally(window) if layer is None else Tally(window, "area")
+    while batch := list(islice(events, _BATCH)):
+        regions = None
+        if layer is not None:
+            found = layer.locate([event.lon for event in batch], [event.lat for event in batch])
+            regions = ["outside" if index < 0 else layer.ids[index] for index in found.tolist()]
+        tally.add(batch, regions)
+    return tally
+
+
+def _show(scores: "list[Score]", over: "Partitioning") -> None:
+    print_table(
+        ["KEY", ">KEYS", ">CV", ">PEAK/MEAN", f">MOVED AT {over.grown}", "IN ORDER"],
+        [
+            (
+                score.name,
+                figure(score.keys, ","),
+                figure(score.cv),
+                figure(score.peak),
+                figure(score.moved_share, ".0%"),
+                score.in_order,
+            )
+            for score in scores
+        ],
+    )

@@ -1,0 +1,126 @@
+import asyncio
+
+import pytest
+
+from exporter.salting import history
+from exporter.salting.settings import SaltingSettings
+from exporter.salting.store import Store
+from geowatch.brokers import BrokerDown
+from geowatch.errors import Conflict, Unavailable
+from tests.support.salting import CELL, moved, put
+from tests.support.waiting import eventually
+
+
+def store_on(broker, name, **settings):
+    return Store(broker, SaltingSettings(topic=name, **settings))
+
+
+async def test_the_topic_is_made_by_the_first_change_and_by_nothing_before(broker, name):
+    store = store_on(broker, name)
+    assert store.known("rides") is None
+    assert (await store.base("rides")).version == 0
+    with pytest.raises(Unavailable, match="one partition"):
+        await store_on(broker, name, create=False).commit(moved(1))
+    assert await broker.topics([name]) == {}
+
+    stored = await store.commit(moved(1))
+    assert stored.version == 1
+    assert await store_on(broker, name).base("rides") == stored
+    assert (await broker.topics([name]))[name].partitions == (0,)
+    assert (await broker.limits([name]))[name].compacted
+    assert await store.retention_warning() is None
+
+
+@pytest.mark.guarantee
+async def test_of_two_writers_that_both_pass_the_check_the_earlier_wins(backend, broker, name, monkeypatch):
+    both_checked = asyncio.Barrier(2)
+
+    def held_back(write):
+        async def write_together(*arguments):
+            await both_checked.wait()
+            return await write(*arguments)
+
+        return write_together
+
+    async with backend.settings.connect() as rival:
+        stores = []
+        for connection in (broker, rival):
+            monkeypatch.setattr(connection, "write", held_back(connection.write))
+            stores.append(store_on(connection, name))
+        for version in range(3):
+            commits = [store.commit(moved(salt, version)) for salt, store in enumerate(stores)]
+            outcomes = await asyncio.gather(*commits, return_exceptions=True)
+            [winner] = [outcome for outcome in outcomes if not isinstance(outcome, Conflict)]
+            assert [await store.base("rides") for store in stores] == [winner, winner]
+        assert len(stores[0].log.ledger.ranked("rides")) == 6
+        assert [stored.version for stored in stores[0].log.ledger.history("rides")] == [3, 2, 1]
+
+
+@pytest.mark.guarantee
+async def test_a_newer_format_is_never_written_over(broker, name):
+    store = store_on(broker, name)
+    await store.commit(moved(1))
+    await put(broker, name, (b"rides/2/aa", b'{"format":2,"topic":"rides","version":2}'))
+    with pytest.raises(Conflict, match=r"rides/2/aa.*format 2.*Upgrade"):
+        await store.commit(moved(2, version=1))
+    assert store.known("rides").version == 1
+    assert (await store.commit(moved(1, topic="another"))).version == 1
+    await put(broker, name, (b"rides/2/aa", None))
+    assert (await store.commit(moved(2, version=1))).version == 2
+
+
+@pytest.mark.guarantee
+async def test_old_versions_get_tombstones_but_a_damaged_one_is_reported_and_kept(broker, name):
+    store = store_on(broker, name, history=3)
+    current = await store.commit(moved(0))
+    await store.commit(moved(0, topic="another"))
+    await put(broker, name, (b"rides/2/aa", b"{"))
+    await store.base("rides")
+    assert "damaged" in store.problem("rides")
+    for salt in range(1, 6):
+        current = await store.commit(moved(salt, current.version))
+
+    restarted = store_on(broker, name)
+    assert await restarted.base("rides") == current
+    changes = history.changes(restarted.log.ledger.history("rides"))
+    assert [change.version for change in changes] == [7, 6, 5, 2]
+    assert changes[0].changed == [CELL]
+    assert "damaged" in changes[-1].why
+    assert restarted.problem("rides") is None
+    assert restarted.known("another").version == 1
+
+
+async def test_a_lost_topic_is_reported_and_the_next_change_stores_the_set_again(broker, name):
+    store = store_on(broker, name)
+    await store.commit(moved(1))
+    await broker.delete_topic(name)
+
+    async def noticed():
+        await store.base("rides")
+        return not store.log.exists
+
+    await eventually(noticed)
+    assert "held in memory" in store.problem("rides")
+    stored = await store.commit(moved(2, version=1))
+    assert await store_on(broker, name).base("rides", 2) == stored
+
+
+@pytest.mark.guarantee
+@pytest.mark.parametrize("backend", ["redis"], indirect=True)
+async def test_an_unacknowledged_change_is_not_reported_done(broker, name, monkeypatch):
+    async def lost(*_):
+        raise BrokerDown("No answer.")
+
+    store = store_on(broker, name)
+    monkeypatch.setattr(broker, "write", lost)
+    with pytest.raises(BrokerDown, match="may or may not be stored"):
+        await store.commit(moved(1))
+    assert store.known("rides").version == 0
+
+
+@pytest.mark.parametrize("backend", ["kafka"], indirect=True)
+async def test_a_topic_that_retention_would_empty_is_warned_of(backend, broker, name):
+    backend.create_topic(name, 1)
+    store = store_on(broker, name)
+    await store.commit(moved(1))
+    assert "cleanup.policy" in await store.retention_warning()
