@@ -2,6 +2,7 @@
 
 from exporter.config import Config
 from exporter.deadletters.service import DeadLetters
+from exporter.maps import Maps
 from exporter.monitor.service import Monitor
 from exporter.salting.service import Salting
 from exporter.service import Service
@@ -25,4 +26,5 @@ class Assembly:
             self.traffic,
             self.salting,
             self.dead_letters,
+            Maps(config, broker, self.traffic, self.salting, self.validator),
         ]

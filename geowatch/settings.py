@@ -1,5 +1,6 @@
 """Building blocks of every config section."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from geowatch.errors import BadInput
 from geowatch.textfile import read_text
 
 MAX_SECRET_BYTES = 64 * 1024
+CREDENTIALS = "CREDENTIALS_DIRECTORY"
 
 
 class Section(BaseModel):
@@ -18,12 +20,16 @@ class Section(BaseModel):
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    if path.parts[:1] == (f"${CREDENTIALS}",):
+        if CREDENTIALS not in os.environ:
+            raise ValueError(f"${CREDENTIALS} is set only under systemd: run it there, or set the variable")
+        return Path(os.environ[CREDENTIALS], *path.parts[1:])
     directory: Path = (info.context or {}).get("directory", Path.cwd())
-    return directory / path.expanduser()
+    return directory / os.path.expanduser(path)
 
 
 ConfigPath = Annotated[Path, AfterValidator(_beside_the_file)]
-"""A path that, when relative, starts at the config file."""
+"""A path that, when relative, starts at the config file. It may start with `$CREDENTIALS_DIRECTORY`."""
 
 
 def read_secret(path: Path) -> str:

@@ -68,6 +68,10 @@ def _sentence(model: type[BaseModel], problem: ErrorDetails) -> str:
         return f"unknown key {where} ({hint})"
     if problem["type"] == "missing":
         return f"{where} is missing"
+    if problem["type"] in ("tuple_type", "list_type", "frozen_set_type"):
+        if isinstance(problem["input"], dict) and section_in(_annotation(model, location)):
+            return f"{where} can repeat: write [[{where}]]"
+        return f"{where}: write a list, in square brackets"
     message = printable(problem["msg"].removeprefix("Value error, ").rstrip("."), 400)
     return f"{where}: {message}" if where else message
 
@@ -77,6 +81,10 @@ def _fields(model: type[BaseModel], location: Sequence[str | int]) -> dict[str, 
         if step in model.model_fields:
             model = section_in(model.model_fields[str(step)].annotation) or model
     return model.model_fields
+
+
+def _annotation(model: type[BaseModel], location: Sequence[str | int]) -> Any:
+    return getattr(_fields(model, location[:-1]).get(str(location[-1])), "annotation", None)
 
 
 def section_in(annotation: Any) -> type[BaseModel] | None:

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from geowatch.errors import BadInput
 from geowatch.tomlfile import check, read_toml, section_in
 
 PREFIX = "GEOWATCH_"
+# Kubernetes sets such variables for every service, `geowatch-monitor` among them.
+_KUBERNETES = re.compile(r"_SERVICE_(HOST|PORT)|_PORT(_\d|$)")
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ def _overrides(environment: Mapping[str, str]) -> Iterator[tuple[str, str, Any]]
         for name in environment:
             if name in known:
                 yield section, known[name], _value(environment[name])
-            elif name.startswith(prefix):
+            elif name.startswith(prefix) and not _KUBERNETES.search(name):
                 nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
                 raise BadInput(f"Unknown variable {name} (did you mean {nearest}?).")
 
