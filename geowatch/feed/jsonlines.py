@@ -25,7 +25,7 @@ def json_lines(file: str, lines: Iterable[str]) -> Iterator[tuple[int, bytes]]:
         if count == 0 and _opens_a_document(line):
             raise BadInput(
                 f"{file} is one JSON document, not JSON Lines. Put each event on a line of its own: "
-                "jq -c '.[]' does that for an array, jq -c '.features[]' for GeoJSON, and jq -c . for objects."
+                "jq -c '.[]' does that for an array, jq -c '.features[]' for GeoJSON, jq -c . for objects."
             )
         yield number, as_bytes(line)
 
@@ -74,7 +74,7 @@ class JsonEvents:
             columns = recognise(names, self._hints)
         except BadInput as error:
             raise BadInput(f"{self._file}: {error}") from None
-        return columns and Rows(names, columns, self._date_order)
+        return None if columns is None else Rows(names, columns, self._date_order)
 
     def _date_order(self, date: str) -> DateOrder:
         self._order = self._order or order_shown_by(date)

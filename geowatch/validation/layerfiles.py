@@ -45,7 +45,7 @@ def _too_large(path: Path) -> BadInput:
 
 def _read_geojson(path: Path) -> tuple[list[Feature], object]:
     documents = _json_documents(path, _text_of(path))
-    features = []
+    features: list[Any] = []
     for document in documents:
         kind = document.get("type") if isinstance(document, dict) else None
         members = document.get("features") if kind == "FeatureCollection" else None

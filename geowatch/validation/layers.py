@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -99,12 +100,12 @@ def _mended(
             "Export the layer in WGS 84 (EPSG:4326), or in a format that records its CRS."
         )
     whole = [unwrapped(polygon) for polygon in drawn]
-    valid = shapely.is_valid(whole).all()
+    valid = bool(shapely.is_valid(whole).all())
     repaired = whole if valid else shapely.make_valid(whole, method="structure", keep_collapsed=False)
     pieces = [piece for polygon in repaired for part in _polygons_in(polygon) for piece in cut(part)]
     if not pieces:
         return None, _NO_POLYGON
-    joined: shapely.Geometry = pieces[0] if len(pieces) == 1 else shapely.multipolygons(pieces)
+    joined: Any = pieces[0] if len(pieces) == 1 else shapely.multipolygons(pieces)
     crossing = not shapely.equals_exact(whole, drawn).all()
     if not joined.is_valid:
         joined, valid = shapely.union_all(pieces), valid and crossing

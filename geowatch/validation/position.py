@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import shapely
 
 from geowatch.validation.crs import is_wgs84
@@ -59,7 +60,7 @@ def _read_place(event: dict[str, object], settings: RuleSettings) -> Position:
         return NOWHERE
     if isinstance(place, tuple):
         return place
-    if are_ordinary(shapely.force_2d([place]))[0] and place.is_valid:
+    if are_ordinary(np.array([place]))[0] and shapely.is_valid(place):
         return point_on(place, valid=True)
     vertices = shapely.get_coordinates(place)[:1].tolist()
     return (vertices[0][0], vertices[0][1]) if vertices else NOWHERE

@@ -29,7 +29,8 @@ def _build(wanted: Mapping[str, Wanted]) -> tuple[type, Any, dict[str, str]]:
         branches[name][label] = field._replace(path=rest)
 
     fields: list[Any] = []
-    blanks, attributes = {}, {}
+    blanks: dict[str, Any] = {}
+    attributes: dict[str, str] = {}
     for number, (name, inner) in enumerate(branches.items()):
         attribute = f"field{number}"
         if all(field.path for field in inner.values()):

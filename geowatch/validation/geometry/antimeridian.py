@@ -19,7 +19,7 @@ def simple_parts(geometry: shapely.Geometry) -> NDArray[Any]:
 
 
 def spans_half_the_world(geometry: shapely.Geometry) -> bool:
-    west, _, east, _ = geometry.bounds
+    west, _, east, _ = shapely.bounds(geometry).tolist()
     return bool(east - west > 180)
 
 
@@ -38,7 +38,7 @@ def unwrapped(geometry: Any) -> shapely.Geometry:
 
 def cut(part: shapely.Geometry) -> list[shapely.Geometry]:
     """The pieces of a valid unwrapped geometry, each moved to lie within ±180°."""
-    west, _, east, _ = part.bounds
+    west, _, east, _ = shapely.bounds(part).tolist()
     if west >= -180 and east <= 180:
         return [part]
     pieces = []

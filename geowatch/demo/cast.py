@@ -1,0 +1,67 @@
+"""The events and areas that a demo plays: the user's, or the made-up city's."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from geowatch.brokers import Outgoing
+from geowatch.demo import city
+from geowatch.demo.script import Script
+from geowatch.errors import BadInput
+from geowatch.feed.events import Event, Hints, Problem
+from geowatch.feed.feeding import Feeding
+from geowatch.feed.reader import read_events
+from geowatch.routing import Router
+from geowatch.validation.layers import load_areas
+
+_PREVIEW_EVENTS = 2000
+_SHOWN_PROBLEMS = 3
+
+
+@dataclass(frozen=True)
+class Cast:
+    records: Iterator[Outgoing]
+    """Without end, keyed by the router as they are drawn."""
+    entity_field: str | None
+    areas: Path | None
+    area_id: str | None
+    notes: tuple[str, ...] = ()
+
+
+def assemble(script: Script, router: Router, directory: Path) -> Cast:
+    """Raises `BadInput` for files that cannot be used, before anything is made on a broker."""
+    areas, area_id = Path(script.areas) if script.areas else None, script.area_id
+    layer = load_areas(areas, area_id) if areas and area_id else None
+    notes = layer.warnings if layer else ()
+    if script.events is None:
+        if areas is None:
+            areas, area_id = directory / "districts.geojson", city.AREA_ID
+            areas.write_text(json.dumps(city.districts_layer()))
+        events = city.traffic(city.districts_in(layer) if layer else city.DISTRICTS)
+        records = (Outgoing(router.key(event.lat, event.lon, event.entity), event.value) for event in events)
+        return Cast(records, city.ENTITY_FIELD, areas, area_id, notes)
+
+    path = Path(script.events)
+    if path.exists() and not path.is_file():
+        raise BadInput(f"{path} is not a file. The demo plays its events again and again, so it needs one.")
+    first, problems = _preview(path)
+    notes += tuple(f"{path}, line {problem.line}: {problem.reason}." for problem in problems)
+    if first is None:
+        raise BadInput(" ".join((f"{path} holds no event with a position.", *notes[-1:])))
+    feeding = Feeding(path, Hints(), router, lambda _: None, loop=True)
+    if problems:
+        notes += (f"`geowatch feed {path.name} --dry-run` counts all such rows.",)
+    return Cast(feeding.records(), first.entity_field, areas, area_id, notes)
+
+
+def _preview(path: Path) -> tuple[Event | None, list[Problem]]:
+    problems: list[Problem] = []
+
+    def note(problem: Problem) -> None:
+        if len(problems) < _SHOWN_PROBLEMS:
+            problems.append(problem)
+
+    events = list(islice(read_events(path, on_problem=note), _PREVIEW_EVENTS))
+    return events[0] if events else None, problems

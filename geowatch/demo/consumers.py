@@ -1,0 +1,114 @@
+"""The downstream consumer group, with a fixed capacity on each partition.
+
+It uses the brokers' own clients, as a user's service would: each partition has to go at its own
+pace, which a relay, committing whole takes, cannot do.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from geowatch.brokers import BrokerSettings
+from geowatch.brokers.kafka.settings import KafkaSettings
+from geowatch.brokers.redis.settings import RedisSettings
+from geowatch.demo.script import PARTITIONS
+
+_TICK = 0.25
+_PAUSE_AFTER_ERROR = 1.0
+_CLOSE_SECONDS = 3.0
+_MEMBER = "dispatch-1"
+
+Work = Callable[[int], Awaitable[None]]
+"""Read and commit up to so many records on every partition."""
+
+
+async def consume(broker: BrokerSettings, topic: str, group: str, capacity: float) -> None:
+    """`capacity` is records a second on each partition. Runs until cancelled, through outages too."""
+    while True:
+        if broker.kafka is not None:
+            member = _kafka_member(broker.kafka, topic, group)
+        else:
+            assert broker.redis is not None
+            member = _redis_member(broker.redis, topic, group)
+        async with member as work:
+            await _pace(work, capacity)
+        await asyncio.sleep(_PAUSE_AFTER_ERROR)
+
+
+async def _pace(work: Work, capacity: float) -> None:
+    allowance, last = 0.0, time.monotonic()
+    while True:
+        await asyncio.sleep(_TICK)
+        now = time.monotonic()
+        # A busy machine delays ticks; making up for a few keeps the capacity what it is said to be.
+        allowance += capacity * min(now - last, 10 * _TICK)
+        last = now
+        if whole := int(allowance):
+            await work(whole)
+            allowance -= whole
+
+
+@contextlib.asynccontextmanager
+async def _kafka_member(settings: KafkaSettings, topic: str, group: str) -> AsyncIterator[Work]:
+    from aiokafka import AIOKafkaConsumer
+    from aiokafka.errors import KafkaError
+
+    consumer = AIOKafkaConsumer(
+        topic,
+        bootstrap_servers=settings.bootstrap,
+        group_id=group,
+        client_id=_MEMBER,
+        auto_offset_reset="earliest",
+        enable_auto_commit=False,
+        fetch_max_wait_ms=100,
+        session_timeout_ms=30_000,
+    )
+    started = False
+
+    async def work(most: int) -> None:
+        nonlocal started
+        if not started:
+            await consumer.start()
+            started = True
+        done = {}
+        for partition in consumer.assignment():
+            for records in (await consumer.getmany(partition, max_records=most)).values():
+                done[partition] = records[-1].offset + 1
+        if done:
+            await consumer.commit(done)
+
+    try:
+        with contextlib.suppress(KafkaError, OSError):
+            yield work
+    finally:
+        with contextlib.suppress(KafkaError, OSError):
+            await asyncio.wait_for(consumer.stop(), _CLOSE_SECONDS)
+
+
+@contextlib.asynccontextmanager
+async def _redis_member(settings: RedisSettings, topic: str, group: str) -> AsyncIterator[Work]:
+    import redis.asyncio as redis
+
+    from geowatch.brokers.redis.layout import key_of
+
+    streams = [key_of(topic, shard) for shard in range(PARTITIONS)]
+    client = redis.Redis.from_url(settings.url, protocol=2)
+    joined = False
+
+    async def work(most: int) -> None:
+        nonlocal joined
+        async with client.pipeline(transaction=False) as pipeline:
+            for stream in streams:
+                if not joined:
+                    pipeline.xgroup_create(stream, group, id="0")
+                pipeline.xreadgroup(group, _MEMBER, {stream: ">"}, count=most, noack=True)
+            # Only a group that is there already makes a command fail.
+            await pipeline.execute(raise_on_error=joined)
+        joined = True
+
+    try:
+        with contextlib.suppress(redis.RedisError, OSError):
+            yield work
+    finally:
+        await client.aclose()
