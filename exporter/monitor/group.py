@@ -4,13 +4,22 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from exporter.monitor.lookups import Sighting, Spot
+from exporter.monitor.lookups import UNSEEN, Sighting, Spot
 from exporter.monitor.survey import GroupSurvey, TopicSurvey
-from geowatch.analysis.lag import NOTHING_WAITS, UNKNOWN_AGE, Age, Standing, age_of, polls_tell, stand, unread
+from geowatch.analysis.lag import (
+    MAYBE_A_MARKER,
+    NOTHING_WAITS,
+    Age,
+    Standing,
+    age_of,
+    polls_tell,
+    stand,
+    unread,
+)
 from geowatch.analysis.progress import Progress, Reading, Timing, advance
 from geowatch.analysis.skew import Skew
 from geowatch.analysis.summary import Remedy, summarise
-from geowatch.analysis.timeline import Timeline
+from geowatch.analysis.timeline import Bracket, Timeline
 from geowatch.analysis.verdict import Evidence, Settled, judge, settle
 from geowatch.api.state import GroupState
 from geowatch.brokers import BrokerError, Membership, Partition
@@ -52,15 +61,7 @@ class GroupTracker:
         lagging = {column: place for column, place in self._places.items() if place.reading.lag}
         brackets = scene.timeline.ages(list(lagging), [one.reading.next_offset for one in lagging.values()])
         for (reading, spot), bracket in zip(lagging.values(), brackets, strict=True):
-            # A young lag is the consumer's next batch. One that lasts may be a marker and no record.
-            past = self._progress.get(spot.partition.number)
-            lasting = (
-                past is not None and past.reading.committed == reading.committed and past.reading.lag > 0
-            )
-            suspect = lasting and (
-                bracket.least > scene.timing.large or past is None or past.reading == reading
-            )
-            if suspect or not polls_tell(bracket, scene.timing):
+            if not polls_tell(bracket, scene.timing) or self._lingers(spot, reading, bracket, scene.timing):
                 yield spot, reading.lag
 
     def conclude(
@@ -89,27 +90,31 @@ class GroupTracker:
             partitions=figures,
         )
 
+    def _lingers(self, spot: Spot, reading: Reading, bracket: Bracket, timing: Timing) -> bool:
+        """A young lag is the consumer's next batch. One that lingers may be a marker and no record."""
+        past = self._progress.get(spot.partition.number)
+        if past is None or past.reading.committed != reading.committed:
+            return False
+        return past.reading.end == reading.end or bracket.least > timing.large
+
     def _ages(self, scene: Scene, sightings: Mapping[Spot, Sighting]) -> dict[int, Age]:
-        """For the columns in which a record waits."""
-        offsets, stamps = {}, {}
+        """For the columns in which a record waits, or may."""
+        offsets = {}
         for column, (reading, spot) in self._places.items():
             if reading.lag:
-                seen = sightings.get(spot)
-                offset = max(reading.next_offset, (seen and seen.empty_until) or 0)
+                offset = max(reading.next_offset, sightings.get(spot, UNSEEN).empty_until)
                 if offset < reading.end:
-                    offsets[column], stamps[column] = offset, seen
+                    offsets[column] = offset
         ages = {}
-        for column, bracket in zip(
-            offsets, scene.timeline.ages(list(offsets), list(offsets.values())), strict=True
-        ):
-            seen, reading = stamps[column], self._places[column].reading
-            if seen is None and reading.lag == 1 and reading.committed and bracket.least > 0:
-                ages[column] = _MAYBE_A_MARKER
+        brackets = scene.timeline.ages(list(offsets), list(offsets.values()))
+        for column, bracket in zip(offsets, brackets, strict=True):
+            reading, spot = self._places[column]
+            seen = sightings.get(spot, UNSEEN)
+            if seen is UNSEEN and reading.lag == 1 and reading.committed and bracket.least > 0:
+                ages[column] = MAYBE_A_MARKER
             else:
-                stamp = seen and seen.timestamp_ms
-                ages[column] = age_of(
-                    bracket, scene.wall_time - stamp / 1000 if stamp else None, scene.timing
-                )
+                stamped_age = scene.wall_time - seen.timestamp_ms / 1000 if seen.timestamp_ms else None
+                ages[column] = age_of(bracket, stamped_age, scene.timing)
         return ages
 
     def _standings(self, scene: Scene, ages: Mapping[int, Age]) -> Iterator[Standing]:
@@ -128,13 +133,10 @@ class GroupTracker:
                 yield unread(number, commit.offset if commit else None, rate, owner)
                 continue
             age = ages.get(column, NOTHING_WAITS)
-            waits = column in ages and age is not _MAYBE_A_MARKER
-            progress = advance(self._progress.get(number), place.reading, waits, scene.now, timing)
+            progress = advance(self._progress.get(number), place.reading, age.waits, scene.now, timing)
             self._progress[number] = progress
             owner = owners.get(place.spot.partition)
-            yield stand(
-                number, progress, age, timing, waits=waits, rate=rate, retention=retention, owner=owner
-            )
+            yield stand(number, progress, age, timing, rate=rate, retention=retention, owner=owner)
 
     def _has_left(
         self, membership: Membership | None, standings: list[Standing], quiet_for: float | None
@@ -144,10 +146,6 @@ class GroupTracker:
             return False
         elsewhere = membership is not None and bool(membership.owners)
         return self._left or (elsewhere and (quiet_for is None or any(one.overdue for one in standings)))
-
-
-_MAYBE_A_MARKER = Age(UNKNOWN_AGE.seconds)
-"""A lag of one that lasts, and that could not be looked at: every transaction leaves the same."""
 
 
 def _places(topic: TopicSurvey, group: GroupSurvey) -> Iterator[tuple[int, Place]]:

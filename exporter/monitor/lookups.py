@@ -20,9 +20,12 @@ class Spot(NamedTuple):
 
 class Sighting(NamedTuple):
     timestamp_ms: int | None = None
-    empty_until: int | None = None
-    """Where no record was found: the log's end at that time."""
+    empty_until: int = 0
+    """The log's end when it last held no record from the spot on."""
     found: bool = False
+
+
+UNSEEN = Sighting()
 
 
 class Lookups:
@@ -67,12 +70,12 @@ class Lookups:
                 self.refusal, self._rest = answer, RETRY_POLLS
 
     def _is_open(self, spot: Spot, log: Log) -> bool:
-        seen = self.sightings.get(spot)
-        return seen is None or (not seen.found and seen.empty_until != log.end)
+        seen = self.sightings.get(spot, UNSEEN)
+        return not seen.found and seen.empty_until != log.end
 
     def _note(self, spot: Spot, waiting: Waiting, log: Log) -> None:
         if waiting.exists:
-            earlier = self.sightings.get(spot, Sighting())
+            earlier = self.sightings.get(spot, UNSEEN)
             self.sightings[spot] = Sighting(waiting.timestamp_ms, earlier.empty_until, found=True)
         else:
             self.sightings[spot] = Sighting(empty_until=log.end)

@@ -25,7 +25,7 @@ from exporter.service import Service
 from geowatch.analysis.summary import Remedy
 from geowatch.api.model import Request
 from geowatch.api.state import BrokerState, History, State
-from geowatch.brokers import Broker, BrokerDown, BrokerError, Need, Partition, TopicLimits
+from geowatch.brokers import Broker, BrokerError, Need, Partition, TopicLimits
 from geowatch.errors import NotFound, Unavailable
 from geowatch.routing.salted import SaltedSet
 from geowatch.text import printable
@@ -158,8 +158,6 @@ class Monitor(Service):
 
     async def _analyse(self, survey: Survey, patience: float) -> Snapshot:
         """Gives way after each topic, so that a large cluster does not hold up scrapes."""
-        if survey.topics and not survey.logs:
-            raise BrokerDown("No partition of any watched topic answered: check the brokers.")
         settings = self.config.monitor
         self._trackers = {name: self._tracker(one) for name, one in survey.topics.items()}
         doubts: dict[Spot, int] = {}
@@ -196,9 +194,14 @@ class Monitor(Service):
         return TopicTracker(survey.topic, next(self._epochs))
 
     def _remedy(self, survey: TopicSurvey, number: int) -> Remedy:
-        salted = self.salted_set(survey.topic.name)
+        try:
+            salted = self.salted_set(survey.topic.name)
+            hot = self.hot_cell(Partition(survey.topic.name, number))
+        except Exception:
+            log.exception("the summary goes without its hot cell")
+            salted = hot = None
         cells = {entry.cell for entry in salted.entries} if salted else set()
-        return choose_remedy(survey, self.hot_cell(Partition(survey.topic.name, number)), cells)
+        return choose_remedy(survey, hot, cells)
 
     def _marked_down(self, error: str) -> Snapshot:
         broker = self._broker_state(error)

@@ -9,7 +9,17 @@ from functools import partial
 from exporter.monitor.calls import Calls
 from exporter.monitor.settings import StreamSettings
 from exporter.monitor.watchlist import Watchlist
-from geowatch.brokers import Broker, BrokerError, Commit, Log, Membership, Partition, Topic, TopicLimits
+from geowatch.brokers import (
+    Broker,
+    BrokerDown,
+    BrokerError,
+    Commit,
+    Log,
+    Membership,
+    Partition,
+    Topic,
+    TopicLimits,
+)
 from geowatch.text import printable
 
 RESCAN_POLLS = 6
@@ -17,12 +27,15 @@ RESCAN_POLLS = 6
 LIMITS_POLLS = 12
 MAX_GROUPS = 5000
 
+Commits = Mapping[int, Commit] | BrokerError
+"""By partition, or why they are not known."""
+
 
 @dataclass(frozen=True)
 class GroupSurvey:
     """One group on one topic."""
 
-    commits: Mapping[int, Commit] | BrokerError
+    commits: Commits
     membership: Membership | None
 
 
@@ -75,10 +88,13 @@ class Surveyor:
         if seen != self._seen:
             self._seen, self._polls = seen, 0
         await asyncio.gather(self._read_limits(topics, patience), self._list_groups(topics, patience))
-        await self._read_groups(topics, patience, notes)
+        commits = await self._read_commits(topics, patience, notes)
         # Ends are read after commits, so that no commit is newer than the end that it is taken from.
         asked_at, wall_time = time.monotonic(), time.time()
-        logs = await self._broker.logs(topics) if topics else {}
+        logs, members = await asyncio.gather(self._read_logs(topics), self._read_members(commits, patience))
+        for group, by_topic in commits.items():
+            for name, found in by_topic.items():
+                topics[name].groups[group] = GroupSurvey(found, members.get(group))
         for name, one in topics.items():
             one.logs = [logs.get(Partition(name, number)) for number in one.topic.partitions]
         self._polls += 1
@@ -125,31 +141,44 @@ class Surveyor:
         else:
             self._listed = listed
 
-    async def _read_groups(self, topics: dict[str, TopicSurvey], patience: float, notes: list[str]) -> None:
+    async def _read_logs(self, topics: dict[str, TopicSurvey]) -> dict[Partition, Log]:
+        logs = await self._broker.logs(topics) if topics else {}
+        if topics and not logs:
+            raise BrokerDown("No partition of any watched topic answered: check the brokers.")
+        return logs
+
+    async def _read_commits(
+        self, topics: dict[str, TopicSurvey], patience: float, notes: list[str]
+    ) -> dict[str, dict[str, Commits]]:
+        """By group, for each topic that it reads or is expected on."""
         expected: dict[str, set[str]] = {}
         for name in topics:
             for group in self._watchlist.named.get(name, ()):
                 expected.setdefault(group, set()).add(name)
         asked = self._questions(topics, expected, notes)
-        present = [group for group in asked if group in expected or self._reading.get(group)]
-        answers, members = await asyncio.gather(
-            self._commits.make(
-                {g: partial(self._broker.commits, g, on) for g, on in asked.items()}, patience
-            ),
-            self._members.make({group: partial(self._broker.members, group) for group in present}, patience),
-        )
-        for group, answer in answers.items():
+        calls = {group: partial(self._broker.commits, group, names) for group, names in asked.items()}
+        commits: dict[str, dict[str, Commits]] = {}
+        for group, answer in (await self._commits.make(calls, patience)).items():
+            if isinstance(answer, BrokerError):
+                commits[group] = dict.fromkeys(self._reading[group] | expected.get(group, set()), answer)
+                continue
             found: dict[str, dict[int, Commit]] = {}
-            if not isinstance(answer, BrokerError):
-                for (name, number), commit in answer.items():
-                    found.setdefault(name, {})[number] = commit
-                self._reading[group] = set(found)
-            membership = members.get(group)
-            for name in (self._reading.get(group, set()) | expected.get(group, set())) & asked[group]:
-                topics[name].groups[group] = GroupSurvey(
-                    answer if isinstance(answer, BrokerError) else found.get(name, {}),
-                    None if isinstance(membership, BrokerError) else membership,
-                )
+            for (name, number), commit in answer.items():
+                found.setdefault(name, {})[number] = commit
+            self._reading[group] = set(found)
+            commits[group] = {name: found.get(name, {}) for name in found.keys() | expected.get(group, set())}
+        return commits
+
+    async def _read_members(
+        self, commits: dict[str, dict[str, Commits]], patience: float
+    ) -> dict[str, Membership]:
+        calls = {
+            group: partial(self._broker.members, group)
+            for group, by_topic in commits.items()
+            if any(not isinstance(found, BrokerError) for found in by_topic.values())
+        }
+        answers = await self._members.make(calls, patience)
+        return {group: answer for group, answer in answers.items() if isinstance(answer, Membership)}
 
     def _questions(
         self, topics: dict[str, TopicSurvey], expected: dict[str, set[str]], notes: list[str]

@@ -17,10 +17,14 @@ class Age(NamedTuple):
 
     seconds: float | None
     at_least: bool = False
+    waits: bool = True
+    """Whether there is such a record."""
 
 
-NOTHING_WAITS = Age(0.0)
+NOTHING_WAITS = Age(0.0, waits=False)
 UNKNOWN_AGE = Age(None)
+MAYBE_A_MARKER = Age(None, waits=False)
+"""A lag of one that lasts and cannot be looked at: every transaction leaves the same."""
 
 
 class Standing(NamedTuple):
@@ -57,12 +61,11 @@ def stand(
     age: Age,
     timing: Timing,
     *,
-    waits: bool,
     rate: float | None = None,
     retention: float | None = None,
     owner: str | None = None,
 ) -> Standing:
-    reading, marks = progress.reading, progress.marks
+    reading, marks, waits = progress.reading, progress.marks, age.waits
     consume_rate, overdue = marks.consume_rate, progress.overdue(timing)
     large = waits and _is_large(progress, age, rate, overdue, timing)
     if large:

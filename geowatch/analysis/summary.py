@@ -159,10 +159,10 @@ def _draining(culprits: Sequence[Standing], _: Evidence) -> list[str]:
 
 def _behind(culprits: Sequence[Standing], _: Evidence) -> list[str]:
     worst = culprits[0]
-    if worst.figures.trend is None:
-        return [f"{_is_behind(worst)}. A few more polls will show which way it is going."]
     if worst.overdue:
         return [f"{_is_behind(worst)}, with no commit for {duration(worst.still_for)}. Check its consumer."]
+    if worst.figures.trend is None:
+        return [f"{_is_behind(worst)}. A few more polls will show which way it is going."]
     return [
         f"{_is_behind(worst)} and steady.",
         "The backlog will stay until its consumer has spare capacity.",

@@ -60,14 +60,15 @@ def judge(evidence: Evidence, previous: Verdict = "unknown") -> Judgement:
         return Judgement("stopped", waiting)
     if stuck := [one for one in waiting if one.still_for >= evidence.timing.stall_after]:
         return Judgement("stalled", stuck)
-    if waiting and evidence.quiet_for is None and previous == "unknown":
+    if previous == "unknown" and _too_early(evidence, waiting):
         return Judgement("unknown", waiting)
+    large = [one for one in waiting if one.large]
+    if large and evidence.standing_still:
+        return Judgement("behind", large)  # With no commits at all, nothing shows what consumers can do.
     if falling := [one for one in waiting if one.figures.falling_behind]:
         return _cause(evidence, falling, previous)
-    if large := [one for one in waiting if one.large]:
-        return _outlook(large, previous)
-    if previous == "unknown" and any(one.figures.trend is None for one in waiting):
-        return Judgement("unknown", waiting)
+    if large:
+        return _outlook(large)
     # All that can be seen is well, which says nothing of a partition that cannot.
     return Judgement("healthy" if len(measured) == len(evidence.partitions) else "unknown")
 
@@ -88,6 +89,13 @@ def _badness(one: Standing) -> tuple[float, int]:
     return one.figures.lag_seconds or 0, one.figures.lag or 0
 
 
+def _too_early(evidence: Evidence, waiting: list[Standing]) -> bool:
+    """For a first verdict: no commit has been seen, or the backlogs that matter have no trend yet."""
+    deciding = [one for one in waiting if one.large] or waiting
+    judged = sum(one.figures.trend is not None for one in deciding)
+    return bool(waiting) and (evidence.quiet_for is None or 2 * judged <= len(deciding))
+
+
 def _cause(evidence: Evidence, falling: list[Standing], previous: Verdict) -> Judgement:
     most = 2 * len(falling) > len(evidence.partitions)
     if evidence.skew is not None and evidence.skew.exceeds(STILL_SKEWED if previous == "skewed" else 1):
@@ -105,10 +113,10 @@ def _cause(evidence: Evidence, falling: list[Standing], previous: Verdict) -> Ju
     return Judgement("slow_consumer" if few or others_cope else "under_scaled", falling)
 
 
-def _outlook(large: list[Standing], previous: Verdict) -> Judgement:
+def _outlook(large: list[Standing]) -> Judgement:
     judged = [one for one in large if one.figures.trend is not None]
     if not judged:
-        return Judgement("unknown" if previous == "unknown" else "behind", large)
+        return Judgement("behind", large)
     shrinking = [one for one in judged if one.figures.trend == "shrinking"]
     if 2 * _lag(shrinking) > _lag(judged):
         return Judgement("draining", shrinking)
