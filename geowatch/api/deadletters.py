@@ -14,6 +14,8 @@ Offset = int | str
 class DeadLetterTopic(Reply):
     topic: str
     records: int | None
+    destinations: list[str] = []
+    """Where a replay may send its letters."""
 
 
 class DeadLetterTopics(Reply):
@@ -34,6 +36,10 @@ class Summary(Reply):
     times: list[datetime]
     """The start of each bucket of `counts`, oldest first."""
     rules: list[RuleSeries]
+    """The most frequent first."""
+    bucket_seconds: int = 60
+    counting: bool = False
+    """Older letters are still being counted: ask again."""
 
 
 class Source(Reply):
@@ -48,12 +54,15 @@ class Letter(Reply):
     time: datetime | None = None
     rule: str | None
     reason: str | None
+    """Reasons quote events, so without the `payloads` scope this only says what the rule is about."""
     replayed: bool | None
     key: str | None = None
     """Only for callers with the `payloads` scope."""
     size: int = 0
     retry_count: int = 0
     source: Source | None = None
+    pointer: bool = False
+    """The event was too large to copy: the letter only points at its source."""
 
 
 class Page(Reply):
@@ -69,14 +78,19 @@ class LetterDetail(Letter):
     """Pretty JSON, else text, else a hex dump."""
     payload_format: Literal["json", "text", "hex"] | None
     truncated: bool = False
+    withheld: bool = False
+    """The caller lacks the `payloads` scope, so the payload and most headers are left out."""
 
 
 class Filter(Request):
     rule: str | None = Field(default=None, max_length=300)
     since: AwareDatetime | None = None
     until: AwareDatetime | None = None
+    """Exclusive."""
     key: str | None = Field(default=None, max_length=1000)
+    """A whole key; a cell also matches its salted keys."""
     text: str | None = Field(default=None, max_length=1000)
+    """Anywhere in the key, the value or a header's value, in any case."""
 
 
 class PageQuery(Filter):
@@ -109,6 +123,8 @@ class ReplayRequest(Filter):
     """Also send those that would not pass, or cannot be checked."""
     force: bool = False
     """Also send those that were replayed before."""
+    rate: float | None = Field(default=None, ge=0.1)
+    """Records a second, where that is less than the configured rate."""
     why: Reason | None = None
 
 
@@ -132,6 +148,12 @@ class Job(Reply):
     slowed: bool = False
     summary: str = ""
     error: str | None = None
+    destinations: list[str] = []
+    waiting: bool = False
+    """Another exporter is replaying this topic, and this job's turn comes after it."""
+    refused: list[Position] = []
+    """The first letters that their destination would not take."""
+    why: str | None = None
 
 
 class Jobs(Reply):

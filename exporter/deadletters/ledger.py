@@ -1,0 +1,182 @@
+"""What was replayed, and who is replaying: a compacted topic that every exporter follows."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from exporter.deadletters import stored
+from exporter.deadletters.letter import Identity
+from exporter.deadletters.marks import Marks
+from geowatch.brokers import Broker, BrokerDown, BrokerError, Log, NoSuchTopic, Outgoing, Partition, Record
+from geowatch.errors import Conflict
+
+_REFRESH_SECONDS = 10
+_PATIENCE_SECONDS = 20
+_PAUSE = 0.1
+_TOMBSTONES_A_JOB = 5000
+
+
+class Place(NamedTuple):
+    """A job in the queue."""
+
+    job: str
+    topic: str
+    since: int
+    position: int
+    heard_at: float
+    """When this process read the latest claim, on its own monotonic clock: no other clock is trusted."""
+
+
+class _Batch(NamedTuple):
+    partition: Partition
+    end: int
+    at_ms: int
+
+
+@dataclass
+class _Contents:
+    identity: str | None = None
+    position: int = 0
+    marks: defaultdict[str, Marks] = field(default_factory=lambda: defaultdict(Marks))
+    batches: dict[bytes, _Batch] = field(default_factory=dict)
+    places: dict[bytes, Place] = field(default_factory=dict)
+    ended: set[bytes] = field(default_factory=set)
+    """Claims that were withdrawn or evicted. A late renewal does not bring one back."""
+    newer_format: bool = False
+
+
+class Ledger:
+    def __init__(self, broker: Broker, topic: str) -> None:
+        self.topic = topic
+        self._broker, self._partition = broker, Partition(topic, 0)
+        self._contents = _Contents()
+        self._current = False
+        self._exists = False
+        self._lock = asyncio.Lock()
+
+    def has(self, topic: str, identity: Identity) -> bool:
+        """As of the last read."""
+        return identity in self._contents.marks[topic]
+
+    def replayed(self, topic: str, identity: Identity) -> bool | None:
+        """None while the ledger cannot be read to its end."""
+        if self.has(topic, identity):
+            return True
+        return False if self._current and not self._contents.newer_format else None
+
+    def queue(self, topic: str) -> list[Place]:
+        """The first may send."""
+        places = (place for place in self._contents.places.values() if place.topic == topic)
+        return sorted(places, key=lambda place: place.since)
+
+    async def refresh(self) -> None:
+        """For browsing, which goes on without the ledger."""
+        with contextlib.suppress(BrokerError, TimeoutError):
+            async with asyncio.timeout(_REFRESH_SECONDS):
+                await self._catch_up()
+
+    async def read(self) -> None:
+        """For replaying, which must not."""
+        await self._catch_up()
+        if self._contents.newer_format:
+            raise Conflict(f"A newer geowatch has written to {self.topic}: upgrade this exporter to replay.")
+
+    async def create(self) -> None:
+        await self.read()
+        if not self._exists:
+            await self._broker.create_topic(self.topic, 1, compacted=True)
+            await self._read_past(-1)
+
+    async def append(self, entries: Sequence[tuple[bytes, stored.Entry | None]]) -> int:
+        """The last one's position, once it has been read back. None deletes a key."""
+        records = [
+            Outgoing(key, stored.encode(entry) if entry else None, partition=0) for key, entry in entries
+        ]
+        position = (await self._broker.write(self.topic, records))[-1].position
+        await self._read_past(position)
+        return position
+
+    async def forget_expired(self, logs: Mapping[Partition, Log], days: float) -> None:
+        """A batch is remembered while its letters exist, and in any case for `days`."""
+        before_ms = (time.time() - days * 86400) * 1000
+        keys = [
+            key
+            for key, (partition, end, at_ms) in self._contents.batches.items()
+            if at_ms < before_ms and partition in logs and logs[partition].start_position >= end
+        ]
+        if keys:
+            await self.append([(key, None) for key in keys[:_TOMBSTONES_A_JOB]])
+
+    async def _read_past(self, position: int) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            with contextlib.suppress(NoSuchTopic, BrokerDown):
+                await self.read()
+                if self._exists and self._contents.position > position:
+                    return
+            if time.monotonic() > deadline:
+                raise BrokerDown(f"The replay ledger {self.topic} cannot be read back. Check the broker.")
+            await asyncio.sleep(_PAUSE)
+
+    async def _catch_up(self) -> None:
+        async with self._lock:
+            try:
+                await self._follow()
+            except BaseException:
+                self._current = False
+                raise
+            self._current = True
+
+    async def _follow(self) -> None:
+        topic = (await self._broker.topics([self.topic])).get(self.topic)
+        self._exists = topic is not None
+        if topic is None:
+            # What is known is kept: a topic can be out of sight for a moment.
+            return
+        log = (await self._broker.logs([self.topic])).get(self._partition)
+        if log is None:
+            raise BrokerDown(f"The replay ledger {self.topic} does not answer: try again shortly.")
+        remade = len({topic.identity, self._contents.identity} - {None}) > 1
+        if remade or log.end_position < self._contents.position:
+            self._contents, self._current = _Contents(), False
+        contents = self._contents
+        contents.identity = topic.identity or contents.identity
+        while contents.position < log.end_position:
+            run = await self._broker.read(self._partition, contents.position, max_bytes=256 << 10)
+            if run.next_position <= contents.position:
+                raise BrokerDown(f"The replay ledger {self.topic} cannot be read to its end.")
+            for record in run.records:
+                with contextlib.suppress(ValueError):
+                    self._apply(record)
+            contents.position = run.next_position
+
+    def _apply(self, record: Record) -> None:
+        contents, key, parse = self._contents, record.key or b"", self._broker.parse_position
+        if record.value is None:
+            contents.batches.pop(key, None)
+            if contents.places.pop(key, None):
+                contents.ended.add(key)
+            return
+        try:
+            entry = stored.decode(record.value)
+        except stored.Newer:
+            contents.newer_format = True
+            return
+        if isinstance(entry, stored.Sent):
+            for identity in entry.letters:
+                contents.marks[entry.topic].add(identity)
+            contents.batches[key] = _Batch(
+                Partition(entry.topic, entry.partition), parse(entry.end), entry.at_ms
+            )
+        elif isinstance(entry, stored.Claim) and key not in contents.ended:
+            since = record.position if entry.since is None else parse(entry.since)
+            contents.places[key] = Place(entry.job, entry.topic, since, record.position, time.monotonic())
+        elif isinstance(entry, stored.Eviction):
+            place = contents.places.get(claim := stored.claim_key(entry.job))
+            if place is not None and place.position == parse(entry.heard):
+                del contents.places[claim]
+                contents.ended.add(claim)

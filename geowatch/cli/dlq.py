@@ -1,0 +1,184 @@
+"""`geowatch dlq`: dead letters, from browsing to replay."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from geowatch.cli import options
+from geowatch.cli.frame import command_line
+from geowatch.errors import BadInput
+
+app = command_line(help="Count, list, show, replay and export dead letters.", no_args_is_help=True)
+
+Topic = Annotated[
+    str | None, typer.Option("--topic", "-t", help="Needed when several dead-letter topics are configured.")
+]
+Rule = Annotated[str | None, typer.Option(help="Only this rule, as `summary` shows it.")]
+Since = Annotated[
+    str | None, typer.Option(metavar="TIME", help="From 15m, 2h or 7d ago, or an ISO 8601 time.")
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")]
+Key = Annotated[str | None, typer.Option(help="Only this key, salted or not.")]
+Text = Annotated[str | None, typer.Option(help="Only with this text in the key, value or a header.")]
+Letters = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[PARTITION:OFFSET]...", help="As `list` shows them.", show_default=False),
+]
+
+
+@app.command()
+def summary(
+    topic: Topic = None,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    token_file: options.TokenFile = None,
+) -> None:
+    """Count the letters by rule, over time."""
+    from geowatch.cli.letters import browsing
+
+    options.with_client(url, token_file, lambda client: browsing.summary(client, topic, as_json))
+
+
+@app.command("list", epilog="Example: geowatch dlq list --rule STR_AOI_001 --since 1h")
+def list_letters(
+    rule: Rule = None,
+    since: Since = None,
+    until: Until = None,
+    key: Key = None,
+    text: Text = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="How many to show.")] = 20,
+    cursor: Annotated[str | None, typer.Option(help="Go on where an earlier list ended.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print letters as they come.")] = False,
+    topic: Topic = None,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    token_file: options.TokenFile = None,
+) -> None:
+    """List letters, newest first."""
+    from geowatch.cli.letters import browsing, choosing
+
+    wanted = choosing.wanted(rule, since, until, key, text)
+    if follow and cursor:
+        raise BadInput("--follow shows the newest letters: leave out --cursor.")
+    if follow:
+        options.with_client(
+            url, token_file, lambda client: browsing.follow(client, topic, wanted, limit, as_json)
+        )
+    else:
+        options.with_client(
+            url, token_file, lambda client: browsing.page(client, topic, wanted, limit, cursor, as_json)
+        )
+
+
+@app.command(epilog="Example: geowatch dlq show 3:1842")
+def show(
+    letter: Annotated[str, typer.Argument(metavar="PARTITION:OFFSET", help="As `list` shows it.")],
+    topic: Topic = None,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    token_file: options.TokenFile = None,
+) -> None:
+    """Show one letter: its source, headers and payload."""
+    from geowatch.cli.letters import browsing, choosing
+
+    position = choosing.position(letter)
+    options.with_client(url, token_file, lambda client: browsing.show(client, topic, position, as_json))
+
+
+@app.command(epilog="Example: geowatch dlq replay --rule STR_AOI_001 --dry-run")
+def replay(
+    letters: Letters = None,
+    rule: Rule = None,
+    since: Since = None,
+    until: Until = None,
+    key: Key = None,
+    text: Text = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every letter in the topic.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be sent, and stop.")] = False,
+    include_failing: Annotated[
+        bool, typer.Option("--include-failing", help="Also those that would not pass, or cannot be checked.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Also those that were replayed before.")] = False,
+    rate: Annotated[
+        float | None, typer.Option(help="Records a second, below the exporter's own limit.")
+    ] = None,
+    why: Annotated[str | None, typer.Option(help="A reason, for the exporter's log.")] = None,
+    topic: Topic = None,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    token_file: options.TokenFile = None,
+) -> None:
+    """Send letters that would now pass back to their source. Ctrl-C cancels the job."""
+    from geowatch.api.deadletters import ReplayRequest
+    from geowatch.cli.changing import request
+    from geowatch.cli.letters import choosing, replaying
+
+    wanted = choosing.wanted(rule, since, until, key, text).model_dump(exclude_none=True)
+    if not (letters or wanted or everything or dry_run):
+        raise BadInput("Say which letters: name them, filter with --rule, --since or --until, or pass --all.")
+    if everything and (letters or wanted):
+        raise BadInput("--all means every letter: leave it out, or leave out the letters and filters.")
+    records = [choosing.position(letter) for letter in letters] if letters else None
+    choices = {
+        "dry_run": dry_run,
+        "include_failing": include_failing,
+        "force": force,
+        "rate": rate,
+        "why": why,
+    }
+    body = request(ReplayRequest, records=records, **wanted, **choices)
+    raise typer.Exit(
+        options.with_client(url, token_file, lambda client: replaying.run(client, topic, body, as_json))
+    )
+
+
+@app.command()
+def jobs(
+    cancel: Annotated[str | None, typer.Option(metavar="JOB", help="Cancel this job first.")] = None,
+    topic: Topic = None,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    token_file: options.TokenFile = None,
+) -> None:
+    """List this exporter's replays, or cancel one."""
+    from geowatch.cli.letters import replaying
+
+    options.with_client(url, token_file, lambda client: replaying.jobs(client, topic, cancel, as_json))
+
+
+@app.command(epilog="Example: geowatch dlq export --rule STR_AOI_001 -o letters.csv")
+def export(
+    letters: Letters = None,
+    rule: Rule = None,
+    since: Since = None,
+    until: Until = None,
+    key: Key = None,
+    text: Text = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
+    ] = None,
+    form: Annotated[
+        Literal["jsonl", "csv"] | None,
+        typer.Option(
+            "--format", help="jsonl keeps every byte; csv is for spreadsheets. Default: by the file's name."
+        ),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    topic: Topic = None,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    token_file: options.TokenFile = None,
+) -> None:
+    """Write whole letters, newest first."""
+    from geowatch.cli.letters import choosing, exporting
+
+    wanted = choosing.wanted(rule, since, until, key, text)
+    if letters and wanted.model_dump(exclude_none=True):
+        raise BadInput("Name letters or filter them, not both.")
+    if as_json and form == "csv" and output is None:
+        raise BadInput("--json and --format csv both want standard output: give the CSV a file with -o.")
+    which = [choosing.position(letter) for letter in letters] if letters else wanted
+    as_csv = form == "csv" or (form is None and output is not None and output.suffix.lower() == ".csv")
+    target = exporting.Target(output, as_csv, force)
+    options.with_client(url, token_file, lambda client: exporting.run(client, topic, which, target, as_json))
