@@ -9,15 +9,19 @@ class Worker(Reply):
     number: int
     pid: int | None
     state: str
+    """`starting`, `running`, `waiting` (for the broker or a topic), `paused` or `restarting`."""
     restarts: int = 0
     rate: float | None = None
     error: str | None = None
+    salted_version: int | None = None
+    """Of the set that it applies, with `rekey`."""
 
 
 class RuleCount(Reply):
     rule: str
     mode: Literal["reject", "warn", "off"]
     total: int
+    """Events that failed it, whether rejected or only warned of."""
     rate: float | None
 
 
@@ -39,9 +43,11 @@ class ValidatorState(Reply):
     shadow: bool = False
     rekey: bool = False
     paused: bool = False
-    """The breaker is open."""
+    """The breaker is open, or the guard has refused the first layer."""
+    pause_reason: str | None = None
     valid: int = 0
     rejected: int = 0
+    rekeyed: int = 0
     rate: float | None = None
     rejected_share: float | None = None
     latency_p50: float | None = None

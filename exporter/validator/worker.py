@@ -1,0 +1,204 @@
+"""One worker's round: take, check, write, and only then commit."""
+
+import asyncio
+import logging
+import pickle
+import time
+from collections import Counter
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from exporter.validator.breaker import Breaker
+from exporter.validator.consignment import Consignment
+from exporter.validator.letters import Source
+from exporter.validator.messages import Orders, Report, State
+from exporter.validator.outlets import Outlet, find_outlets
+from exporter.validator.refusals import as_failure, write_what_fits
+from exporter.validator.rekey import Rekeying
+from exporter.validator.tally import Tally
+from geowatch.brokers import Batch, Broker, BrokerError, Outgoing, Record, Refused
+from geowatch.errors import GeowatchError
+from geowatch.validation.checker import Checker
+
+log = logging.getLogger(__name__)
+
+TAKE_WAIT = 0.5
+LINGER = 0.03
+FULL_ENOUGH = 1000
+"""After a take of fewer records, the next comes no sooner than `LINGER` later: tiny batches are dear."""
+OUTLETS_SECONDS = 5
+WARY_SECONDS = 60
+"""How long after a refusal each write is made ready to find the records at fault."""
+PAUSE_SECONDS = 30
+RETRY_PAUSES = (0.1, 2.0)
+
+Result = TypeVar("Result")
+
+
+class Tripped(GeowatchError):
+    """The breaker holds a batch back."""
+
+
+class Worker:
+    def __init__(self, broker: Broker, orders: Orders, member: str) -> None:
+        self._broker = broker
+        self._relay = broker.relay(orders.settings.input_topic, orders.settings.reading_group, member)
+        self._orders = orders
+        self._obeyed: Orders | None = None
+        self._rekeying = Rekeying(orders) if orders.settings.rekey and not orders.settings.shadow else None
+        self._outlets: tuple[Outlet, Outlet] | None = None
+        self._outlets_due = self._wary_until = self._paused_until = self._next_take = 0.0
+        self._stopping: asyncio.Future[None] = asyncio.Future()
+        self._news = asyncio.Event()
+        self._state: State = "starting"
+        self._error: str | None = None
+        self._tally = Tally()
+
+    def order(self, orders: Orders) -> None:
+        """They take effect between two batches, and end a pause."""
+        self._orders = orders
+        self._news.set()
+
+    def stop(self) -> None:
+        """`run` returns once the batch in hand is settled."""
+        if not self._stopping.done():
+            self._stopping.set_result(None)
+        self._news.set()
+
+    def report(self) -> Report:
+        tally, self._tally = self._tally, Tally()
+        rekeying = self._rekeying
+        error = self._error or (rekeying.problem if rekeying else None)
+        return Report(self._state, error, tally, rekeying.version if rekeying else None)
+
+    async def run(self) -> None:
+        shortest, longest = RETRY_PAUSES
+        pause = shortest
+        try:
+            while not self._stopping.done():
+                try:
+                    await self._round()
+                    pause = shortest
+                except Tripped as objection:
+                    await self._rest("paused", objection, PAUSE_SECONDS)
+                except GeowatchError as error:
+                    self._outlets_due = 0
+                    await self._rest("waiting", error, pause)
+                    pause = min(2 * pause, longest)
+        finally:
+            await self._relay.close()
+            if self._rekeying is not None:
+                await self._rekeying.close()
+
+    async def _round(self) -> None:
+        batches = await self._unless_stopped(self._take())
+        if batches is None:
+            return
+        if batches:
+            await self._deliver(Consignment(batches, self._checker))
+        else:
+            await self._relay.settle({})
+        # After a pause the same records come again, and only they can show that all is well.
+        if batches or self._state != "paused" or time.monotonic() > self._paused_until:
+            self._state, self._error = "running", None
+
+    async def _take(self) -> list[Batch]:
+        await self._obey()
+        if not self._orders.settings.shadow and time.monotonic() >= self._outlets_due:
+            self._outlets = await find_outlets(self._broker, self._orders.settings)
+            self._outlets_due = time.monotonic() + OUTLETS_SECONDS
+        if self._rekeying is not None:
+            await self._rekeying.ready()
+        await asyncio.sleep(max(0, self._next_take - time.monotonic()))
+        batches = await self._relay.take(TAKE_WAIT)
+        if sum(len(batch.records) for batch in batches) < FULL_ENOUGH:
+            self._next_take = time.monotonic() + LINGER
+        return batches
+
+    async def _obey(self) -> None:
+        self._news.clear()
+        orders, before = self._orders, self._obeyed
+        if orders is before:
+            return
+        same_layer = before is not None and before.layer == orders.layer
+        areas = self._checker.areas if same_layer else await asyncio.to_thread(pickle.loads, orders.layer)
+        settings, rekey = orders.settings, self._rekeying is not None
+        entity_field = orders.entity_field if rekey else None
+        self._checker: Checker = Checker(settings, areas, entities=rekey, entity_field=entity_field)
+        self._breaker = Breaker(None if settings.shadow else settings.breaker_share, settings.breaker_window)
+        self._obeyed = orders
+
+    async def _deliver(self, consignment: Consignment) -> None:
+        self._ask_breaker(consignment)
+        try:
+            if self._outlets is None:
+                await self._relay.settle({})
+            else:
+                await self._settle(consignment, *self._outlets)
+        except BrokerError as error:
+            self._tally.delivery_errors += 1
+            if isinstance(error, Refused):
+                self._wary_until = time.monotonic() + WARY_SECONDS
+            raise
+        self._breaker.passed(len(consignment), len(consignment.failures))
+        self._tally += consignment.tally()
+
+    async def _settle(self, consignment: Consignment, output: Outlet, dlq: Outlet) -> None:
+        copies = consignment.copies(output)
+        if self._rekeying is not None:
+            consignment.rekeyed = self._rekeying.apply(copies, consignment.outcomes, output)
+        fit = consignment.fit(copies)
+        letters = [consignment.letter(index, dlq, self._source) for index in consignment.failures]
+        if time.monotonic() >= self._wary_until and output.surely_takes(fit) and dlq.surely_takes(letters):
+            await self._relay.settle({output.topic: fit, dlq.topic: letters})
+        else:
+            await self._write_warily(consignment, copies, output, dlq)
+            await self._relay.settle({})
+
+    async def _write_warily(
+        self, consignment: Consignment, copies: list[Outgoing], output: Outlet, dlq: Outlet
+    ) -> None:
+        """A refused event becomes a letter, and a refused letter a pointer. A refused pointer is an error."""
+        fit = {index: copy for index, copy in enumerate(copies) if index not in consignment.failures}
+        refused = await write_what_fits(self._broker, output.topic, fit)
+        consignment.failures |= {index: as_failure(refusal) for index, refusal in refused.items()}
+        self._ask_breaker(consignment)
+        letters = {
+            index: consignment.letter(index, dlq, self._source) for index in sorted(consignment.failures)
+        }
+        unsent = await write_what_fits(self._broker, dlq.topic, letters)
+        consignment.pointers.update(unsent)
+        if unsent:
+            await self._broker.write(
+                dlq.topic, [consignment.letter(index, dlq, self._source) for index in unsent]
+            )
+
+    def _ask_breaker(self, consignment: Consignment) -> None:
+        if objection := self._breaker.objection(len(consignment), len(consignment.failures)):
+            [(rule, _)] = Counter(failure.rule for failure in consignment.failures.values()).most_common(1)
+            self._paused_until = time.monotonic() + 2 * PAUSE_SECONDS
+            raise Tripped(
+                f"The breaker is open: {objection}, mostly by {rule}. Nothing is committed. "
+                "Mend the rules or the areas, or raise breaker_share, and reload."
+            )
+
+    def _source(self, partition: int, record: Record) -> Source:
+        offset = str(self._broker.spell_position(record.position))
+        return Source(self._orders.settings.input_topic, partition, offset)
+
+    async def _rest(self, state: State, error: GeowatchError, seconds: float) -> None:
+        self._state, self._error = state, str(error)
+        log.warning("validator %s", state, extra={"error": self._error})
+        await self._relay.release()
+        await self._unless_stopped(self._news.wait(), seconds)
+
+    async def _unless_stopped(
+        self, job: Coroutine[Any, Any, Result], seconds: float | None = None
+    ) -> Result | None:
+        task = asyncio.create_task(job)
+        either: list[asyncio.Future[Any]] = [task, self._stopping]
+        await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        while not task.done():
+            task.cancel()
+            await asyncio.wait([task], timeout=1)
+        return None if task.cancelled() else task.result()
