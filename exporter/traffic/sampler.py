@@ -1,0 +1,146 @@
+"""Reads short runs at random offsets among the records written since the last poll."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import NamedTuple
+
+from exporter.traffic.budget import RUN, Budget
+from exporter.traffic.settings import SamplerSettings
+from exporter.traffic.window import Stretch, Window
+from geowatch.analysis.attribution.sample import Fetch, Seen, fetch_of
+from geowatch.brokers import Broker, BrokerError, Denied, Log, Partition, Record
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 4
+_PAUSE_WHEN_DENIED = 30
+
+
+@dataclass
+class Source:
+    """A topic that is being sampled."""
+
+    window: Window
+    read: Callable[[Record], Seen]
+    resolution: int
+    problem: str | None = None
+    """Why the last fetch failed."""
+    paused_until: float = 0
+
+
+@dataclass
+class Usage:
+    bytes: int = 0
+    fetches: int = 0
+    records: int = 0
+    errors: int = 0
+
+
+class _Draw(NamedTuple):
+    partition: Partition
+    stretch: Stretch
+    at: float
+    length: int
+
+
+class Sampler:
+    def __init__(self, broker: Broker, settings: SamplerSettings, random: Random | None = None) -> None:
+        self._broker = broker
+        self._random = random or Random()
+        self.budget = Budget(settings, self._random)
+        self.sources: dict[str, Source] = {}
+        self.usage = Usage()
+
+    def drop(self, topic: str) -> None:
+        del self.sources[topic]
+        self.budget.forget(topic)
+
+    async def turn(self, logs: Mapping[Partition, Log], now: float, seconds: float) -> None:
+        """Sample what was written in the `seconds` before a poll at the wall time `now`."""
+        stretches = self._advance(logs, now, seconds)
+        granted = self.budget.grant({partition: one.written for partition, one in stretches.items()}, seconds)
+        draws = [
+            draw for one, fetches in granted.items() for draw in self._draws(one, stretches[one], fetches)
+        ]
+        # Whatever the budget or the time cuts off is then a random part.
+        self._random.shuffle(draws)
+        queue, deadline = iter(draws), time.monotonic() + max(seconds, 1)
+        found: dict[Partition, list[Fetch]] = defaultdict(list)
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(_AT_ONCE, len(draws))):
+                group.create_task(self._work(queue, deadline, found))
+        for partition, fetches in found.items():
+            window = self.sources[partition.topic].window
+            each = window.unsampled(partition.number) / len(fetches)
+            window.add(partition.number, [replace(fetch, stands_for=each) for fetch in fetches])
+
+    def _advance(self, logs: Mapping[Partition, Log], now: float, seconds: float) -> dict[Partition, Stretch]:
+        by_topic: dict[str, dict[int, Log]] = defaultdict(dict)
+        for partition, extent in logs.items():
+            by_topic[partition.topic][partition.number] = extent
+        stretches: dict[Partition, Stretch] = {}
+        for topic, source in self.sources.items():
+            grown = source.window.advance(by_topic[topic], now, seconds, self.budget.settings.window)
+            if time.monotonic() >= source.paused_until:
+                stretches |= {Partition(topic, number): stretch for number, stretch in grown.items()}
+        return stretches
+
+    def _draws(self, partition: Partition, stretch: Stretch, fetches: int) -> Iterator[_Draw]:
+        """One run from each of several equal parts: all of a short part, else from a random offset."""
+        written = stretch.written
+        for part in range(fetches):
+            if written <= fetches * RUN:
+                first, last = (math.ceil(n * written / fetches) for n in (part, part + 1))
+                yield _Draw(partition, stretch, (first + 0.5) / written if first else 0, last - first)
+            else:
+                yield _Draw(partition, stretch, (part + self._random.random()) / fetches, RUN)
+
+    async def _work(
+        self, queue: Iterator[_Draw], deadline: float, found: dict[Partition, list[Fetch]]
+    ) -> None:
+        for draw in queue:
+            source = self.sources[draw.partition.topic]
+            if time.monotonic() > deadline:
+                return
+            if time.monotonic() >= source.paused_until and (records := await self._fetch(source, draw)):
+                found[draw.partition].append(await asyncio.to_thread(_digest, source, draw, records))
+
+    async def _fetch(self, source: Source, draw: _Draw) -> Sequence[Record]:
+        topic, stretch = draw.partition.topic, draw.stretch
+        reserved = self.budget.reserve(topic)
+        if reserved is None:
+            return ()
+        try:
+            run = await self._broker.sample(
+                draw.partition, stretch.earlier, stretch.later, draw.at, draw.length
+            )
+        except BrokerError as error:
+            self.budget.charge(topic, reserved, 0)
+            self._failed(topic, source, error)
+            return ()
+        self.budget.charge(topic, reserved, run.fetched_bytes)
+        self.usage.bytes += run.fetched_bytes
+        self.usage.fetches += 1
+        self.usage.records += len(run.records)
+        source.problem = None
+        return run.records
+
+    def _failed(self, topic: str, source: Source, error: BrokerError) -> None:
+        self.usage.errors += 1
+        if source.problem is None:
+            log.warning("cannot sample", extra={"topic": topic, "error": str(error)})
+        source.problem = str(error)
+        if isinstance(error, Denied):
+            # Every refusal is a line in the broker's audit log.
+            source.paused_until = time.monotonic() + min(_PAUSE_WHEN_DENIED, self.budget.settings.window)
+
+
+def _digest(source: Source, draw: _Draw, records: Sequence[Record]) -> Fetch:
+    seen = map(source.read, records)
+    return fetch_of(draw.partition.number, draw.stretch.since, 1, seen, source.resolution)

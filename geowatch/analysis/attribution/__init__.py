@@ -1,0 +1,1 @@
+"""From sampled records to the cells behind each partition."""

@@ -1,0 +1,65 @@
+"""Whether producers follow the salted set, judged on traffic since each change."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from geowatch.analysis.attribution.sample import Ints, Mask
+from geowatch.analysis.attribution.traffic import Attribution
+from geowatch.api.salting import AdoptionState
+from geowatch.routing.salted import Entry, SaltedSet
+
+GRACE = 2
+"""Seconds that producers are given to take up a change."""
+
+_FEWEST_RECORDS = 5
+_ENOUGH_RECORDS = 50
+_RECORDS_TO_CALL_IDLE = 200
+_STRAY = 0.02
+
+
+class Following(NamedTuple):
+    state: AdoptionState
+    share: float | None
+
+
+def in_force_since(current: SaltedSet, entry: Entry | None = None) -> float:
+    """Seconds since 1970. An undo brings back entries that bear their old times."""
+    when: datetime | None = current.when
+    if entry is not None and entry.when is not None and current.restores is None:
+        when = entry.when
+    return when.timestamp() + GRACE if when else -np.inf
+
+
+def carries_salt(traffic: Attribution, rows: Ints, entry: Entry | None = None) -> Mask:
+    """Which records have one of the entry's salts; with no entry, any salt."""
+    numbers, index = np.unique(traffic.sample.key[rows], return_inverse=True)
+    keys = [traffic.cell_keys[number] for number in numbers]
+    if entry is None:
+        return np.array([key is not None and key.salt is not None for key in keys], bool)[index]
+    wanted = {(entry.separator, salt) for salt in entry.salts}
+    return np.array([key is not None and (key.separator, key.salt) in wanted for key in keys], bool)[index]
+
+
+def following(traffic: Attribution, current: SaltedSet) -> dict[str, Following]:
+    if traffic.source != "key":
+        return dict.fromkeys(current.by_cell(), Following("unknown", None))
+    times = np.sort(traffic.sample.since)
+    return {
+        entry.cell: _judge(traffic, entry, in_force_since(current, entry), times) for entry in current.entries
+    }
+
+
+def _judge(traffic: Attribution, entry: Entry, since: float, times: np.ndarray) -> Following:
+    sample = traffic.sample
+    rows = traffic.rows(entry.cell)
+    rows = rows[sample.since[rows] >= since]
+    if len(rows) < _FEWEST_RECORDS:
+        fresh = len(times) - np.searchsorted(times, since)
+        return Following("idle" if fresh >= _RECORDS_TO_CALL_IDLE else "unknown", None)
+    # The later half tells how things stand: a producer that was a little late is soon forgiven.
+    later = rows[sample.since[rows] >= np.median(sample.since[rows])]
+    rows = later if len(later) >= _ENOUGH_RECORDS else rows
+    share = float(np.average(carries_salt(traffic, rows, entry), weights=sample.weight[rows]))
+    return Following("full" if share >= 1 - _STRAY else "none" if share <= _STRAY else "partial", share)

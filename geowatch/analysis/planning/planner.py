@@ -1,0 +1,139 @@
+"""The best change to a topic's salted set."""
+
+from collections.abc import Iterator
+
+from geowatch.analysis.attribution.traffic import Attribution
+from geowatch.analysis.planning import words
+from geowatch.analysis.planning.adoption import in_force_since
+from geowatch.analysis.planning.demand import Choice, Hashing
+from geowatch.analysis.planning.layout import SMALLEST_CELL, Layout
+from geowatch.analysis.planning.search import Search, excess
+from geowatch.analysis.planning.terms import Terms, entry_for, peak, predicted, unpredicted
+from geowatch.api.plan import Plan
+from geowatch.routing.salted import MAX_ENTRIES, SaltedSet
+from geowatch.text import counted
+
+_LEAST_GAIN = 0.05
+"""Of the mean partition. Where the target is out of reach, a plan must remove this much overload."""
+_MOST_UNSAMPLED = 0.2
+
+
+def plan(traffic: Attribution, current: SaltedSet, terms: Terms) -> Plan:
+    sample = traffic.sample
+    if not len(sample) or sample.unsampled_share > _MOST_UNSAMPLED:
+        return unpredicted(traffic, current, "Too little traffic has been sampled yet to plan.")
+    if sample.partitions == 1:
+        reason = "The topic has one partition, so no key can spread its load: add partitions."
+        return unpredicted(traffic, current, "Salting cannot help this topic.", [reason])
+    if traffic.source != "key":
+        return unpredicted(
+            traffic, current, "Salting cannot help this topic.", list(words.not_cells(traffic))
+        )
+    if traffic.mix is None:
+        return unpredicted(traffic, current, "Nothing can be predicted.", [words.NO_PARTITIONER])
+    hashing = Hashing(traffic.mix, terms.rekeyed)
+    layout = Layout(traffic, hashing, current)
+    if waiting := _waiting(layout, terms):
+        return _unchanged(layout, *waiting)
+    before = layout.load.copy()
+    changes, capped = _balance(layout, terms)
+    if not changes:
+        layout = Layout(traffic, hashing, current) if (layout.load != before).any() else layout
+    removals = list(_demotions(layout, terms, changes))
+    result = predicted(layout, before, [entry_for(layout, *change) for change in changes.items()], removals)
+    advice = list(_advice(layout, terms, changes, capped))
+    summary = words.describe(result) if changes or removals else _why_no_change(layout, terms)
+    return result.model_copy(update={"summary": summary, "advice": advice})
+
+
+def _overloaded(layout: Layout, terms: Terms) -> bool:
+    return bool((layout.load - layout.doubt > terms.target * layout.mean).any())
+
+
+def _unchanged(layout: Layout, summary: str, advice: str) -> Plan:
+    return predicted(layout, layout.load, [], []).model_copy(update={"summary": summary, "advice": [advice]})
+
+
+def _waiting(layout: Layout, terms: Terms) -> tuple[str, str] | None:
+    """More salts on top of ones that nobody follows would only add to the confusion."""
+    version, least = layout.current.version, SMALLEST_CELL * layout.mean
+    states = [one.state for cell, one in layout.following.items() if layout.traffic.rate(cell) >= least]
+    if "partial" in states or ("none" in states and "full" in states):
+        return (
+            f"Only some producers follow version {version} of the salted set, so no more is planned.",
+            "The salted cells have no order meanwhile: update the other producers, or undo the change.",
+        )
+    if "none" in states:
+        return (
+            f"No producer follows version {version} of the salted set, so no more is planned.",
+            "Give the producers a follower, or turn validator.rekey on, or undo the change.",
+        )
+    if "unknown" in states and _overloaded(layout, terms):
+        return f"Version {version} of the salted set is too new to judge.", "Plan again in a few seconds."
+    return None
+
+
+def _balance(layout: Layout, terms: Terms) -> tuple[dict[str, Choice], bool]:
+    """The changes, and whether more were wanted than a plan may hold."""
+    if not _overloaded(layout, terms):
+        return {}, False
+    limit = terms.target * layout.mean
+    before, doubt = excess(layout.load, limit), float(layout.doubt[layout.load.argmax()])
+    pinned = {cell for cell, entry in layout.entries.items() if entry.pinned(terms.now)}
+    most = min(terms.max_changes, MAX_ENTRIES - len(layout.entries))
+    changes = Search(layout, limit, terms.ways, pinned, most).run()
+    after = excess(layout.load, limit)
+    if after > 0 and before - after < max(doubt, _LEAST_GAIN * layout.mean):
+        return {}, False
+    kept = {cell: Choice.of(entry) for cell, entry in layout.entries.items()}
+    hottest_first = sorted(changes, key=lambda cell: (-layout.demand(cell).rate, cell))
+    return {cell: changes[cell] for cell in hottest_first if changes[cell] != kept.get(cell)}, len(
+        changes
+    ) >= most
+
+
+def _demotions(layout: Layout, terms: Terms, changes: dict[str, Choice]) -> Iterator[str]:
+    """An entry goes once its cell has cooled: well short of what would bring it back."""
+    comfortable = (1 + (terms.target - 1) / 2) * layout.mean
+    for entry in sorted(layout.current.entries, key=lambda one: (layout.traffic.rate(one.cell), one.cell)):
+        settled = terms.now.timestamp() - in_force_since(layout.current, entry) >= terms.hold
+        if entry.cell in changes or entry.pinned(terms.now) or not settled:
+            continue
+        number = layout.traffic.numbers.get(entry.cell)
+        if number is None:
+            yield entry.cell
+            continue
+        bare = layout.demand(entry.cell).footprint(None)
+        margin = layout.traffic.by_cell.margin[number]
+        load = layout.without(entry.cell) + bare
+        negligible = bare.sum() + margin < SMALLEST_CELL * layout.mean / 2
+        rising = layout.traffic.by_cell.trend(number) == "rising"
+        if negligible or (not rising and (load + layout.errors + margin)[bare > 0].max() <= comfortable):
+            layout.put(entry.cell, bare)
+            yield entry.cell
+
+
+def _why_no_change(layout: Layout, terms: Terms) -> str:
+    busiest = f"the busiest partition has {peak(layout.load):.2f}× the mean"
+    if layout.load.max() <= terms.target * layout.mean:
+        return f"No change is needed: {busiest}, within the target of {terms.target:g}×."
+    if not _overloaded(layout, terms):
+        return (
+            f"No change is needed yet: {busiest}, within sampling error of the target of {terms.target:g}×."
+        )
+    return f"Salting cannot help: {busiest}, and no allowed change lowers that."
+
+
+def _advice(layout: Layout, terms: Terms, changes: dict[str, Choice], capped: bool) -> Iterator[str]:
+    traffic = layout.traffic
+    if _overloaded(layout, terms):
+        yield from words.shortfall(layout, terms, capped)
+    if crowded := words.too_few_partitions(layout, terms.capacity):
+        yield crowded
+    rising = [
+        cell
+        for cell in changes
+        if traffic.rate(cell) and traffic.by_cell.trend(traffic.numbers[cell]) == "rising"
+    ]
+    if rising:
+        yield f"Traffic is still rising in {counted(len(rising), 'changed cell')}: plan again in a minute."
