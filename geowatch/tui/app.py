@@ -1,0 +1,38 @@
+"""The Textual application."""
+
+from typing import ClassVar
+
+from textual.app import App
+from textual.binding import BindingType
+
+from geowatch.tui.commands import in_order
+from geowatch.tui.console import Console
+from geowatch.tui.session import Session
+from geowatch.tui.theme import THEMES
+
+
+class Dashboard(App[None]):
+    TITLE = "geowatch"
+    CSS_PATH = "dashboard.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = in_order([("ctrl+c,ctrl+q", "quit")])
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (36, "-tall")]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(ansi_color=not session.palette.coloured)
+        self.session = session
+        self.animation_level = "none"
+        for palette in THEMES.values():
+            self.register_theme(palette.theme)
+        self.theme = session.palette.theme.name
+
+    def get_default_screen(self) -> Console:
+        return Console(self.session)
+
+    async def action_quit(self) -> None:
+        self.session.requests.stop()
+        self.exit()
+
+    async def on_unmount(self) -> None:
+        await self.session.close()

@@ -1,0 +1,1 @@
+"""Dialogs. Each fixes its target when it opens, and fetches what it shows by itself."""

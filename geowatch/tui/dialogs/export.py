@@ -1,0 +1,93 @@
+"""Writing a file on the dashboard's machine, and telling how to fetch it."""
+
+import shlex
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+
+from geowatch.api.deadletters import Filter, Position
+from geowatch.api.export import dead_letter_lines, new_file, unused_path
+from geowatch.text import counted, printable
+from geowatch.tui.dialogs.dialog import Dialog
+from geowatch.tui.draw.lines import Line, Span, chop, wrap
+from geowatch.tui.requests import Call
+from geowatch.tui.session import Session
+
+
+def scp_line(login: str, path: Path) -> str:
+    return f"scp {shlex.quote(f'{login}:{path}')} ."
+
+
+class Export(Dialog):
+    """Closing it early stops the export and removes the file."""
+
+    def __init__(
+        self,
+        session: Session,
+        title: str,
+        path: Path,
+        pieces: Callable[[], AsyncIterator[bytes]],
+        *,
+        letters: bool,
+    ) -> None:
+        super().__init__(session, title, "Copy the scp line")
+        self.path = path
+        self.written: Call[Path] = Call(session.requests)
+        self._letters = letters
+        self._count = 0
+        self._scp = scp_line(session.host.login(), path)
+        self.written.start(lambda: self._save(pieces()))
+
+    async def _save(self, pieces: AsyncIterator[bytes]) -> Path:
+        with new_file(self.path, private=self._letters) as file:
+            async for piece in pieces:
+                file.write(piece)
+                self._count += 1
+                if self._count % 500 == 0:
+                    self.session.requests.announce()
+        return self.path
+
+    def write(self, width: int) -> list[Line]:
+        what = counted(self._count, "dead letter") if self._letters else "the map"
+        if self.written.error:
+            return wrap(f"Nothing was written. {self.written.error}", width, "bad")
+        if self.written.value is None:
+            return wrap(f"Writing {what}…", width, "muted")
+        caution = "They hold people's locations: only you can read the file." if self._letters else ""
+        return [
+            [Span(f"Wrote {what} to", "good bold")],
+            *chop(str(self.path), width),
+            *wrap(caution, width, "muted"),
+            [],
+            [Span("To fetch it, run this on your own machine:", "muted")],
+            *chop(self._scp, width, "accent"),
+        ]
+
+    def obstacle(self) -> str | None:
+        return None if self.written.value else ""
+
+    def sync(self) -> None:
+        self.cancel.label = "Cancel" if self.written.pending else "Close"
+        super().sync()
+
+    def proceed(self) -> None:
+        self.app.copy_to_clipboard(printable(self._scp))
+        self.session.say("Sent the scp line to your terminal's clipboard.")
+        self.action_close()
+
+    def action_close(self) -> None:
+        self.written.stop()
+        super().action_close()
+
+
+def export_map(session: Session, topic: str) -> Export:
+    async def page() -> AsyncIterator[bytes]:
+        yield await session.client.map(topic)
+
+    path = unused_path(session.host.directory(), topic, "map", ".html", session.host.now())
+    return Export(session, f"Export map · {topic}", path, page, letters=False)
+
+
+def export_letters(session: Session, topic: str, which: Filter | Sequence[Position], what: str) -> Export:
+    path = unused_path(session.host.directory(), topic, "letters", ".jsonl", session.host.now())
+    title = f"Export {what} · {topic}"
+    return Export(session, title, path, lambda: dead_letter_lines(session.client, topic, which), letters=True)

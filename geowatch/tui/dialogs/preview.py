@@ -1,0 +1,85 @@
+"""The preview of a change to a salted set. What is applied is exactly what was shown."""
+
+from geowatch.api.plan import Plan
+from geowatch.api.salting import Proposal, Salted, Undo
+from geowatch.errors import Conflict
+from geowatch.text import counted
+from geowatch.tui.dialogs.dialog import Dialog, reason_field
+from geowatch.tui.draw.lines import Line, wrap
+from geowatch.tui.draw.plan import draw_plan
+from geowatch.tui.requests import Call
+from geowatch.tui.session import Session
+
+OUTDATED = "Nothing was applied: the topic or its salted set changed after this preview was made."
+
+
+class Preview(Dialog):
+    def __init__(
+        self, session: Session, topic: str, title: str, verb: str, proposal: Proposal | None
+    ) -> None:
+        """Without a proposal, the planner's own plan."""
+        self.reason = reason_field()
+        super().__init__(session, title, verb, self.reason)
+        self.topic = topic
+        self.plan: Call[Plan] = Call(session.requests)
+        self.applied: Call[Salted] = Call(session.requests)
+        self._verb = verb
+        self._proposal = proposal
+        self._ask()
+
+    def _ask(self) -> None:
+        client, topic, proposal = self.session.client, self.topic, self._proposal
+        self.applied.clear()
+        self.plan.start(lambda: client.preview(topic, proposal) if proposal else client.plan(topic))
+
+    @property
+    def _failed(self) -> bool:
+        return bool(self.plan.error or self.applied.error)
+
+    def write(self, width: int) -> list[Line]:
+        if isinstance(self.applied.error, Conflict):
+            return [*wrap(OUTDATED, width, "bad bold"), [], *wrap(str(self.applied.error), width)]
+        if error := self.plan.error or self.applied.error:
+            return wrap(str(error), width, "bad")
+        if self.plan.value is None:
+            return wrap("Working out what this would do…", width, "muted")
+        return draw_plan(self.plan.value, width, tall=self.app.size.height >= 36)
+
+    def obstacle(self) -> str | None:
+        if self._failed:
+            return self.session.refusal("read")
+        if self.applied.pending:
+            return "Waiting for the broker to take it…"
+        if (plan := self.plan.value) is None or self.applied.value:
+            return ""
+        return self.session.refusal("write") if plan.changes or plan.removals else "Nothing to change."
+
+    def proceed(self) -> None:
+        if self._failed:
+            self._ask()
+        elif plan := self.plan.value:
+            why = self.reason.value.strip() or None
+            self.applied.start(lambda: self._apply(plan, why))
+
+    async def _apply(self, plan: Plan, why: str | None) -> Salted:
+        # Applied as a plan, an undo would be one more change, and the next undo would redo it.
+        if self._proposal and self._proposal.undo:
+            return await self.session.client.undo(self.topic, Undo(base_version=plan.base_version, why=why))
+        return await self.session.client.apply(self.topic, plan, why)
+
+    def sync(self) -> None:
+        if salted := self.applied.value:
+            cells = counted(len(salted.entries), "salted cell")
+            self.session.changed(
+                f"Done: {self.topic} has {cells} (version {salted.version}). 3 shows the effect."
+            )
+            self.action_close()
+            return
+        self.confirm.label = "Preview again" if self._failed else self._verb
+        super().sync()
+
+    def action_close(self) -> None:
+        # A change that is on its way cannot be taken back, so stay to tell how it ended.
+        if not self.applied.pending:
+            self.plan.stop()
+            super().action_close()

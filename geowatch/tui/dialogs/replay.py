@@ -1,0 +1,129 @@
+"""Replaying dead letters: a dry run first, then the job and its progress."""
+
+from geowatch.api.deadletters import Job, ReplayRequest
+from geowatch.text import counted
+from geowatch.tui.dialogs.dialog import Dialog, Option, reason_field
+from geowatch.tui.draw.letters import draw_job
+from geowatch.tui.draw.lines import Line, Span, wrap
+from geowatch.tui.requests import Call, Feed
+from geowatch.tui.session import Session
+
+_STAGES = {"running": "Replaying", "done": "Finished", "cancelled": "Stopped", "failed": "Failed"}
+
+
+class Run:
+    """A job on the exporter, followed until it ends."""
+
+    def __init__(self, session: Session, topic: str) -> None:
+        self.begun: Call[Job] = Call(session.requests)
+        self.latest: Feed[Job] = Feed(
+            session.requests, every=0.3, final=lambda job: job.state != "running", pausable=False
+        )
+        self._session = session
+        self._topic = topic
+        self._stopping: Call[Job] = Call(session.requests)
+
+    def begin(self, request: ReplayRequest) -> None:
+        self.latest.clear()
+        self.begun.start(lambda: self._session.client.replay(self._topic, request))
+
+    def follow(self) -> None:
+        if self.begun.value and self.begun.value.state == "running":
+            self.latest.follow(self._session.client.replay_job, self._topic, self.begun.value.id)
+
+    @property
+    def job(self) -> Job | None:
+        return self.latest.value or self.begun.value
+
+    @property
+    def running(self) -> bool:
+        return self.job is not None and self.job.state == "running"
+
+    @property
+    def problem(self) -> str:
+        return str(self.begun.error or self.latest.error or self._stopping.error or "")
+
+    def stop(self) -> None:
+        if (job := self.job) and self.running:
+            self._stopping.start(lambda: self._session.client.cancel_replay(self._topic, job.id))
+
+
+class Replay(Dialog):
+    """Closing it leaves a replay running; the Dead letters screen goes on showing it."""
+
+    def __init__(self, session: Session, topic: str, what: str, target: ReplayRequest | Job) -> None:
+        self.reason = reason_field()
+        self.failing = Option("Also send those that would fail again, or cannot be checked")
+        self.again = Option("Also send those that were replayed before")
+        super().__init__(session, f"Replay {what} · {topic}", "Replay", self.failing, self.again, self.reason)
+        self.dry = Run(session, topic)
+        self.real = Run(session, topic)
+        self._target = target if isinstance(target, ReplayRequest) else None
+        self._tried: ReplayRequest | None = None
+        if isinstance(target, Job):
+            self.real.begun.value = target
+
+    @property
+    def _wanted(self) -> ReplayRequest | None:
+        options = {"include_failing": self.failing.value, "force": self.again.value}
+        return self._target and self._target.model_copy(update=options)
+
+    @property
+    def _started(self) -> bool:
+        return self.real.begun.pending or bool(self.real.job or self.real.problem)
+
+    def write(self, width: int) -> list[Line]:
+        run = self.real if self._started else self.dry
+        if run.job is None:
+            waiting = "Starting…" if self._started else "Checking them under today's rules…"
+            return wrap(run.problem, width, "bad") or wrap(waiting, width, "muted")
+        stage = _STAGES[run.job.state] if self._started else "Dry run: nothing has been sent"
+        body = draw_job(run.job, self.session.host.now(), width)
+        return [[Span(stage, "accent bold")], *body, *wrap(run.problem, width, "bad")]
+
+    def obstacle(self) -> str | None:
+        if self._started:
+            return self.session.refusal("write") if self.real.running else ""
+        job = self.dry.job
+        if job is None or job.state != "done" or self._tried != self._wanted:
+            return ""
+        return self.session.refusal("write") if job.sent else "Nothing to send."
+
+    def proceed(self) -> None:
+        if self._started:
+            self.real.stop()
+        elif self._tried:
+            self.real.begin(self._tried.model_copy(update={"why": self.reason.value.strip() or None}))
+        self.set_focus(self.cancel)
+
+    def on_checkbox_changed(self) -> None:
+        self.on_changed()
+
+    def sync(self) -> None:
+        wanted = self._wanted
+        if wanted and wanted != self._tried and not (self._started or self.dry.begun.pending):
+            self._tried = wanted
+            self.dry.stop()
+            self.dry.begin(wanted.model_copy(update={"dry_run": True}))
+        self.dry.follow()
+        self.real.follow()
+        if self._started:
+            self.cancel.label, self.confirm.label = "Close", "Stop the replay"
+            self.confirm.display, self.form.display = self.real.running, False
+        else:
+            job = self.dry.job
+            self.confirm.label = (
+                f"Replay {counted(job.sent, 'event')}" if job and job.state == "done" else "Replay"
+            )
+        super().sync()
+
+    def action_close(self) -> None:
+        if self.real.begun.pending or not self.alive:
+            return
+        self.dry.stop()
+        for run in (self.dry, self.real):
+            run.latest.stop()
+        if job := self.real.job:
+            ended = f"{_STAGES[job.state]}: {counted(job.sent, 'event')} sent."
+            self.session.changed("The replay goes on: J shows it." if self.real.running else ended)
+        super().action_close()

@@ -1,0 +1,126 @@
+"""The map: cells in their true shapes, shaded by rate, with the hottest places named."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+
+from geowatch.api.cells import Cell
+from geowatch.text import compact, printable
+from geowatch.tui.draw.charts import Dot, spans
+from geowatch.tui.draw.lines import Line, Span, apart, width_of
+from geowatch.tui.draw.viewport import KM_PER_DEGREE, Viewport, cells_under
+from geowatch.tui.theme import HEAT_STEPS
+
+_SHADES = "·░░▒▒▓▓█"
+_ROOM_FOR_EDGES = 60
+"""Pixels in a cell."""
+
+
+class CellMap:
+    """Shaded once for a set of cells and a viewport; only the labels follow the selection."""
+
+    def __init__(self, cells: Sequence[Cell], scheme: str | None, view: Viewport, *, coloured: bool) -> None:
+        self.cells = cells
+        self.view = view
+        self.coloured = coloured
+        self._top = max(cell.rate for cell in cells) or 1
+        self._by_name = {cell.cell: cell for cell in cells}
+        self._names = [list(row) for row in cells_under(view, scheme, cells[0].cell)]
+        areas = Counter(name for row in self._names for name in row if name)
+        self._edged = max(areas.values(), default=0) >= _ROOM_FOR_EDGES
+        for cell in sorted(cells, key=lambda cell: cell.rate):  # a cell smaller than a pixel still gets one
+            if at := view.pixel(cell.lat, cell.lon):
+                self._names[at[1]][at[0]] = cell.cell
+        self._dots = [
+            [self._dot(self._heat(x, y), self._heat(x, y + 1)) for x in range(view.width)]
+            for y in range(0, view.height, 2)
+        ]
+
+    def cell_at(self, x: int, row: int) -> str | None:
+        names = (line[x] for line in self._names[2 * row : 2 * row + 2] if x < len(line))
+        return next((name for name in names if name in self._by_name), None)
+
+    def _heat(self, x: int, y: int) -> int | None:
+        name = self._names[y][x]
+        if name not in self._by_name:
+            return None
+        if self._edged and self.coloured:
+            right, below = (
+                self._names[y][min(x + 1, self.view.width - 1)],
+                self._names[min(y + 1, self.view.height - 1)][x],
+            )
+            if name != right or name != below:
+                return None
+        return round(math.sqrt(self._by_name[name].rate / self._top) * (HEAT_STEPS - 1))
+
+    def _dot(self, upper: int | None, lower: int | None) -> Dot:
+        if upper is None and lower is None:
+            return " ", ""
+        if not self.coloured:
+            return _SHADES[max(upper or 0, lower or 0)], ""
+        if upper is None:
+            return "▄", f"heat{lower}"
+        if upper == lower:
+            return " ", f"on_heat{upper}"
+        return "▀", f"heat{upper}" if lower is None else f"heat{upper} on_heat{lower}"
+
+    def draw(self, selected: Cell | None, salted: frozenset[str]) -> list[Line]:
+        dots = [list(row) for row in self._dots]
+        taken: set[tuple[int, int]] = set()
+        named = {selected.place} if selected else set()
+        if selected:
+            self._label(dots, taken, selected, "◆", selected.place, "accent bold reverse")
+        for name in sorted(salted & self._by_name.keys()):
+            self._label(dots, taken, self._by_name[name], "◇", "", "good on_ground")
+        for cell in self.cells[:40]:
+            wanted = cell.place not in named and len(named) < self.view.width * self.view.height // 500
+            sign = "" if cell.cell in salted else "•"
+            if wanted and self._label(dots, taken, cell, sign, cell.place, "text on_ground"):
+                named.add(cell.place)
+        return [*map(spans, dots), self._legend()]
+
+    def _label(
+        self, dots: list[list[Dot]], taken: set[tuple[int, int]], cell: Cell, sign: str, text: str, ink: str
+    ) -> bool:
+        """The sign on the cell's centre and the text beside it, unless that would cover another label."""
+        if (at := self.view.pixel(cell.lat, cell.lon)) is None:
+            return False
+        x, row, width = at[0], at[1] // 2, self.view.width
+        letters = _columns(printable(text, 20), max(x, width - x - 1))
+        if x + len(letters) < width:
+            start, letters = x + (not sign), [*sign, *letters]
+        else:
+            start, letters = x - len(letters), [*letters, *sign]
+        spots = {(row, start + n) for n in range(len(letters))}
+        if spots & taken:
+            return False
+        taken |= spots | ({(row, start - 1), (row, start + len(letters))} if text and sign else set())
+        dots[row][start : start + len(letters)] = [(letter, ink) for letter in letters]
+        return True
+
+    def _legend(self) -> Line:
+        ramp = spans(self._dot(step, step) for step in range(HEAT_STEPS))
+        key = [Span("0 ", "muted"), *ramp, Span(f" {compact(self._top)}/s", "muted")]
+        km = self.view.step * KM_PER_DEGREE
+        most = km * max(min(self.view.width - width_of(key) - 9, 14), 3)
+        decade = 10 ** math.floor(math.log10(most))
+        length = max(n * decade for n in (1, 2, 5) if n == 1 or n * decade <= most)
+        label = f"{length:g} km" if length >= 1 else f"{length * 1000:g} m"
+        ruler = Span(f"├{'─' * max(round(length / km) - 2, 0)}┤ {label}", "muted")
+        return apart(key, [ruler], self.view.width)
+
+
+def _columns(text: str, room: int) -> list[str]:
+    """One item for each column, so that wide and combining characters do not shift the map."""
+    columns: list[str] = []
+    for letter in text:
+        size = cell_len(letter)
+        if len(columns) + size > room:
+            break
+        if size:
+            columns += [letter, ""][:size]
+        elif columns:
+            columns[-1] += letter
+    return columns

@@ -1,0 +1,131 @@
+"""Cells as rows; and keys, where the keys are not cells."""
+
+from dataclasses import dataclass
+
+from geowatch.api.cells import Cell, Cells, PartitionShare, TopKey
+from geowatch.text import compact, counted, duration
+from geowatch.tui.draw.charts import bar
+from geowatch.tui.draw.figures import UNKNOWN, figure, labelled, percent, times, words
+from geowatch.tui.draw.lines import Line, Span, fit, joined, wrap
+from geowatch.tui.widgets.rows import Column
+
+_TRENDS = {"rising": Span("↑", "warn"), "steady": Span("→", "muted"), "falling": Span("↓", "good")}
+
+
+@dataclass(slots=True)
+class Source:
+    """Where some of the traffic comes from."""
+
+    seen: Cell | TopKey
+    name: str
+    place: str
+    share: float | None
+    """Of the topic, or of the partition that the list is narrowed to."""
+    top: float
+    listed: bool
+    """In the salted set."""
+
+    @property
+    def cell(self) -> Cell | None:
+        return self.seen if isinstance(self.seen, Cell) else None
+
+
+def sources(cells: Cells, partition: int | None, salted: frozenset[str] = frozenset()) -> list[Source]:
+    def share(one: Cell | TopKey) -> float | None:
+        if partition is None:
+            return one.share
+        return next((on.of_partition for on in one.partitions if on.partition == partition), None)
+
+    top = max((share(one) or 0 for one in cells.cells or cells.keys), default=0)
+    rows = [
+        Source(cell, cell.cell, cell.place, share(cell), top, cell.cell in salted) for cell in cells.cells
+    ]
+    return rows or [
+        Source(key, key.key or "(no key)", "(a key)", share(key), top, False) for key in cells.keys
+    ]
+
+
+def _share(source: Source, width: int) -> Line:
+    hot = source.cell is not None and (source.cell.fair_shares or 0) > 1
+    gauge = bar(source.share, source.top, width - 6, "bad" if hot else "calm")
+    return [*fit([figure(source.share, percent)], 5, right=True), Span(" "), *gauge]
+
+
+def _partitions(shares: list[PartitionShare]) -> Span:
+    numbers = [str(on.partition) for on in sorted(shares, key=lambda on: -on.share)]
+    return Span(",".join(numbers) if len(",".join(numbers)) <= 6 else f"{numbers[0]} +{len(numbers) - 1}")
+
+
+def _busiest(source: Source) -> int | None:
+    return max(source.seen.partitions, key=lambda on: on.share).partition if source.seen.partitions else None
+
+
+def _place(source: Source) -> Span:
+    return Span(f"◇ {source.place}", "good") if source.listed else Span(source.place)
+
+
+def _fair(source: Source) -> float | None:
+    return source.cell.fair_shares if source.cell else None
+
+
+def _margin(source: Source) -> float | None:
+    return source.cell.margin if source.cell else None
+
+
+def _trend(source: Source) -> str | None:
+    return source.cell.trend if source.cell else None
+
+
+PLACE: Column[Source] = Column("PLACE", 14, lambda s: s.place, _place, grow=3, most=40)
+NAME: Column[Source] = Column("CELL", 15, lambda s: s.name, lambda s: Span(s.name, "muted"), optional=2)
+RATE: Column[Source] = Column("RATE/S", 7, lambda s: s.seen.rate, lambda s: figure(s.seen.rate), right=True)
+SHARE: Column[Source] = Column("SHARE", 10, lambda s: s.share, chart=_share, grow=1)
+BRIEF = [PLACE, NAME, SHARE]
+COLUMNS: list[Column[Source]] = [
+    PLACE,
+    NAME,
+    RATE,
+    Column("±", 5, _margin, lambda s: figure(_margin(s), compact, "muted"), right=True, optional=5),
+    SHARE,
+    Column("FAIR", 5, _fair, lambda s: figure(_fair(s), times), right=True, optional=3),
+    Column("TREND", 6, _trend, lambda s: _TRENDS.get(_trend(s) or "", UNKNOWN), optional=4),
+    Column("PART", 6, _busiest, lambda s: _partitions(s.seen.partitions), optional=1),
+]
+
+
+def sample_note(cells: Cells) -> str:
+    return f"{counted(cells.sampled_records, 'record')} sampled in {duration(cells.window_seconds)}"
+
+
+def nothing_seen(cells: Cells | None) -> str:
+    return " ".join(cells.notes) if cells and cells.notes else "No traffic has been sampled here yet."
+
+
+def heading(topic: str, cells: Cells | None, selected: Source | None, width: int) -> list[Line]:
+    """How the topic is keyed, and all that is known of the selected cell."""
+    facts: list[Line] = [[Span(topic, "bold")]]
+    if cells and cells.scheme:
+        mix = ", ".join(f"{name} {percent(share)}" for name, share in (cells.partitioners or {}).items())
+        grid = f"{cells.scheme} {'' if cells.resolution is None else cells.resolution}".strip()
+        facts += [
+            labelled(f"cells by {cells.source or 'key'}", Span(grid)),
+            labelled("partitioner", words(mix or None)),
+        ]
+    notes = wrap(" ".join(cells.notes), width, "warn", most=2, lead="! ") if cells and selected else []
+    return [joined(facts, width), joined(_facts(selected), width) if selected else [], *notes]
+
+
+def _facts(source: Source) -> list[Line]:
+    margin, fair = _margin(source), _fair(source)
+    on = ", ".join(f"{on.partition} ({percent(on.share)})" for on in source.seen.partitions[:8])
+    return [
+        [Span(source.name, "accent")],
+        [figure(source.seen.rate), Span("/s" if margin is None else f" ± {compact(margin)}/s")],
+        []
+        if fair is None
+        else [Span(times(fair), "bad" if fair > 1 else ""), Span(" a fair share", "muted")],
+        labelled("salted", figure(source.cell.salted_share, percent))
+        if source.listed and source.cell
+        else [],
+        labelled("on partition", Span(on + ", …" * (len(source.seen.partitions) > 8))),
+    ]

@@ -1,0 +1,134 @@
+"""Dead letters: counts by rule, the list, one letter, and a replay."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+
+from geowatch.api.deadletters import Job, Letter, LetterDetail, RuleSeries, Source
+from geowatch.text import counted, duration
+from geowatch.tui.draw.charts import bar, sparkline
+from geowatch.tui.draw.figures import UNKNOWN, figure, moment, percent, words
+from geowatch.tui.draw.lines import Line, Span, chop, fit, wrap
+from geowatch.tui.draw.validator import MEANINGS
+from geowatch.tui.widgets.rows import Column
+
+PAYLOAD_SHOWN = 16_000
+"""Characters."""
+LINES_SHOWN = 600
+HEADERS_SHOWN = 50
+
+_JSON_NAME = re.compile(r'\s*"(?:[^"\\]|\\.)*":')
+_REPLAYED = {True: Span("yes", "good"), False: Span("no", "muted"), None: UNKNOWN}
+
+RULES: list[Column[RuleSeries]] = [
+    Column("RULE", 14, lambda r: r.rule, grow=1, most=24),
+    Column(
+        "MEANS", 19, lambda r: MEANINGS.get(r.rule, ""), lambda r: Span(MEANINGS.get(r.rule, ""), "muted")
+    ),
+    Column("COUNT", 6, lambda r: r.total, lambda r: figure(r.total), right=True),
+    Column(
+        "OVER TIME", 20, lambda r: r.counts[-1:], chart=lambda r, w: sparkline(r.counts, w, "warn"), grow=9
+    ),
+]
+
+
+def position(letter: Letter) -> str:
+    return f"{letter.partition}@{letter.offset}"
+
+
+def _order(letter: Letter) -> tuple[int, int, str]:
+    return letter.partition, len(str(letter.offset)), str(letter.offset)
+
+
+def letter_columns(now: Callable[[], datetime]) -> list[Column[Letter]]:
+    return [
+        Column("TIME (UTC)", 11, lambda r: r.time, lambda r: moment(r.time, now())),
+        Column("AT", 10, _order, lambda r: Span(position(r), "muted"), optional=2),
+        Column("RULE", 14, lambda r: r.rule, lambda r: words(r.rule, "warn")),
+        Column("REASON", 30, lambda r: r.reason, grow=1),
+        Column("KEY", 15, lambda r: r.key, lambda r: Span(r.key or "", "muted"), optional=3),
+        Column("REPLAYED", 8, lambda r: r.replayed, lambda r: _REPLAYED[r.replayed]),
+    ]
+
+
+def _source(source: Source | None) -> str:
+    if source is None:
+        return "?"
+    topic, partition, offset = (
+        "?" if part is None else part for part in (source.topic, source.partition, source.offset)
+    )
+    return f"{topic}, partition {partition}, offset {offset}"
+
+
+def _field(name: str, value: str, width: int, ink: str = "", most: int = 6) -> list[Line]:
+    return wrap(value, width, ink, most=most, lead=f"{name:8}")
+
+
+def _payload(detail: LetterDetail, width: int) -> list[Line]:
+    text = detail.payload or ""
+    lines: list[Line] = []
+    for row in text[:PAYLOAD_SHOWN].split("\n"):
+        name = _JSON_NAME.match(row) if detail.payload_format == "json" else None
+        pieces = chop(row, width)
+        if name and len(name[0]) <= len(first := pieces[0][0].text):
+            pieces[0] = [Span(first[: name.end()], "calm"), Span(first[name.end() :])]
+        lines += pieces
+    if detail.truncated or len(text) > PAYLOAD_SHOWN or len(lines) > LINES_SHOWN:
+        return lines[:LINES_SHOWN] + wrap("… cut short. Export (e) writes all of it.", width, "warn")
+    return lines
+
+
+def draw_letter(letter: Letter, detail: LetterDetail | None, width: int) -> list[Line]:
+    lines = [
+        *_field("reason", letter.reason or "?", width, "warn", most=12),
+        *_field("source", _source(letter.source), width),
+        *_field("key", letter.key or "", width),
+        *_field("retries", str(letter.retry_count or ""), width),
+    ]
+    if detail is None:
+        return lines
+    size = (
+        f"  {detail.payload_format}, {counted(detail.size, 'byte')}"
+        if detail.payload is not None
+        else "  none"
+    )
+    lines += [[], [Span("Payload", "accent bold"), Span(size, "muted")], *_payload(detail, width)]
+    lines += [[], [Span("Headers", "accent bold"), Span(f"  {len(detail.headers)}", "muted")]]
+    room = min(max((len(name) for name, _ in detail.headers), default=0), width // 2)
+    for name, value in detail.headers[:HEADERS_SHOWN]:
+        pieces = wrap("null" if value is None else value, width - room - 1, most=4) or [[]]
+        lines += [
+            [*fit([Span("" if n else name, "muted")], room), Span(" "), *p] for n, p in enumerate(pieces)
+        ]
+    return lines
+
+
+def progress(job: Job, width: int) -> Line:
+    done = f" {percent(job.progress)}" + ", slowed while the destination catches up" * job.slowed
+    room = max(width - len(done), 4)
+    filled = round(job.progress * room)
+    return [*bar(1, 1, filled, "accent"), Span("·" * (room - filled), "faint"), Span(done)]
+
+
+def draw_job(job: Job, now: datetime, width: int) -> list[Line]:
+    def count(number: int, what: str, ink: str = "") -> Line:
+        return [Span(f"{number:>9,}", f"{ink} bold"), Span(f"  {what}")]
+
+    lines = (
+        [progress(job, width)]
+        if job.state == "running"
+        else wrap(job.error or job.summary, width, "bad" if job.error else "")
+    )
+    lines += [[], count(job.matched, "match"), count(job.would_pass, "pass today's rules and areas")]
+    lines += [
+        count(number, f"stay: {cause.replace('_', ' ')}", "warn")
+        for cause, number in job.skipped.items()
+        if number
+    ]
+    lines.append(count(job.sent, "would be sent" if job.dry_run else "sent", "good"))
+    if job.oldest and job.newest and job.sent:
+        newest, oldest = (duration(max((now - when).total_seconds(), 0)) for when in (job.newest, job.oldest))
+        lines[-1].append(
+            Span(f", {newest} old" if newest == oldest else f", {newest} to {oldest} old", "muted")
+        )
+    return lines

@@ -1,0 +1,133 @@
+"""One group's partitions: as rows with bars, and all at once as columns."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+from geowatch.analysis.skew import SKEWED_PEAK
+from geowatch.api.state import PartitionLag, PartitionState
+from geowatch.text import compact, duration
+from geowatch.tui.draw.charts import bar, highest, partition_chart
+from geowatch.tui.draw.figures import UNKNOWN, figure, per_second, words
+from geowatch.tui.draw.lines import Line, Span, fit
+from geowatch.tui.draw.streams import Stream
+from geowatch.tui.widgets.rows import Column
+
+_TRENDS = {"growing": ("↑", "bad"), "steady": ("→", "muted"), "shrinking": ("↓", "good")}
+_NOTABLE_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Scale:
+    rate: float
+    lag: float
+    limit: float | None
+    """The rate above which a partition makes its topic skewed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    log: PartitionState
+    group: PartitionLag
+    scale: Scale
+
+    @property
+    def number(self) -> int:
+        return self.log.partition
+
+    @property
+    def late(self) -> bool:
+        return self.group.falling_behind or (self.group.lag_seconds or 0) >= _NOTABLE_SECONDS
+
+    @property
+    def rate_ink(self) -> str:
+        return "bad" if self.scale.limit and (self.log.rate or 0) > self.scale.limit else "calm"
+
+    @property
+    def lag_ink(self) -> str:
+        return "bad" if self.group.falling_behind else "warn" if self.late else "calm"
+
+
+def skew_limit(rates: list[float | None]) -> float | None:
+    known = [rate for rate in rates if rate is not None]
+    return SKEWED_PEAK * fmean(known) or None if known and len(known) == len(rates) else None
+
+
+def partitions_of(stream: Stream) -> list[Partition]:
+    """Those that are late come first, by lag; then the rest, by rate."""
+    lags = {lag.partition: lag for lag in stream.group.partitions}
+    rates = [partition.rate for partition in stream.topic.partitions]
+    limit = skew_limit(rates)
+    scale = Scale(max(highest(rates), limit or 0), highest(lag.lag for lag in lags.values()), limit)
+    unread = PartitionLag(partition=0, committed=None, lag=None, lag_seconds=None)
+    rows = [Partition(log, lags.get(log.partition, unread), scale) for log in stream.topic.partitions]
+    return sorted(rows, key=lambda p: (-(p.group.lag or 0) * p.late, -(p.log.rate or 0), p.number))
+
+
+def _gauge(value: float | None, top: float, width: int, ink: str, limit: float | None = None) -> Line:
+    return [*fit([figure(value)], 5, right=True), Span(" "), *bar(value, top, width - 6, ink, limit)]
+
+
+def _rate(p: Partition, width: int) -> Line:
+    return _gauge(p.log.rate, p.scale.rate, width, p.rate_ink, p.scale.limit)
+
+
+def _lag(p: Partition, width: int) -> Line:
+    return _gauge(p.group.lag, p.scale.lag, width, p.lag_ink)
+
+
+def _behind(p: Partition) -> Span:
+    ink = p.lag_ink if p.late else ""
+    return figure(p.group.lag_seconds, lambda s: "≥" * p.group.lag_seconds_at_least + duration(s), ink)
+
+
+def _trend(p: Partition) -> Span:
+    if p.group.trend is None:
+        return UNKNOWN
+    sign, ink = _TRENDS[p.group.trend]
+    return Span(f"{sign} {p.group.trend}", ink)
+
+
+COLUMNS: list[Column[Partition]] = [
+    Column("#", 4, lambda p: p.number, lambda p: Span(str(p.number), "bold")),
+    Column("RATE/S", 18, lambda p: p.log.rate, chart=_rate, grow=3),
+    Column("  LAG", 14, lambda p: p.group.lag, chart=_lag, grow=2),
+    Column("BEHIND", 7, lambda p: p.group.lag_seconds, _behind, right=True),
+    Column("TREND", 11, lambda p: p.group.trend, _trend, optional=1),
+    Column("OWNER", 14, lambda p: p.group.owner, lambda p: words(p.group.owner, "muted"), grow=1, optional=2),
+]
+
+
+def footnote(p: Partition) -> str:
+    """What else is known of one partition, the gravest first."""
+    group = p.group
+    facts = [
+        p.log.label,
+        group.lost and f"{group.lost:,} lost to retention",
+        group.retention_seconds is not None and f"retention in {duration(group.retention_seconds)}",
+        group.committed is None and group.lag is not None and "never committed",
+        group.consume_rate is not None and f"read at {per_second(group.consume_rate)}",
+        group.catch_up_seconds and f"caught up in {duration(group.catch_up_seconds)}",
+        group.rewinds and f"rewound {group.rewinds}×",
+    ]
+    return " · ".join(fact for fact in facts if isinstance(fact, str))
+
+
+def legend(rows: list[Partition]) -> str:
+    limit = rows[0].scale.limit if rows else None
+    return f" · ┊ skew threshold {compact(limit)}/s" if limit else ""
+
+
+def overview(rows: list[Partition], width: int, height: int) -> list[Line]:
+    """Rate above lag, in the partitions' own order."""
+    if not rows or height < 6:
+        return []
+    rows = sorted(rows, key=lambda p: p.number)
+    scale, names, half = rows[0].scale, [p.number for p in rows], height // 2 - 1
+    rates, lags = [p.log.rate for p in rows], [p.group.lag for p in rows]
+    return [
+        [Span("Rate", "bold"), Span(f"  ┄ {SKEWED_PEAK:.0f}× the mean" if scale.limit else "", "warn")],
+        *partition_chart(rates, scale.rate, width, half, lambda n: rows[n].rate_ink, scale.limit, names),
+        *[[] for _ in range(height % 2)],
+        [Span("Lag", "bold")],
+        *partition_chart(lags, scale.lag, width, half, lambda n: rows[n].lag_ink, None, names),
+    ]

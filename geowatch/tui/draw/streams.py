@@ -1,0 +1,103 @@
+"""Topics and groups, worst first, and the verdict on one of them."""
+
+from dataclasses import dataclass
+
+from geowatch.analysis.skew import SKEWED_PEAK
+from geowatch.api.state import SEVERITY, GroupState, State, TopicState, Verdict
+from geowatch.text import duration
+from geowatch.tui.draw.figures import badge, figure, labelled, per_second, skew, times
+from geowatch.tui.draw.lines import Line, Span, joined, width_of, wrap
+from geowatch.tui.widgets.rows import Column
+
+_LOOKS: dict[Verdict, tuple[str, str]] = {
+    "stopped": ("■", "bad"),
+    "stalled": ("■", "bad"),
+    "skewed": ("▲", "bad"),
+    "under_scaled": ("▲", "bad"),
+    "slow_consumer": ("▲", "warn"),
+    "behind": ("◆", "warn"),
+    "draining": ("▼", "calm"),
+    "unknown": ("○", "muted"),
+    "healthy": ("●", "good"),
+}
+_NO_GROUP = GroupState(
+    group="", verdict="unknown", summary="No consumer group commits on this topic.", lag=None, partitions=[]
+)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A group on a topic, or a topic that has none."""
+
+    topic: TopicState
+    group: GroupState
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.topic.topic, self.group.group
+
+    @property
+    def name(self) -> str:
+        return " › ".join(filter(None, self.key))
+
+    @property
+    def rank(self) -> int:
+        """0 is the worst."""
+        return len(SEVERITY) if self.group is _NO_GROUP else SEVERITY.index(self.group.verdict)
+
+    @property
+    def troubled(self) -> bool:
+        return self.rank < SEVERITY.index("draining")
+
+    @property
+    def look(self) -> tuple[str, str, str]:
+        """A sign, a word and an ink."""
+        sign, ink = _LOOKS[self.group.verdict]
+        return sign, "no group" if self.group is _NO_GROUP else self.group.verdict.replace("_", " "), ink
+
+
+def worst_first(state: State) -> list[Stream]:
+    streams = [Stream(topic, group) for topic in state.topics for group in topic.groups or [_NO_GROUP]]
+    return sorted(streams, key=lambda s: (s.rank, -(s.group.lag or 0), s.key))
+
+
+def _peak(topic: TopicState) -> Span:
+    return figure(topic.peak_ratio, times, "bad" if (topic.peak_ratio or 0) > SKEWED_PEAK else "")
+
+
+def _behind(group: GroupState) -> Span:
+    bounded = any(p.lag_seconds_at_least and p.lag_seconds == group.lag_seconds for p in group.partitions)
+    return figure(group.lag_seconds, lambda seconds: "≥" * bounded + duration(seconds))
+
+
+COLUMNS: list[Column[Stream]] = [
+    Column("VERDICT", 15, lambda s: (s.rank, s.look[1]), lambda s: Span(" ".join(s.look[:2]), s.look[2])),
+    Column("TOPIC", 16, lambda s: s.topic.topic, grow=1),
+    Column("GROUP", 16, lambda s: s.group.group, grow=1),
+    Column("LAG", 5, lambda s: s.group.lag, lambda s: figure(s.group.lag), right=True),
+    Column("BEHIND", 7, lambda s: s.group.lag_seconds, lambda s: _behind(s.group), right=True),
+    Column("RATE/S", 7, lambda s: s.topic.rate, lambda s: figure(s.topic.rate), right=True, optional=1),
+    Column("SKEW", 5, lambda s: s.topic.skew_cv, lambda s: skew(s.topic.skew_cv), right=True),
+    Column("PEAK", 6, lambda s: s.topic.peak_ratio, lambda s: _peak(s.topic), right=True, optional=2),
+    Column("PARTITIONS", 11, lambda s: len(s.topic.partitions), right=True, optional=4),
+    Column("MEMBERS", 8, lambda s: s.group.members, right=True, optional=3),
+]
+
+
+def verdict(stream: Stream, worst: Stream | None, notes: list[str], width: int, height: int) -> list[Line]:
+    """The sentence that names the cause. A worse stream than the selected one is never left unmentioned."""
+    _, word, ink = stream.look
+    topic, tall = stream.topic, height >= 36
+    title = [badge(word.upper(), ink), Span(f" {stream.name}", "bold"), Span("   ")]
+    facts = [
+        labelled("rate", figure(topic.rate, per_second)),
+        labelled("skew", skew(topic.skew_cv)),
+        labelled("peak", _peak(topic)),
+    ]
+    lines = [title + joined(facts, width - width_of(title)), *wrap(stream.group.summary, width, most=4)]
+    for note in notes[: 3 if tall else 1]:
+        lines += wrap(note, width, "muted", most=2 if tall else 1, lead="! ")
+    if worst is not None and worst.troubled and worst.rank < stream.rank:
+        text = f" goes to the worst: {worst.name} ({worst.look[1]})"
+        lines.append([Span("w", "accent bold", "w"), Span(text, worst.look[2], "w")])
+    return [[], *lines, []] if tall else lines

@@ -1,0 +1,85 @@
+"""Colours. Each meaning also has a word or a shape, so that nothing is lost without them."""
+
+from collections.abc import Mapping, Sequence
+
+from rich.style import Style
+from textual.theme import BUILTIN_THEMES, Theme
+
+HEAT_STEPS = 8
+
+_ATTRIBUTES = {name: Style.parse(name) for name in ("bold", "reverse", "strike", "underline")}
+
+
+class Palette:
+    """Turns a span's ink into a style. A colour's name sets the text; after `on_`, what is behind it."""
+
+    def __init__(self, theme: Theme, styles: Mapping[str, Style], *, coloured: bool) -> None:
+        self.theme = theme
+        self.coloured = coloured
+        self._named = {**_ATTRIBUTES, **styles}
+        self._mixed: dict[str, Style] = {}
+
+    def style(self, ink: str) -> Style:
+        if ink not in self._mixed:
+            known = [self._named[name] for name in ink.split() if name in self._named]
+            self._mixed[ink] = sum(known, Style())
+        return self._mixed[ink]
+
+
+def _coloured(name: str, heat: Sequence[str], **colours: str) -> Palette:
+    colours |= {f"heat{step}": colour for step, colour in enumerate(heat)}
+    styles = {ink: Style(color=colour) for ink, colour in colours.items()}
+    styles |= {f"on_{ink}": Style(bgcolor=colour) for ink, colour in colours.items()}
+    styles |= {"cursor": styles["on_selected"] + Style(bold=True), "resting": styles["on_raised"]}
+    theme = Theme(
+        name=f"geowatch-{name}",
+        dark=name == "dark",
+        primary=colours["accent"],
+        warning=colours["warn"],
+        error=colours["bad"],
+        success=colours["good"],
+        foreground=colours["text"],
+        background=colours["ground"],
+        surface=colours["raised"],
+        panel=colours["selected"],
+        variables={"border-blurred": colours["faint"], "border": colours["accent"]},
+    )
+    return Palette(theme, styles, coloured=True)
+
+
+DARK = _coloured(
+    "dark",
+    ["#232c4b", "#2f3f75", "#4b4a9c", "#7d4fa8", "#b5539c", "#e8647c", "#fb9160", "#fdd26e"],
+    ground="#11131c",
+    raised="#1d2131",
+    selected="#2e3760",
+    text="#d5daf0",
+    muted="#8890b3",
+    faint="#3a4160",
+    accent="#a99cff",
+    calm="#5fb0f0",
+    good="#6fd79b",
+    warn="#f2c063",
+    bad="#ff7085",
+)
+LIGHT = _coloured(
+    "light",
+    ["#e6e8f2", "#f5e6b8", "#f9cf85", "#f7a95e", "#ef7b4d", "#d94a4e", "#ab2a5c", "#6d1a63"],
+    ground="#fbfbfd",
+    raised="#eceef6",
+    selected="#d9dcf7",
+    text="#22263a",
+    muted="#5c6382",
+    faint="#bcc1d6",
+    accent="#5640c9",
+    calm="#1a68b3",
+    good="#13733f",
+    warn="#8f5a00",
+    bad="#bf1f3f",
+)
+PLAIN = Palette(
+    BUILTIN_THEMES["ansi-dark"],
+    {"cursor": Style(reverse=True), "bad": Style(bold=True), "faint": Style(dim=True)},
+    coloured=False,
+)
+THEMES = {"dark": DARK, "light": LIGHT}

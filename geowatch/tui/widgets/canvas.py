@@ -1,0 +1,143 @@
+"""A widget that shows what a drawing function returns, and repaints only the lines that changed."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from rich.cells import cell_len
+from rich.segment import Segment
+from textual import events
+from textual.binding import BindingType
+from textual.content import Content
+from textual.geometry import Region, Size
+from textual.strip import Strip
+from textual.widget import Widget
+
+from geowatch.text import printable
+from geowatch.tui.commands import Pressed, in_order
+from geowatch.tui.draw.lines import Line, fit, with_scrollbar
+from geowatch.tui.session import Session
+
+Draw = Callable[[int, int], list[Line]]
+"""From a width and a height. Under `height: auto` the height is the most that there is room for."""
+
+FAR = 10**9
+MOVES = in_order(
+    [
+        ("j,down", "move(1)"),
+        ("k,up", "move(-1)"),
+        ("pagedown,ctrl+f", "page(1)"),
+        ("pageup,ctrl+b", "page(-1)"),
+        ("G,end", f"move({FAR})"),
+        ("g,home", f"move({-FAR})"),
+    ]
+)
+
+
+class Canvas(Widget):
+    ALLOW_SELECT = False
+
+    def __init__(self, session: Session, draw: Draw, id: str, classes: str = "") -> None:
+        super().__init__(id=id, classes=classes)
+        self.session = session
+        self._draw = draw
+        self._drawn: list[Line] = []
+        self._strips: list[Strip] = []
+        self._drawn_for: Size | None = None
+        self._measured: tuple[int, int, int] | None = None
+        self._titles = ("", "")
+
+    def entitle(self, title: str, note: str = "") -> None:
+        if (title, note) != self._titles:
+            self._titles = (title, note)
+            self.border_title = Content(printable(title, 200))
+            self.border_subtitle = Content(printable(note, 200))
+
+    def redraw(self) -> None:
+        if self._measured and self.wanted_height(*self._measured[:2]) != self._measured[2]:
+            self._drawn_for = None
+            self.refresh(layout=True)
+        elif self._drawn_for is not None:
+            before, size = self._strips, self._drawn_for
+            self._paint(size)
+            changed = [y for y, strip in enumerate(self._strips) if list(strip) != list(before[y])]
+            if changed:
+                self.refresh(*(Region(0, y, size.width, 1) for y in changed))
+
+    def wanted_height(self, width: int, most: int) -> int:
+        return len(self._draw(width, most))
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        self._measured = (width, viewport.height, self.wanted_height(width, viewport.height))
+        return self._measured[2]
+
+    def _paint(self, size: Size) -> None:
+        lines = self._draw(size.width, size.height)[: size.height] if size.area else []
+        self._drawn = [fit(line, size.width) for line in lines + [[]] * (size.height - len(lines))]
+        style = self.session.palette.style
+        self._strips = [
+            Strip([Segment(span.text, style(span.ink)) for span in line], size.width).simplify()
+            for line in self._drawn
+        ]
+        self._drawn_for = size
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self._drawn_for != self.size:
+            self._paint(self.size)
+        return super().render_lines(crop)
+
+    def render_line(self, y: int) -> Strip:
+        return self._strips[y].apply_style(self.rich_style) if y < len(self._strips) else Strip.blank(0)
+
+    def on_click(self, event: events.Click) -> None:
+        if (at := event.get_content_offset(self)) is not None and at.y < len(self._drawn):
+            self.clicked(at.x, at.y, twice=event.chain > 1)
+
+    def clicked(self, x: int, y: int, *, twice: bool) -> None:
+        for span in self._drawn[y]:
+            x -= cell_len(span.text)
+            if x < 0:
+                if span.key:
+                    self.post_message(Pressed(span.key))
+                return
+
+
+class Scrolling(Canvas, can_focus=True):
+    """A window on more lines than fit."""
+
+    BINDINGS: ClassVar[list[BindingType]] = MOVES
+
+    def action_move(self, lines: int) -> None:
+        raise NotImplementedError
+
+    def action_page(self, pages: int) -> None:
+        self.action_move(pages * max(self.size.height - 2, 1))
+
+    def on_mouse_scroll_down(self) -> None:
+        self.action_move(2)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.action_move(-2)
+
+
+class Reader(Scrolling):
+    """Text to scroll through. Under `height: auto` it leaves `spare` lines of the terminal to others."""
+
+    def __init__(
+        self, session: Session, write: Callable[[int], list[Line]], id: str, classes: str = "", spare: int = 0
+    ) -> None:
+        super().__init__(session, self._window, id, classes)
+        self.top = 0
+        self._write = write
+        self._spare = spare
+
+    def wanted_height(self, width: int, most: int) -> int:
+        return max(min(len(self._write(width - 2)), most - self._spare), 1)
+
+    def _window(self, width: int, height: int) -> list[Line]:
+        lines = self._write(width - 2)
+        self.top = max(min(self.top, len(lines) - height), 0)
+        return with_scrollbar(lines[self.top : self.top + height], width, self.top, len(lines))
+
+    def action_move(self, lines: int) -> None:
+        self.top += lines
+        self.redraw()

@@ -1,0 +1,138 @@
+"""A table's rows, order and selection, apart from any widget."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from geowatch.tui.draw.lines import Line, Span
+
+Row = TypeVar("Row")
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    title: str
+    width: int
+    """The least that it needs."""
+    value: Callable[[Row], Any]
+    """What it sorts by; None is unknown. The filter searches it, unless it is a figure or a chart."""
+    draw: Callable[[Row], Span] | None = None
+    """By default, the value."""
+    chart: Callable[[Row, int], Line] | None = None
+    """In place of `draw`, for what fills the column's width."""
+    right: bool = False
+    """Aligned right, and sorted largest first."""
+    grow: int = 0
+    """Its share of the spare width."""
+    most: int = 1000
+    optional: int = 0
+    """When width is short, the highest number goes first."""
+
+
+def lay_out(columns: Sequence[Column[Row]], width: int, gap: int) -> list[tuple[Column[Row], int]]:
+    """The columns that fit, each with its width."""
+    kept = list(columns)
+    while (spare := width - sum(c.width + gap for c in kept) + gap) < 0 and any(c.optional for c in kept):
+        kept.remove(max(kept, key=lambda column: column.optional))
+    widths = [column.width for column in kept]
+    while spare > 0 and (growing := [n for n, c in enumerate(kept) if c.grow and widths[n] < c.most]):
+        for n in growing:
+            more = min(kept[n].grow, spare, kept[n].most - widths[n])
+            widths[n] += more
+            spare -= more
+    return list(zip(kept, widths, strict=True))
+
+
+def _mentions(values: list[object], words: list[str]) -> bool:
+    text = " ".join([str(value) for value in values if value is not None]).casefold()
+    return all(word in text for word in words)
+
+
+class Rows(Generic[Row]):
+    """The selection is a key, never a position. If its row leaves the data, the row stays, marked as gone."""
+
+    def __init__(self, columns: Sequence[Column[Row]], key: Callable[[Row], Hashable]) -> None:
+        self.columns = columns
+        self.key = key
+        self.all: Sequence[Row] = ()
+        self.shown: list[Row] = []
+        self.index = 0
+        self.gone = False
+        self.chosen = False
+        """The user has put the selection where it is."""
+        self.filter = ""
+        self.sorted_by: Column[Row] | None = None
+        self.descending = False
+        self._subject: object = None
+
+    @property
+    def selected(self) -> Row | None:
+        return self.shown[self.index] if self.shown else None
+
+    @property
+    def current(self) -> Row | None:
+        """The selected row, if it still exists."""
+        return None if self.gone else self.selected
+
+    def update(self, rows: Sequence[Row], subject: object = None) -> None:
+        """Fresh rows of the same `subject` keep the selection; another subject starts at the top."""
+        if subject != self._subject:
+            self._subject, self.shown, self.index, self.chosen = subject, [], 0, False
+        elif rows is self.all:
+            return
+        self.all = rows
+        held, place = self.selected, self.index
+        self._arrange()
+        if held is not None and not self._find(self.key(held)):
+            key = self.key(held)
+            fresh = next((row for row in rows if self.key(row) == key), None)
+            self.index, self.gone = min(place, len(self.shown)), fresh is None
+            self.shown.insert(self.index, held if fresh is None else fresh)
+
+    def move(self, by: int) -> None:
+        target = max(min(self.index + by, len(self.shown) - 1), 0)
+        if self.gone and target != self.index:
+            del self.shown[self.index]
+            target, self.gone = target - (target > self.index), False
+        self.index, self.chosen = target, True
+
+    def rewind(self) -> None:
+        """Back to the first row, as if nothing had been selected."""
+        self._arrange()
+
+    def select(self, wanted: Callable[[Row], bool]) -> bool:
+        found = next((n for n, row in enumerate(self.shown) if wanted(row)), None)
+        if found is not None:
+            self.move(found - self.index)
+        return found is not None
+
+    def narrow(self, text: str) -> None:
+        held, self.filter = self.current, text
+        self._arrange()
+        if held is not None:
+            self._find(self.key(held))
+
+    def sort(self, column: Column[Row] | None, descending: bool) -> None:
+        """None is the order that the rows came in."""
+        self.sorted_by, self.descending = column, descending
+        self._arrange()
+
+    def _find(self, key: Hashable) -> bool:
+        found = next((n for n, row in enumerate(self.shown) if self.key(row) == key), None)
+        self.index = found or 0
+        return found is not None
+
+    def _arrange(self) -> None:
+        rows = list(self.all)
+        if wanted := self.filter.casefold().split():
+            searched = [column.value for column in self.columns if not (column.right or column.chart)]
+            rows = [row for row in rows if _mentions([value(row) for value in searched], wanted)]
+        if self.sorted_by is not None:
+            value = self.sorted_by.value
+            known = sorted(
+                (row for row in rows if value(row) is not None), key=value, reverse=self.descending
+            )
+            rows = known + [row for row in rows if value(row) is None]
+        elif self.descending:
+            rows.reverse()
+        self.shown, self.index, self.gone = rows, 0, False

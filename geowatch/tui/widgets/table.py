@@ -1,0 +1,126 @@
+"""The one table. It draws only the rows in view, so a key costs the same with ten rows or ten thousand."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic
+
+from geowatch.tui.commands import Pressed
+from geowatch.tui.draw.figures import UNKNOWN
+from geowatch.tui.draw.lines import Line, Span, fit, inked, notice, plain, with_scrollbar
+from geowatch.tui.session import Session
+from geowatch.tui.widgets.canvas import Scrolling
+from geowatch.tui.widgets.rows import Column, Row, Rows, lay_out
+
+GUTTER = 2
+
+
+def _cell(column: Column[Row], row: Row, width: int) -> Line:
+    if column.chart:
+        return column.chart(row, width)
+    if column.draw:
+        return [column.draw(row)]
+    return [UNKNOWN if (value := column.value(row)) is None else Span(str(value))]
+
+
+class Table(Scrolling, Generic[Row]):
+    def __init__(
+        self,
+        session: Session,
+        columns: Sequence[Column[Row]],
+        key: Callable[[Row], Hashable],
+        id: str,
+        classes: str = "panel",
+    ) -> None:
+        super().__init__(session, self._window, id, classes)
+        self.rows = Rows(columns, key)
+        self.marked: set[Hashable] = set()
+        self.empty = ""
+        """Shown when there are no rows."""
+        self.moved: Callable[[], None] = session.requests.announce
+        self._top = 0
+        self._gap = 1
+        self._laid_out: list[tuple[Column[Row], int]] = []
+
+    @property
+    def count(self) -> str:
+        total, shown = len(self.rows.all), len(self.rows.shown) - self.rows.gone
+        return f"{shown:,} of {total:,} /{self.rows.filter}" if self.rows.filter else f"{total:,}"
+
+    def as_text(self) -> str | None:
+        """The selected row, with a tab between columns."""
+        if (row := self.rows.selected) is None:
+            return None
+        return "\t".join(plain(_cell(column, row, 0)) for column in self.rows.columns if not column.chart)
+
+    def wanted_height(self, width: int, most: int) -> int:
+        return 1 + max(min(len(self.rows.shown), most // 4 - 3), 1)
+
+    def _window(self, width: int, height: int) -> list[Line]:
+        rows, room = self.rows, height - 1
+        self._gap = 2 if width >= 90 else 1
+        self._laid_out = lay_out(rows.columns, width - GUTTER - 1, self._gap)
+        if not rows.shown:
+            unmatched = "Nothing matches the filter: esc clears it."
+            return notice(unmatched if rows.all else self.empty, width, height)
+        self._top = max(min(self._top, rows.index, len(rows.shown) - room), rows.index - room + 1, 0)
+        visible = range(self._top, min(self._top + room, len(rows.shown)))
+        lines = [self._line(n, width - 1) for n in visible]
+        return [self._heading(), *with_scrollbar(lines, width, self._top, len(rows.shown))]
+
+    def _heading(self) -> Line:
+        line = [Span(" " * GUTTER)]
+        for column, width in self._laid_out:
+            title = Span(column.title, "muted")
+            if column is self.rows.sorted_by:
+                title = Span(column.title[: width - 1] + "↑↓"[self.rows.descending], "accent bold")
+            line += [*fit([title], width, right=column.right), Span(" " * self._gap)]
+        return line[:-1]
+
+    def _line(self, n: int, width: int) -> Line:
+        row, selected = self.rows.shown[n], n == self.rows.index
+        gone = selected and self.rows.gone
+        mark = "✕" if gone else "✓" if self.rows.key(row) in self.marked else " "
+        line = [Span("▌" if selected else " ", "accent"), Span(mark, "warn bold")]
+        for column, size in self._laid_out:
+            line += [*fit(_cell(column, row, size), size, right=column.right), Span(" " * self._gap)]
+        line = fit(line[:-1], width)
+        if gone:
+            line = inked(line, "muted strike")
+        return (
+            inked(line, "cursor" if self.has_focus or not self.can_focus else "resting") if selected else line
+        )
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        super().watch_has_focus(_has_focus)
+        self.session.requests.announce()
+
+    def action_move(self, lines: int) -> None:
+        self.rows.move(lines)
+        self.moved()
+
+    def sort_by_next(self) -> None:
+        """Each column in view in turn, then the table's own order again."""
+        turns = [None, *(column for column, _ in self._laid_out if column.title)]
+        now = turns.index(self.rows.sorted_by) if self.rows.sorted_by in turns else 0
+        column = turns[(now + 1) % len(turns)]
+        self.rows.sort(column, bool(column and (column.right or column.chart)))
+
+    def reverse(self) -> None:
+        self.rows.sort(self.rows.sorted_by, not self.rows.descending)
+
+    def clicked(self, x: int, y: int, *, twice: bool) -> None:
+        if y == 0:
+            self._sort_at(x - GUTTER)
+        elif (n := self._top + y - 1) < len(self.rows.shown):
+            self.action_move(n - self.rows.index)
+            if twice:
+                self.post_message(Pressed("enter"))
+
+    def _sort_at(self, x: int) -> None:
+        for column, width in self._laid_out:
+            if (x := x - width - self._gap) < 0:
+                again = column is self.rows.sorted_by
+                self.rows.sort(
+                    column, not self.rows.descending if again else bool(column.right or column.chart)
+                )
+                self.moved()
+                return
