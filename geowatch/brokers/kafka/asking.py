@@ -10,8 +10,6 @@ from geowatch.brokers.errors import BrokerDown, BrokerError, LoginFailed
 
 HEAD_START = 0.5
 """Seconds that one broker has to itself before the next is asked too."""
-STRAGGLER_SECONDS = 2.0
-"""How long the other brokers are waited for, once one has answered."""
 
 Key = TypeVar("Key")
 Answer = TypeVar("Answer")
@@ -61,13 +59,13 @@ async def first_answer(
                 key = tasks.pop(task)
                 try:
                     return key, task.result()
-                except BrokerError as error:
+                except BrokerDown as error:
                     failures.append(error)
     raise max(failures, key=lambda error: isinstance(error, LoginFailed))
 
 
 async def timely_answers(
-    questions: Mapping[Key, Coroutine[Any, Any, Answer]], grace: float | None = STRAGGLER_SECONDS
+    questions: Mapping[Key, Coroutine[Any, Any, Answer]], grace: float | None
 ) -> tuple[dict[Key, Answer], dict[Key, BrokerError]]:
     """Ask all at once. Whoever is silent `grace` seconds after the first answer is in neither result."""
     answers: dict[Key, Answer] = {}

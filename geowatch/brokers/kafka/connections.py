@@ -97,7 +97,7 @@ class Connections:
                 connection = reused or await self._open(address)
                 return await self._exchange(address, connection, request)
             except (KafkaConnectionError, ConnectionResetError) as error:
-                # Only a new connection's failure counts: an old one may predate a restart, or its login's end.
+                # An old connection may predate a restart or its login's end, so try a new one.
                 if reused is None and not (connection and connection.is_due()):
                     raise self._hung_up(address, error) from None
                 self._drop_idle(address)

@@ -38,7 +38,8 @@ class Groups:
     async def names(self) -> list[str]:
         """While a broker is silent, the last names are kept: its groups are not gone."""
         nodes = (await self._cluster.describe([])).nodes
-        answers, failures = await timely_answers({node: self._names_on(node) for node in nodes})
+        questions = {node: self._names_on(node) for node in nodes}
+        answers, failures = await timely_answers(questions, self._cluster.settings.straggler_wait)
         if failures and not answers:
             raise next(iter(failures.values()))
         kept = self._listed if len(answers) < len(nodes) else set()

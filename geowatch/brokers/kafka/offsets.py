@@ -46,7 +46,8 @@ async def logs(cluster: Cluster, topics: Collection[str]) -> dict[Partition, Log
         for number, leader in layout.leaders.items():
             led[leader][topic].append(number)
     led.pop(-1, None)
-    answers, failures = await timely_answers({node: _logs_on(cluster, node, led[node]) for node in led})
+    questions = {node: _logs_on(cluster, node, led[node]) for node in led}
+    answers, failures = await timely_answers(questions, cluster.settings.straggler_wait)
     for node in led.keys() - answers.keys():
         for topic in led[node]:
             cluster.forget(topic)

@@ -35,6 +35,8 @@ class KafkaSettings(Section):
     client_id: str = Field("geowatch", min_length=1, max_length=200)
     timeout: float = Field(10, gt=0, le=600)
     """Seconds that one request may take."""
+    straggler_wait: float = Field(2, gt=0, le=600)
+    """Seconds that a poll waits for the other brokers, once one has answered."""
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     ca_file: ConfigPath | None = None

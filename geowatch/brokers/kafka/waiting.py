@@ -35,7 +35,8 @@ async def waiting(
         asked: dict[int, dict[Partition, Wanted]] = defaultdict(dict)
         for partition in _affordable(pending, budget):
             asked[leaders[partition]][partition] = pending[partition]
-        answers, _ = await timely_answers({node: _look(cluster, node, asked[node]) for node in asked})
+        questions = {node: _look(cluster, node, asked[node]) for node in asked}
+        answers, _ = await timely_answers(questions, cluster.settings.straggler_wait)
         for node, wanted in asked.items():
             outcomes, cost = answers.get(node, ({}, 0))
             budget -= cost

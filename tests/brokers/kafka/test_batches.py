@@ -1,0 +1,122 @@
+"""Packing and unpacking batches, and the limits on what they may expand to."""
+
+import struct
+
+import pytest
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from geowatch.brokers import Outgoing, Partition, Record, Refused, TooLarge, Unsupported
+from geowatch.brokers.kafka import compression
+from geowatch.brokers.kafka.batches import MAX_RECORDS, committed_records, plain_records
+from geowatch.brokers.kafka.groupcalls import Description, assigned_partitions
+from geowatch.brokers.kafka.groups import membership
+from geowatch.brokers.kafka.packing import Packed, Stamp, pack
+
+HERE = Partition("places", 0)
+STAMP = Stamp(1, 0, 0)
+
+maybe_bytes = st.none() | st.binary(max_size=300)
+outgoing = st.builds(
+    Outgoing,
+    maybe_bytes,
+    maybe_bytes,
+    st.lists(st.tuples(st.text(max_size=5), maybe_bytes), max_size=3),
+    st.integers(0, 2**50),
+)
+
+
+def batch(values, codec=0, offset=0, headers=()):
+    builder = DefaultRecordBatchBuilder(2, codec, 0, -1, -1, -1, 1 << 30)
+    for number, value in enumerate(values):
+        builder.append(number, 5, None, value, list(headers))
+    return struct.pack(">q", offset) + bytes(builder.build()[8:])
+
+
+def values_of(data, position=0, count=MAX_RECORDS):
+    records, position = committed_records(HERE, data, [], position, count)
+    return [record.value for record in records], position
+
+
+@settings(max_examples=60)
+@given(st.lists(outgoing, min_size=1, max_size=20), st.integers(1900, 5000))
+def test_packed_records_fit_the_limit_and_come_back(records, limit):
+    batches = [packed.stamped(STAMP) for packed in pack("places", records, limit)]
+    assert max(map(len, batches)) <= limit
+    read = [record for data in batches for record in committed_records(HERE, data, [], 0)[0]]
+    assert [Outgoing(r.key, r.value, r.headers, r.timestamp_ms) for r in read] == records
+
+
+@settings(max_examples=60)
+@given(st.lists(outgoing, min_size=1, max_size=20))
+def test_the_plain_reading_agrees_with_the_fast_one(records):
+    builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 1 << 30)
+    for number, record in enumerate(records):
+        builder.append(number, record.timestamp_ms, record.key, record.value, record.headers)
+    data = bytes(builder.build())
+    assert list(plain_records(data)) == committed_records(HERE, data, [], 0)[0]
+
+
+@pytest.mark.guarantee
+def test_a_header_name_that_is_not_utf8_blocks_no_record():
+    data = batch([b"a", b"b"], headers=[("né", b"v")]).replace("é".encode(), b"\xff\xff")
+    records, position = committed_records(HERE, Packed([], bytearray(data)).stamped(STAMP), [], 1)
+    assert (records, position) == ([Record(1, 5, None, b"b", [("n\ufffd\ufffd", b"v")])], 2)
+
+
+def test_a_batch_that_the_broker_cut_short_is_left_for_the_next_read():
+    whole, cut = batch([b"a", b"b"]), batch([b"c"], offset=2)
+    assert {str(values_of(whole + cut[:size])) for size in range(len(cut))} == {str(([b"a", b"b"], 2))}
+    assert values_of(whole + cut, position=1) == ([b"b", b"c"], 3)
+    assert values_of(whole + cut, count=1) == ([b"a"], 1)
+
+
+@pytest.mark.parametrize("codec", [1, 2, 3, 4])
+def test_expansion_stops_at_the_limit(codec):
+    body = batch([bytes(1_000_000)], codec)[61:]
+    size = len(compression.expand(codec, body))
+    assert len(compression.expand(codec, body, size)) == size > 1_000_000
+    with pytest.raises(compression.Overflow):
+        compression.expand(codec, body, size - 1)
+    with pytest.raises(ValueError):
+        compression.expand(codec, body[:20] + b"\xff" * 40)
+
+
+def test_a_bomb_is_refused_after_the_records_before_it():
+    data = batch([b"fine"]) + batch([bytes(compression.MAX_EXPANDED_BYTES)], compression.ZSTD, offset=1)
+    assert values_of(data) == ([b"fine"], 1)
+    with pytest.raises(TooLarge, match=r"offset 1 of topic places, partition 0, expands beyond .* 64 MiB"):
+        values_of(data, position=1)
+
+
+def test_many_small_bombs_are_spread_over_reads():
+    data = b"".join(batch([bytes(6 << 20)], compression.ZSTD, offset) for offset in range(10))
+    assert values_of(data)[1] == 3
+    assert values_of(batch([b""] * (MAX_RECORDS + 5), compression.ZSTD))[1] == MAX_RECORDS
+
+
+def test_damage_and_ancient_formats_are_named():
+    with pytest.raises(Refused, match="is damaged"):
+        values_of(batch([b"value"]).replace(b"value", b"vague"))
+    ancient = LegacyRecordBatchBuilder(1, 0, 1000)
+    ancient.append(0, 5, None, b"v")
+    with pytest.raises(Unsupported, match=r"Kafka 0\.10 or older"):
+        values_of(bytes(ancient.build()))
+
+
+def test_a_sequence_wraps_as_kafkas_does():
+    assert Stamp(1, 0, 2**31 - 2).after(5).sequence == 3
+
+
+@given(st.binary(max_size=60))
+def test_foreign_assignment_bytes_name_no_more_partitions_than_they_hold(assignment):
+    assert 4 * len(assigned_partitions(assignment)) <= len(assignment)
+
+
+@pytest.mark.parametrize(
+    ("error", "complaint"), [(69, "Group g is not a consumer group."), (69, ""), (29, "")]
+)
+def test_a_group_of_another_kind_is_not_said_to_be_empty(error, complaint):
+    assert membership(Description(error, "", "consumer", [], complaint=complaint)) is None
