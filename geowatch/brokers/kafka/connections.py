@@ -35,6 +35,7 @@ class Address(NamedTuple):
 
 class _Connection(AIOKafkaConnection):  # type: ignore[misc]
     renew_at = math.inf
+    _abandoned = False
 
     def is_due(self) -> bool:
         return time.monotonic() >= self.renew_at
@@ -43,6 +44,8 @@ class _Connection(AIOKafkaConnection):  # type: ignore[misc]
         return frozenset(self._versions)
 
     def send(self, request: Any, expect_response: bool = True) -> Any:
+        if self._abandoned:  # aiokafka ignores a close that comes while it is still connecting.
+            raise KafkaConnectionError
         reply = super().send(request, expect_response)
         return self._login_step(reply) if isinstance(request, SaslAuthenticateRequest) else reply
 
@@ -57,6 +60,7 @@ class _Connection(AIOKafkaConnection):  # type: ignore[misc]
 
     def close(self, reason: Any = None, exc: Any = None) -> Any:
         """A polite close would wait for a frozen broker to take what is still unsent."""
+        self._abandoned = True
         if self._writer is not None:
             self._writer.transport.abort()
         return super().close(reason, exc)

@@ -120,7 +120,7 @@ async def test_closing_ends_the_calls_in_flight_and_leaves_no_task(cluster):
     cluster.delay(NEVER)
     before = broker.cluster.connections.requests
     calls = asyncio.gather(broker.write(TOPIC, [RECORD]), broker.topics(), return_exceptions=True)
-    await eventually(lambda: broker.cluster.connections.requests >= before + 2)
+    await eventually(lambda: broker.cluster.connections.requests > before)
     async with asyncio.timeout(PATIENCE):
         await broker.close()
         assert [isinstance(failure, BrokerDown) for failure in await calls] == [True, True]
