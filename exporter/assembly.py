@@ -19,6 +19,7 @@ class Assembly:
         self.salting = Salting(config, broker, self.monitor, self.traffic)
         self.dead_letters = DeadLetters(config, broker, self.monitor, self.validator)
         self.monitor.hot_cell = self.traffic.hot_cell
+        self.monitor.salted_set = self.salting.known
         # The validator comes first: if it refuses a reload for its areas, no service has changed yet.
         self.services: list[Service] = [
             self.validator,

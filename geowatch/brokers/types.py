@@ -109,6 +109,8 @@ class Membership:
     members: int
     owners: Mapping[Partition, str]
     """A name that a person can find the process by, for each partition whose owner is known."""
+    complete: bool = True
+    """Whether a partition without an owner is one that no member reads."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """What both programs share: plain help, `--version`, and errors as one line."""
 
+import io
 import sys
 from typing import Annotated, Any
 
@@ -39,6 +40,8 @@ def complain(message: object, program: str = "geowatch") -> None:
 
 
 def run_command_line(app: typer.Typer, program: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a place name must survive an ASCII locale
     try:
         app(prog_name=program)
     except GeowatchError as error:
