@@ -42,7 +42,9 @@ class Table(Metric):
 
     def text(self, rows: Rows) -> Iterator[bytes]:
         name = self.name
-        head = f"# HELP {name} {self.documentation}\n# TYPE {name} gauge\n"
+        # Prometheus reserves the suffix for summaries and histograms, unless no type is claimed.
+        kind = "untyped" if name.endswith("_sum") else "gauge"
+        head = f"# HELP {name} {self.documentation}\n# TYPE {name} {kind}\n"
         lines = (
             f"{name}{{{series}}} {value + 0}\n" if series else f"{name} {value + 0}\n"
             for series, value in rows

@@ -70,6 +70,8 @@ def stand(
     large = waits and _is_large(progress, age, rate, overdue, timing)
     if large:
         trend = judge_trend(marks.times, marks.backlogs, max(rate or 0, consume_rate or 0))
+        if trend == STEADY and rate and _until_trimmed(progress) < timing.large:
+            trend = Trend("growing", 0)  # Retention pushes the commit along, and only it holds the lag level.
     else:
         trend = STEADY if len(marks.times) >= FEWEST_POINTS or not waits else None
     figures = PartitionLag(
@@ -109,13 +111,16 @@ def _catch_up(lag: int, trend: Trend | None) -> float | None:
 
 def _until_deleted(progress: Progress, age: Age, retention: float | None) -> float | None:
     """By the time limit, or by the pace of a size limit, whichever is sooner, if the group stopped now."""
-    reading, trimmed = progress.reading, progress.trimmed
-    if reading.expired:
+    if progress.reading.expired:
         return 0
-    limits = []
-    if retention is not None and age.seconds is not None:
-        limits.append(max(retention - age.seconds, 0))
-    if len(trimmed) > 1:
-        pace = (trimmed[-1][1] - trimmed[0][1]) / (progress.seen_at - trimmed[0][0])
-        limits.append((reading.next_offset - reading.start) / pace)
-    return min(limits, default=None)
+    by_time = math.inf if retention is None or age.seconds is None else max(retention - age.seconds, 0)
+    soonest = min(by_time, _until_trimmed(progress))
+    return soonest if soonest < math.inf else None
+
+
+def _until_trimmed(progress: Progress) -> float:
+    reading, trimmed = progress.reading, progress.trimmed
+    if len(trimmed) < 2:
+        return math.inf
+    pace = (trimmed[-1][1] - trimmed[0][1]) / (progress.seen_at - trimmed[0][0])
+    return (reading.next_offset - reading.start) / pace

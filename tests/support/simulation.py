@@ -1,0 +1,140 @@
+"""The real monitor on a simulated broker and clock, for hours of polls and exact truths."""
+
+import bisect
+import random
+from dataclasses import dataclass, field
+
+from exporter.config import Config
+from exporter.monitor.service import Monitor
+from geowatch.brokers import Commit, Denied, Log, Membership, Partition, Topic, TopicLimits, Waiting
+
+EPOCH = 1.7e9
+STEP = 0.5
+
+
+@dataclass
+class Lane:
+    """A partition and its consumer. Rates are records a second."""
+
+    rate: float = 100
+    capacity: float = 1000
+    owner: str | None = None
+    commit_every: float = 1
+    batch_every: float = STEP
+    keeps: int | None = None
+    start: int = 0
+    end: int = 0
+    position: float = 0
+    committed: int = 0
+    unsent: float = 0
+    batch_ends: list = field(default_factory=list)
+    batch_times: list = field(default_factory=list)
+
+    def write(self, count, now):
+        self.end += count
+        self.batch_ends.append(self.end)
+        self.batch_times.append(now)
+
+    def written_at(self, offset):
+        return self.batch_times[bisect.bisect_right(self.batch_ends, offset)]
+
+
+class Simulation:
+    """Stands in for the broker, and for the `time` module. One topic `t`, read by one group `g`."""
+
+    kind = address = "simulated"
+
+    def __init__(self, monkeypatch, lanes, *, seed=0, noise=0.3, stream=None, **settings):
+        self.lanes, self.now, self.noise = lanes, 0.0, noise
+        self.limit = TopicLimits(compacted=False, deletes=True)
+        self.membership = None
+        self.readable = True
+        self.stamp_error = 0
+        self.looked_at = []
+        self._random = random.Random(seed)
+        self._phases = [self._random.randrange(1000) * STEP for _ in lanes]
+        for module in ("survey", "service"):
+            monkeypatch.setattr(f"exporter.monitor.{module}.time", self)
+        streams = [{"topic": "t", **(stream or {})}]
+        self.monitor = Monitor(
+            Config(kafka={"bootstrap": "unused:1"}, monitor=settings, streams=streams), self
+        )
+
+    def monotonic(self):
+        return self.now
+
+    def time(self):
+        return EPOCH + self.now
+
+    def elapse(self, seconds):
+        """Time passes without a poll."""
+        for _ in range(round(seconds / STEP)):
+            self.now += STEP
+            for lane, phase in zip(self.lanes, self._phases, strict=True):
+                self._step(lane, self.now + phase)
+
+    def _step(self, lane, clock):
+        lane.unsent += lane.rate * STEP * self._jitter()
+        if clock % lane.batch_every == 0 and lane.unsent >= 1:
+            lane.write(int(lane.unsent), self.now)
+            lane.unsent %= 1
+        if lane.keeps:
+            lane.start = max(lane.end - lane.keeps, 0)
+        if lane.capacity:
+            lane.position = min(
+                max(lane.position, lane.start) + lane.capacity * STEP * self._jitter(), lane.end
+            )
+            if clock % lane.commit_every == 0:
+                lane.committed = int(lane.position)
+
+    def _jitter(self):
+        return self._random.uniform(1 - self.noise, 1 + self.noise)
+
+    async def run(self, seconds):
+        """The group's state at each poll."""
+        interval, groups = self.monitor.config.monitor.interval, []
+        for _ in range(round(seconds / interval)):
+            self.elapse(interval)
+            await self.monitor.poll()
+            groups.append(self.topic.groups[0])
+        return groups
+
+    @property
+    def topic(self):
+        return self.monitor.snapshot.state.topics[0]
+
+    def true_age(self, number):
+        lane = self.lanes[number]
+        offset = max(lane.committed, lane.start)
+        return self.now - lane.written_at(offset) if offset < lane.end else 0
+
+    async def topics(self, names):
+        return {"t": Topic("t", tuple(range(len(self.lanes))))}
+
+    async def limits(self, topics):
+        return {"t": self.limit}
+
+    async def logs(self, topics):
+        return {Partition("t", n): Log(o.start, o.end, o.start, o.end) for n, o in enumerate(self.lanes)}
+
+    async def groups(self, topics):
+        return ["g"]
+
+    async def commits(self, group, topics):
+        return {Partition("t", n): Commit(o.committed, o.committed) for n, o in enumerate(self.lanes)}
+
+    async def members(self, group):
+        owners = {Partition("t", n): lane.owner for n, lane in enumerate(self.lanes) if lane.owner}
+        return self.membership or (Membership(len(set(owners.values())), owners) if owners else None)
+
+    async def waiting(self, positions, max_bytes):
+        """Each record costs 1,000 bytes."""
+        if not self.readable:
+            raise Denied("Grant Read on t.")
+        found = {}
+        for partition, position in list(positions.items())[: max_bytes // 1000]:
+            self.looked_at.append(partition.number)
+            written = EPOCH + self.lanes[partition.number].written_at(position)
+            stamp = None if self.stamp_error is None else int((written + self.stamp_error) * 1000)
+            found[partition] = Waiting(True, stamp)
+        return found
