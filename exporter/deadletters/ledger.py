@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -81,15 +81,13 @@ class Ledger:
 
     async def read(self) -> None:
         """For replaying, which must not."""
-        await self._catch_up()
-        if self._contents.newer_format:
-            raise Conflict(f"A newer geowatch has written to {self.topic}: upgrade this exporter to replay.")
+        await self._read_until(lambda: True)
 
     async def create(self) -> None:
         await self.read()
         if not self._exists:
             await self._broker.create_topic(self.topic, 1, compacted=True)
-            await self._read_past(-1)
+            await self._read_until(lambda: self._exists)
 
     async def append(self, entries: Sequence[tuple[bytes, stored.Entry | None]]) -> int:
         """The last one's position, once it has been read back. None deletes a key."""
@@ -97,7 +95,7 @@ class Ledger:
             Outgoing(key, stored.encode(entry) if entry else None, partition=0) for key, entry in entries
         ]
         position = (await self._broker.write(self.topic, records))[-1].position
-        await self._read_past(position)
+        await self._read_until(lambda: self._exists and self._contents.position > position)
         return position
 
     async def forget_expired(self, logs: Mapping[Partition, Log], days: float) -> None:
@@ -111,15 +109,22 @@ class Ledger:
         if keys:
             await self.append([(key, None) for key in keys[:_TOMBSTONES_A_JOB]])
 
-    async def _read_past(self, position: int) -> None:
+    async def _read_until(self, seen: Callable[[], bool]) -> None:
+        """Patient, since a topic that has just been made takes a moment to find its leader."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
-            with contextlib.suppress(NoSuchTopic, BrokerDown):
-                await self.read()
-                if self._exists and self._contents.position > position:
+            trouble = "Check the broker."
+            try:
+                await self._catch_up()
+            except (NoSuchTopic, BrokerDown) as error:
+                trouble = str(error)
+            else:
+                if self._contents.newer_format:
+                    raise Conflict(f"A newer geowatch has written to {self.topic}: upgrade this one to replay.")
+                if seen():
                     return
             if time.monotonic() > deadline:
-                raise BrokerDown(f"The replay ledger {self.topic} cannot be read back. Check the broker.")
+                raise BrokerDown(f"The replay ledger {self.topic} cannot be read. {trouble}")
             await asyncio.sleep(_PAUSE)
 
     async def _catch_up(self) -> None:
@@ -139,7 +144,7 @@ class Ledger:
             return
         log = (await self._broker.logs([self.topic])).get(self._partition)
         if log is None:
-            raise BrokerDown(f"The replay ledger {self.topic} does not answer: try again shortly.")
+            raise BrokerDown("Its partition does not answer.")
         remade = len({topic.identity, self._contents.identity} - {None}) > 1
         if remade or log.end_position < self._contents.position:
             self._contents, self._current = _Contents(), False
@@ -148,7 +153,7 @@ class Ledger:
         while contents.position < log.end_position:
             run = await self._broker.read(self._partition, contents.position, max_bytes=256 << 10)
             if run.next_position <= contents.position:
-                raise BrokerDown(f"The replay ledger {self.topic} cannot be read to its end.")
+                raise BrokerDown("It ends earlier than the broker says.")
             for record in run.records:
                 with contextlib.suppress(ValueError):
                     self._apply(record)

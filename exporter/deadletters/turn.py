@@ -15,7 +15,7 @@ from exporter.deadletters.ledger import Ledger, Place
 from geowatch.brokers import Broker
 from geowatch.errors import Conflict, GeowatchError
 
-_WITHDRAW_SECONDS = 5
+_WITHDRAW_SECONDS = 12
 
 
 class Turn:

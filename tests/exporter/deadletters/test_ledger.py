@@ -1,0 +1,149 @@
+"""Crashes, rivals, and what the ledger stores."""
+
+import asyncio
+import signal
+from collections import Counter
+
+import pytest
+
+from exporter.deadletters import replay, stored
+from exporter.deadletters.ledger import Ledger
+from exporter.deadletters.letter import DeadLetter
+from exporter.deadletters.pace import MAX_BATCH
+from exporter.deadletters.turn import Turn
+from geowatch.api.deadletters import ReplayRequest
+from geowatch.brokers import BrokerDown, Outgoing, Partition, Record
+from geowatch.errors import Conflict
+from tests.support.letters import contents, delivered, ended, job_once
+from tests.support.waiting import eventually
+
+on_one_broker = pytest.mark.parametrize("backend", ["redis"], indirect=True)
+
+FROZEN_SENT = (
+    b'{"kind":"sent","format":1,"job":"5f0c","topic":"spatial.dlq","partition":2,"end":90,'
+    b'"at_ms":1767225600000,"who":"admin","letters":[["spatial.raw",2,"41","688946c402a997b2"]]}'
+)
+
+
+def test_opens_the_records_of_the_first_release():
+    headers = [("source_topic", b"spatial.raw"), ("source_partition", b"2"), ("source_offset", b"41")]
+    letter = DeadLetter.of(Partition("spatial.dlq", 2), Record(7, None, b"key", b"{}", headers))
+    assert stored.decode(FROZEN_SENT).letters == [letter.identity]
+    claim = b'{"kind":"claim","format":1,"job":"5f0c","topic":"spatial.dlq","since":"1767225600000-3"}'
+    assert stored.decode(claim) == stored.Claim(job="5f0c", topic="spatial.dlq", since="1767225600000-3")
+    assert stored.decode(b'{"kind":"eviction","format":1,"job":"5f0c","heard":12}').heard == 12
+
+
+@on_one_broker
+async def test_junk_in_the_ledger_is_ignored_but_a_newer_format_stops_replays(scene, broker):
+    await broker.create_topic(scene.ledger, 1, compacted=True)
+    await broker.write(scene.ledger, [Outgoing(b"a", b"\xffjunk"), Outgoing(None, b'{"format":1}')])
+    await broker.write(scene.dlq, [scene.letter(0)])
+    async with scene.desk() as desk:
+        assert (await desk.replay()).sent == 1
+        await broker.write(scene.dlq, [scene.letter(3)])
+        await broker.write(scene.ledger, [Outgoing(b"b", b'{"format":2}')])
+        job = await desk.replay()
+        assert (job.state, job.sent) == ("failed", 0)
+        assert "upgrade" in job.error
+        assert [letter.replayed for letter in await desk.letters()] == [None, True]
+
+
+@pytest.mark.guarantee
+async def test_two_exporters_at_once_send_each_event_once(scene, broker):
+    await broker.write(scene.dlq, [scene.letter(number) for number in range(450)])
+    async with scene.desk("lease = 60") as one, scene.desk("lease = 60") as other:
+        jobs = await asyncio.gather(one.replay(), other.replay())
+    assert sorted((job.state, job.sent) for job in jobs) == [("done", 0), ("done", 450)]
+    assert sorted(await delivered(broker, scene.raw)) == list(range(450))
+
+
+async def test_a_silent_job_is_evicted_and_learns_of_it(scene, broker):
+    sleeper = Turn(broker, Ledger(broker, scene.ledger), scene.dlq, "sleeper", lease=3600)
+    ledger = Ledger(broker, scene.ledger)
+    async with sleeper:
+        assert await sleeper.has_come()
+        async with Turn(broker, ledger, scene.dlq, "patient", lease=3600) as patient:
+            assert not await patient.has_come()
+        async with Turn(broker, ledger, scene.other, "elsewhere", lease=3600) as elsewhere:
+            assert await elsewhere.has_come()
+        async with Turn(broker, ledger, scene.dlq, "next", lease=0.5) as successor:
+            await eventually(successor.has_come)
+            await sleeper._renew()
+            with pytest.raises(Conflict, match="took over"):
+                await sleeper.confirm()
+            assert await successor.has_come()
+
+
+@on_one_broker
+async def test_an_eviction_that_crosses_a_renewal_has_no_effect(scene, broker):
+    ledger = Ledger(broker, scene.ledger)
+    async with Turn(broker, ledger, scene.dlq, "slow", lease=3600) as slow:
+        (place,) = ledger.queue(scene.dlq)
+        await slow._renew()
+        eviction = stored.Eviction(job="slow", heard=broker.spell_position(place.position))
+        await ledger.append([(stored.eviction_key("slow"), eviction)])
+        assert await slow.has_come()
+
+
+@pytest.mark.guarantee
+@on_one_broker
+@pytest.mark.parametrize("failing", ["raw", "ledger"])
+async def test_an_outage_in_mid_replay_loses_nothing(scene, broker, monkeypatch, failing):
+    monkeypatch.setattr(replay, "_RECORD_TRIES", 1)
+    await broker.write(scene.dlq, [scene.letter(3 * number) for number in range(350)])
+    async with scene.desk() as desk:
+        write, batches = desk.broker.write, Counter()
+
+        async def flaky(topic, records):
+            batches[topic] += not records[0].key.startswith(b"claim")
+            if topic == getattr(scene, failing) and batches[topic] == 2:
+                batches[topic] += 1
+                raise BrokerDown("The broker is down.")
+            return await write(topic, records)
+
+        monkeypatch.setattr(desk.broker, "write", flaky)
+        assert [(await desk.replay()).state for _ in range(2)] == ["failed", "done"]
+    arrived = await delivered(broker, scene.raw)
+    assert list(dict.fromkeys(arrived)) == list(range(0, 1050, 3))
+    assert len(arrived) <= 350 + (MAX_BATCH if failing == "ledger" else 0)
+
+
+@pytest.mark.guarantee
+async def test_a_killed_exporter_loses_nothing_and_repeats_at_most_a_batch(scene, broker, start_exporter):
+    await broker.write(scene.dlq, [scene.letter(number) for number in range(900)])
+    exporter = await asyncio.to_thread(start_exporter, scene.config())
+    async with exporter.client() as client:
+        job = await client.replay(scene.dlq, ReplayRequest(rate=8))
+        await job_once(client, job, lambda job: job.sent)
+    exporter.stop(signal.SIGKILL)
+    async with scene.desk("lease = 1") as desk:
+        job = await desk.replay()
+    arrived = await delivered(broker, scene.raw)
+    assert (job.state, sorted(set(arrived))) == ("done", list(range(900)))
+    assert len(arrived) <= 900 + 2
+
+
+@on_one_broker
+async def test_stopping_finishes_the_batch_and_gives_up_the_turn(scene, broker):
+    await broker.write(scene.dlq, [scene.letter(number) for number in range(300)])
+    async with scene.desk("lease = 3600") as desk:
+        await desk.watch(await desk.start(rate=1), lambda job: job.sent)
+    async with scene.desk("lease = 3600") as desk:
+        assert (await desk.watch(await desk.start(), ended)).state == "done"
+    assert sorted(await delivered(broker, scene.raw)) == list(range(300))
+
+
+@on_one_broker
+async def test_a_batch_is_forgotten_only_once_its_letters_are_gone(scene, broker):
+    async def remembered():
+        latest = {record.key: record.value for _, record in await contents(broker, scene.ledger)}
+        return [stored.decode(value).partition for value in latest.values() if value is not None]
+
+    await broker.write(scene.dlq, [scene.letter(0), scene.letter(1)])
+    async with scene.desk("remember_days = 0") as desk:
+        await desk.replay()
+        assert await remembered() == [0, 1]
+        scene.backend.client().xtrim(f"{scene.dlq}:0", maxlen=0, approximate=False)
+        await desk.replay()
+        assert await remembered() == [1]
