@@ -56,11 +56,10 @@ class Salting(Service):
         return Routes(self._monitor, self._traffic, self._store, self._previews, editor, self._report).all()
 
     def needs(self) -> Iterator[Need]:
-        settings = self.config.salting
-        yield Need("salted set", "topic", settings.topic, "read", optional=True)
-        yield Need("changing the salted set", "topic", settings.topic, "write", optional=True)
-        if settings.create:
-            yield Need("the first change to the salted set", "topic", settings.topic, "create", optional=True)
+        topic = self.config.salting.topic
+        yield Need("salted set", "topic", topic, "read", optional=True)
+        yield Need("changing the salted set", "topic", topic, "write", optional=True)
+        yield Need("the first change to the salted set", "topic", topic, "create", optional=True)
 
     def _topics(self) -> set[str]:
         return set(self._monitor.snapshot.topics) if self._monitor.snapshot else set()

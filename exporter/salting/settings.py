@@ -7,7 +7,5 @@ from geowatch.settings import Section
 
 class SaltingSettings(Section):
     topic: str = Field(default="geowatch.salted", min_length=1, max_length=249)
-    create: bool = True
-    """Whether the first change may create the topic."""
     history: int = Field(default=200, ge=2, le=1000)
     """Versions kept for each topic; older ones get tombstones."""

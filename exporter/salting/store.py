@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 _LEAST_PAUSE = 0.1
 _IDLE_PAUSE = 5
-_READ_PATIENCE = 8
+_READ_PATIENCE = 4
 _WRITE_PATIENCE = 15
 _UNSURE = "The change may or may not be stored: look at `geowatch salt history` before you try again."
 
@@ -48,7 +48,9 @@ class Store:
 
     async def run(self) -> None:
         """Read now and then, and on demand. However many callers ask, they share one read."""
-        while True:
+        task = asyncio.current_task()
+        # A client library may swallow a cancellation, and a task group sends only one.
+        while task is not None and not task.cancelling():
             self._wanted.clear()
             this_read, self._next_read = self._next_read, asyncio.Event()
             try:
@@ -113,11 +115,6 @@ class Store:
 
     async def _create(self) -> None:
         name = self.settings.topic
-        if not self.settings.create:
-            raise Unavailable(
-                f"{name} does not exist, or may not be seen, and salting.create is off. Create it with one "
-                "partition and cleanup.policy=compact, or turn salting.create on."
-            )
         await self._broker.create_topic(name, 1, compacted=True)
         await self._read_until(lambda: bool(self.log.exists), f"{name} was created, but does not show yet.")
 

@@ -63,7 +63,7 @@ def spell_salts(entry: "Entry") -> str:
 
 
 def show_plan(plan: "Plan") -> None:
-    say(f"{plan.topic}: {plan.summary}")
+    say(f"{plan.topic}: {plan.summary}" if plan.topic else plan.summary)
     if plan.changes or plan.removals:
         rows: list[tuple[str | None, ...]] = []
         rows += [(new.kind, new.cell, plan.places.get(new.cell), spell_salts(new)) for new in plan.changes]

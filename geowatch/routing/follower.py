@@ -108,7 +108,7 @@ class Follower:
             thread.join(5)
 
     def __enter__(self) -> Self:
-        self.start()
+        self.start(START_SECONDS)
         return self
 
     def __exit__(self, *_: object) -> None:

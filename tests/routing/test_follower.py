@@ -72,6 +72,22 @@ async def test_it_holds_the_set_through_an_outage_and_the_loss_of_the_topic(tmp_
             await follows(follower, 1)
 
 
+async def test_a_refused_login_is_told_and_further_settings_reach_the_broker(tmp_path):
+    (tmp_path / "password").write_text("hunter2\n")
+    with RedisServer(tmp_path, "--requirepass", "hunter2") as server:
+        stranger = Follower.redis(Router(7), "rides", server.url)
+        stranger.start(0)
+        try:
+            await eventually(lambda: stranger.problem)
+            assert not stranger.ready
+        finally:
+            stranger.stop()
+        async with Follower.redis(
+            Router(7), "rides", server.url, password_file=tmp_path / "password"
+        ) as known:
+            await eventually(lambda: known.ready)
+
+
 def test_a_producer_may_start_without_the_set_or_insist_on_it(tmp_path, caplog):
     stopped = RedisServer(tmp_path)
     follower = Follower.redis(Router(7), "rides", stopped.url.replace("//", "//user:hunter2@"))

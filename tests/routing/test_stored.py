@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -9,6 +10,7 @@ from geowatch.errors import BadInput
 from geowatch.routing import Entry, SaltedSet
 from geowatch.routing.sources import supersedes
 from geowatch.routing.stored import Ledger, Stored, encode
+from tests.support.machine import ROOT
 from tests.support.salting import CELL, moved
 
 FORMAT_1 = (
@@ -72,3 +74,8 @@ def test_over_http_a_lagging_exporter_is_ignored_and_a_recreated_topic_is_not():
     assert supersedes(written(1, 4), written(5, 3))
     assert not supersedes(written(4, 2), written(5, 3))
     assert not supersedes(SaltedSet(topic="rides"), written(5, 3))
+
+
+def test_the_documented_record_is_readable():
+    [example] = re.findall(r"```json\n(.*?)```", (ROOT / "docs" / "producers.md").read_text(), re.DOTALL)
+    assert Stored.read(0, None, example.encode()).parse().entries[0].salts == (3, 17, 4)

@@ -6,7 +6,7 @@ from exporter.salting import history
 from exporter.salting.settings import SaltingSettings
 from exporter.salting.store import Store
 from geowatch.brokers import BrokerDown
-from geowatch.errors import Conflict, Unavailable
+from geowatch.errors import Conflict
 from tests.support.salting import CELL, moved, put
 from tests.support.waiting import eventually
 
@@ -19,8 +19,6 @@ async def test_the_topic_is_made_by_the_first_change_and_by_nothing_before(broke
     store = store_on(broker, name)
     assert store.known("rides") is None
     assert (await store.base("rides")).version == 0
-    with pytest.raises(Unavailable, match="one partition"):
-        await store_on(broker, name, create=False).commit(moved(1))
     assert await broker.topics([name]) == {}
 
     stored = await store.commit(moved(1))

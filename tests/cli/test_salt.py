@@ -1,0 +1,47 @@
+"""Flags that are refused before any exporter is asked."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from typer.testing import CliRunner
+
+from geowatch.cli import options
+from geowatch.cli.changing import parse_point
+from geowatch.cli.main import app
+from geowatch.cli.salt import parse_until
+from geowatch.errors import BadInput
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("text", ["90m", "1.5h", "2030-01-01T01:30Z", "2029-12-31 20:30-05:00"])
+def test_a_pin_is_a_span_or_a_time(text):
+    assert parse_until(text, NOW) == NOW + timedelta(minutes=90)
+
+
+@pytest.mark.parametrize("text", ["-33.9 -70.5", "-33.9, -70.5", "−33.9,−70.5"])
+def test_a_point_may_be_pasted_from_a_map(text):
+    assert parse_point(text) == (-33.9, -70.5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("salt add", "Name a cell"),
+        ("salt add c --pin 2999-01-01T00:00", "offset"),
+        ("salt add c --pin 2000-01-01T00:00Z", "past"),
+        ("salt add c --salts 1;2", "commas"),
+        ("salt add c --rate 5", "--at"),
+        ("salt add --at 1,2", "--rate"),
+        ("salt add --at 1,2 --rate 5 --ring 99", "ring"),
+        ("salt add --at 1,2 --rate nan", "rate"),
+        ("locate -122.3 47.6", "latitude"),
+        ("locate 40,7 -73,9", "degrees"),
+        ("locate 1 2 --jsno", "--jsno"),
+    ],
+)
+def test_wrong_flags_are_explained(arguments, words, monkeypatch):
+    monkeypatch.delattr(options, "with_client")
+    refusal = CliRunner().invoke(app, arguments).exception
+    assert isinstance(refusal, BadInput)
+    assert words in str(refusal)
