@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from geowatch import __version__
 from geowatch.brokers import Headers, Outgoing, Record
+from geowatch.brokers.unread import why_unread
 
 FORMAT = "1"
 CONSUMER_VERSION = f"geowatch/{__version__}"
@@ -11,7 +12,7 @@ MAX_REASON_CHARS = 500
 
 RETRY_COUNT = "retry_count"
 PAYLOAD_OMITTED = "payload_omitted"
-"""Marks a letter that only points at its source. Its value is the size of the source's value."""
+"""Marks a letter that only points at its source. Its value is the size of the source's value, or `unknown`."""
 OWN_HEADERS = frozenset(
     {
         "rule",
@@ -45,7 +46,7 @@ def letter(record: Record, source: Source, rule: str, reason: str) -> Outgoing:
 
 def pointer(record: Record, source: Source, rule: str, reason: str) -> Outgoing:
     """For a record whose letter the broker will not take. It holds nothing that the producer chose."""
-    omitted = (PAYLOAD_OMITTED, b"%d" % len(record.value or b""))
+    omitted = (PAYLOAD_OMITTED, b"unknown" if why_unread(record) else b"%d" % len(record.value or b""))
     key = f"{source.topic}/{source.partition}/{source.offset}".encode()
     return Outgoing(key, b"", [*_explanation(record, source, rule, reason), omitted])
 

@@ -115,6 +115,7 @@ class Seat(ConsumerRebalanceListener):  # type: ignore[misc]
         if not await self._client.set_topics([self._topic]):
             raise TimeoutError
         subscription = SubscriptionState()
+        subscription.register_fetch_waiters(set())
         subscription.subscribe({self._topic}, self)
         self._coordinator = GroupCoordinator(
             self._client,

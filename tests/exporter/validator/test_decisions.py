@@ -1,0 +1,148 @@
+"""The validator's pure parts."""
+
+import zlib
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from exporter.validator import letters
+from exporter.validator.breaker import Breaker
+from exporter.validator.guard import Trial, added_share
+from exporter.validator.hashes import entity_hashes
+from exporter.validator.layer import fingerprint
+from exporter.validator.rekey import Rekeyer
+from exporter.validator.settings import ValidatorSettings
+from exporter.validator.tally import LATENCY_BOUNDS, Tally
+from geowatch.brokers import Outgoing, Record
+from geowatch.routing import Entry, SaltedSet
+from geowatch.routing.keys import entity_hash
+from geowatch.validation.outcomes import Outcomes
+
+SOURCE = letters.Source("raw", 3, "17")
+CELL = "872a100d2ffffff"
+
+
+@given(st.lists(st.none() | st.text(max_size=30) | st.text("ab\0", min_size=55, max_size=80)))
+def test_ids_hash_in_a_batch_as_they_do_one_by_one(ids):
+    assert entity_hashes(ids).tolist() == [entity_hash(each) for each in ids]
+
+
+def rekeyed(key, **entry):
+    entry = Entry(topic="out", cell=CELL, **{"by": "entity", "salts": (7,)} | entry)
+    copy = Outgoing(key, b"{}", [("trace", b"1")], partition=0)
+    Rekeyer(SaltedSet(topic="out", entries=(entry,)), tuple(range(12))).apply([copy], Outcomes.blank(1))
+    return copy
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        CELL.encode(),
+        CELL.upper().encode(),
+        b"%d" % int(CELL, 16),
+        bytes.fromhex(f"0{CELL}"),
+        f"{CELL}#2".encode(),
+    ],
+)
+def test_rekey_knows_a_cell_in_any_spelling(key):
+    copy = rekeyed(key)
+    assert (copy.key, copy.headers) == (f"{CELL}:7".encode(), [("trace", b"1"), ("original_key", key)])
+
+
+@pytest.mark.parametrize("key", [None, b"", b"bus-1", b"872a100d3ffffff", b"\xff" * 200])
+def test_rekey_leaves_other_keys_where_they_are(key):
+    assert rekeyed(key) == Outgoing(key, b"{}", [("trace", b"1")], partition=0)
+
+
+def test_rekey_keeps_a_version_prefix_and_uses_the_partitioner_that_was_planned_for():
+    assert rekeyed(f"v2:{CELL}".encode()).key == f"v2:{CELL}:7".encode()
+    assert rekeyed(CELL.encode(), partitioner="crc32").partition == zlib.crc32(f"{CELL}:7".encode()) % 12
+
+
+def test_an_event_without_a_position_goes_to_the_centre_of_a_split():
+    assert rekeyed(CELL.encode(), by="child", salts=tuple(range(20, 27))).key == f"{CELL}:20".encode()
+
+
+def test_the_breaker_lets_a_few_failures_by_and_stops_a_flood():
+    breaker = Breaker(0.1, window=1000)
+    for _ in range(100):
+        assert breaker.objection(1, 1) is None
+        breaker.passed(1, 1)
+    assert breaker.objection(1, 1) == "101 of the last 101 events fail, over the limit of 10%"
+    assert breaker.objection(50, 5) is None
+
+
+def test_the_breaker_forgets_a_long_good_past():
+    breaker = Breaker(0.1, window=1000)
+    for _ in range(1000):
+        breaker.passed(100, 0)
+    assert breaker.objection(100, 100) is None
+    assert breaker.objection(200, 200) is not None
+
+
+def test_the_guard_weighs_partitions_by_their_pace():
+    now = 1e12
+    busy, idle = Trial(500, 0, now - 1000, now), Trial(500, 500, now - 86_400_000, now - 86_000_000)
+    assert added_share([busy, idle]) < 0.001
+    assert added_share([busy._replace(lost=250), idle._replace(lost=0)]) == pytest.approx(0.5, abs=0.001)
+    assert added_share([Trial(3, 3, now, now)]) == added_share([]) == 0
+
+
+def test_a_shapefile_changes_with_any_of_its_parts(tmp_path):
+    (tmp_path / "zones [1].shp").write_text("shapes")
+    before = fingerprint(tmp_path / "zones [1].shp")
+    (tmp_path / "zones [1].prj").write_text("projection")
+    assert fingerprint(tmp_path / "zones [1].shp") != before
+
+
+def test_latency_quantiles_come_from_the_buckets():
+    tally = Tally(latencies=Counter({LATENCY_BOUNDS.index(0.1): 98, len(LATENCY_BOUNDS): 2}))
+    assert tally.latency(0.49) == pytest.approx(0.075)
+    assert tally.latency(0.99) == LATENCY_BOUNDS[-1]
+    assert (tally - tally).latency(0.5) is None
+
+
+def test_an_event_s_own_headers_survive_a_letter_even_under_the_letter_s_names():
+    own = [("reason", b"resent"), ("trace", None), ("geowatch.original.rule", b"odd")]
+    letter = letters.letter(Record(17, 5, b"k", b"v", own), SOURCE, "STR_PARSE_001", "not JSON")
+    assert [value for name, value in letter.headers if name == "reason"] == [b"not JSON"]
+    assert letters.event_headers(letter.headers) == own
+
+
+def test_headers_do_not_pile_up_when_a_letter_is_sent_round_whole():
+    first = letters.letter(Record(17, 5, b"k", b"v", [("reason", b"own")]), SOURCE, "STR_PARSE_001", "no")
+    again = letters.letter(Record(17, 5, b"k", b"v", first.headers), SOURCE, "STR_PARSE_001", "no")
+    assert again.headers == first.headers
+
+
+@pytest.mark.parametrize(
+    ("spelled", "count"), [(b"3", 3), (None, 0), (b"-1", 0), (b"9" * 5000, 0), (b"\xff", 0)]
+)
+def test_a_retry_count_is_read_leniently(spelled, count):
+    assert letters.retry_count([("retry_count", spelled)]) == count
+
+
+def test_a_stored_letter_of_format_1_gives_back_its_event_s_headers():
+    stored = [
+        ("trace", b"a1"),
+        ("geowatch.original.rule", b"night"),
+        ("rule", b"STR_AOI_001"),
+        ("reason", b"outside"),
+        ("consumer_version", b"geowatch/0.1.0"),
+        ("source_topic", b"raw"),
+        ("source_partition", b"3"),
+        ("source_offset", b"17"),
+        ("source_timestamp", b"1735689600000"),
+        ("retry_count", b"1"),
+        ("letter_format", b"1"),
+    ]
+    assert letters.event_headers(stored) == [("trace", b"a1"), ("rule", b"night")]
+    assert letters.retry_count(stored) == 1
+
+
+def test_an_output_that_feeds_the_input_is_refused():
+    with pytest.raises(ValidationError, match="must differ"):
+        ValidatorSettings(input_topic="a", output_topic="a", dlq_topic="b")

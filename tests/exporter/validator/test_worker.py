@@ -1,0 +1,175 @@
+"""One worker, run in the test's own process against real brokers."""
+
+import json
+import random
+import time
+
+import h3
+import pytest
+
+from geowatch import __version__
+from geowatch.brokers import Outgoing
+from geowatch.routing import Entry, Router, SaltedSet
+from geowatch.routing.partitioners import murmur2_partition
+from tests.support.pipeline import CELLS, PLACES, event, headers_of, number_of, store_salted
+from tests.support.waiting import eventually
+from tests.support.worker import orders_for, working
+
+on_kafka = pytest.mark.parametrize("backend", ["kafka"], indirect=True)
+
+
+def noise(size):
+    """Text that does not compress below half."""
+    return random.Random(size).randbytes(size // 2).hex()
+
+
+async def test_a_fit_event_goes_on_whole_and_a_letter_says_why_and_whence(pipeline):
+    pipeline.create()
+    fit, unfit = event(0), event(46)
+    fit.headers, fit.partition = [("trace", b"a")], 2
+    unfit.headers, unfit.partition = [("trace", b"b"), ("retry_count", b"2")], 1
+    await pipeline.write([fit, unfit])
+    async with working(pipeline):
+        await pipeline.drained()
+
+    sources = await pipeline.partitions(pipeline.input)
+    [(partition, [passed])] = (await pipeline.partitions(pipeline.output)).items()
+    assert (partition, passed.key, list(passed.headers)) == (2, fit.key, fit.headers)
+    assert json.loads(passed.value).items() > json.loads(fit.value).items()
+    [letter] = await pipeline.records(pipeline.dlq)
+    assert (letter.key, letter.value) == (unfit.key, unfit.value)
+    headers = headers_of(letter)
+    assert "3857" in headers.pop("reason")
+    assert headers == {
+        "trace": "b",
+        "rule": "STR_CRS_001",
+        "consumer_version": f"geowatch/{__version__}",
+        "source_topic": pipeline.input,
+        "source_partition": "1",
+        "source_offset": str(pipeline.broker.spell_position(sources[1][0].position)),
+        "source_timestamp": str(sources[1][0].timestamp_ms),
+        "retry_count": "2",
+        "letter_format": "1",
+    }
+
+
+@on_kafka
+async def test_an_event_keeps_its_timestamp_and_a_tombstone_gets_a_letter(pipeline):
+    pipeline.create(output_config={"retention_ms": -1})
+    dated = event(0)
+    dated.timestamp_ms = int(time.time() * 1000) - 60_000
+    await pipeline.write([dated, Outgoing(b"gone", None)])
+    async with working(pipeline):
+        await pipeline.drained()
+    assert [record.timestamp_ms for record in await pipeline.records(pipeline.output)] == [dated.timestamp_ms]
+    [letter] = await pipeline.records(pipeline.dlq)
+    assert (letter.key, letter.value, headers_of(letter)["rule"]) == (b"gone", None, "STR_PARSE_001")
+
+
+@pytest.mark.guarantee
+async def test_keys_stay_in_order_on_an_output_with_another_partition_count(pipeline):
+    pipeline.create(partitions=3, outputs=5)
+    await pipeline.send(2000)
+    async with working(pipeline):
+        await pipeline.drained()
+    await pipeline.assert_nothing_lost()
+    for partition, records in (await pipeline.partitions(pipeline.output)).items():
+        assert {murmur2_partition(record.key, 5) for record in records} == {partition}
+
+
+@pytest.mark.guarantee
+async def test_shadow_mode_counts_but_neither_writes_nor_commits_for_the_real_group(pipeline):
+    pipeline.create()
+    await pipeline.send(470)
+    async with working(pipeline, shadow=True, breaker_share=0.001) as worker:
+        await pipeline.drained(f"{pipeline.group}.shadow")
+    assert (worker.tally.valid, worker.tally.rejections) == (460, {"STR_CRS_001": 10})
+    assert await pipeline.committed() == 0
+    assert await pipeline.records(pipeline.output) == await pipeline.records(pipeline.dlq) == []
+
+
+@pytest.mark.guarantee
+async def test_the_breaker_holds_everything_back_until_the_rule_is_changed(pipeline):
+    pipeline.create(partitions=1)
+    await pipeline.send(500, crs="EPSG:2263")
+    breaker = {"breaker_share": 0.2, "breaker_window": 100}
+    async with working(pipeline, **breaker) as worker:
+        await eventually(lambda: worker.state == "paused")
+        assert (await pipeline.committed(), await pipeline.records(pipeline.dlq)) == (0, [])
+        worker.order(orders_for(pipeline, rules={"STR_CRS_001": "warn"}, **breaker))
+        await pipeline.drained()
+    assert await pipeline.numbers(pipeline.output) == set(range(500))
+    assert (worker.state, worker.tally.warnings) == ("running", {"STR_CRS_001": 500})
+
+
+@on_kafka
+@pytest.mark.guarantee
+async def test_an_outcome_too_large_for_its_topic_ends_in_a_letter_or_a_pointer(pipeline):
+    pipeline.create(1, output_config={"max_message_bytes": 10_000}, dlq_config={"max_message_bytes": 50_000})
+    fills = ["", noise(40_000), "x" * 40_000, noise(400_000), ""]
+    await pipeline.write([event(number, fill=fill) for number, fill in enumerate(fills)])
+    async with working(pipeline) as worker:
+        await pipeline.drained()
+
+    assert [number_of(record) for record in await pipeline.records(pipeline.output)] == [0, 2, 4]
+    whole, pointer = await pipeline.records(pipeline.dlq)
+    assert (number_of(whole), headers_of(whole)["rule"]) == (1, "STR_LIMIT_001")
+    assert "max.message.bytes" in headers_of(whole)["reason"]
+    assert (pointer.value, headers_of(pointer)["source_offset"]) == (b"", "3")
+    assert int(headers_of(pointer)["payload_omitted"]) == len(event(3, fill=fills[3]).value)
+    assert (worker.tally.valid, worker.tally.rejected, worker.tally.pointers) == (3, 2, 1)
+
+
+@on_kafka
+@pytest.mark.guarantee
+async def test_an_event_that_the_broker_refuses_becomes_a_letter(pipeline):
+    pipeline.create(1, output_config={"message_timestamp_before_max_ms": 3_600_000})
+    events = [event(number) for number in range(20)]
+    events[7].timestamp_ms = int(time.time() * 1000) - 7_200_000
+    await pipeline.write(events)
+    async with working(pipeline) as worker:
+        await pipeline.drained()
+    assert [number_of(each) for each in await pipeline.records(pipeline.output)] == [*range(7), *range(8, 20)]
+    [letter] = await pipeline.records(pipeline.dlq)
+    assert (number_of(letter), headers_of(letter)["rule"]) == (7, "STR_OUTPUT_001")
+    assert worker.tally.delivery_errors >= 1
+
+
+@on_kafka
+@pytest.mark.guarantee
+async def test_nothing_is_read_or_created_while_a_topic_is_missing(pipeline):
+    pipeline.backend.create_topic(pipeline.input, 3)
+    pipeline.backend.create_topic(pipeline.output, 3)
+    await pipeline.send(100)
+    async with working(pipeline) as worker:
+        await eventually(lambda: worker.state == "waiting" and pipeline.dlq in worker.error)
+        assert (await pipeline.committed(), await pipeline.broker.topics([pipeline.dlq])) == (0, {})
+        pipeline.backend.create_topic(pipeline.dlq, 1)
+        await pipeline.drained()
+    await pipeline.assert_nothing_lost()
+
+
+async def test_rekey_gives_the_keys_that_a_following_producer_would(pipeline):
+    pipeline.create(partitions=12)
+    spread, split = sorted(set(CELLS), key=CELLS.count)[-2:]
+    entries = (
+        Entry(topic=pipeline.output, cell=spread, by="entity", salts=(4, 8, 15), separator="#"),
+        Entry(topic=pipeline.output, cell=split, by="child", salts=tuple(range(10, 17))),
+    )
+    async with working(pipeline, rekey=True) as worker:
+        await eventually(lambda: worker.salted_version == 0)
+        await store_salted(pipeline, entries)
+        await eventually(lambda: worker.salted_version == 1)
+        await pipeline.send(1000)
+        await pipeline.drained()
+
+    router, salted = Router(7, SaltedSet(topic=pipeline.output, entries=entries)), 0
+    for partition, records in (await pipeline.partitions(pipeline.output)).items():
+        for record in records:
+            lon, lat = PLACES[number_of(record) % len(PLACES)]
+            cell = h3.latlng_to_cell(lat, lon, 7)
+            assert record.key == router.key(lat, lon, json.loads(record.value)["vehicle"])
+            assert partition == murmur2_partition(record.key, 12)
+            assert headers_of(record) == ({"original_key": cell} if cell in (spread, split) else {})
+            salted += cell in (spread, split)
+    assert worker.tally.rekeyed == salted > 100

@@ -1,0 +1,102 @@
+"""Faults for a validator at work, each struck just as a commit shows that it is busy."""
+
+import contextlib
+import random
+import signal
+
+import psutil
+
+from tests.support.waiting import eventually
+
+PROCESS_FAULTS = {"kill_workers": 6, "kill_one": 3, "end_one": 1, "kill_daemon": 2, "join": 3, "leave": 3}
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Ordeal:
+    def __init__(self, pipeline, start_exporter, seed, **config):
+        self.pipeline = pipeline
+        self._config = config
+        self._random = random.Random(seed)
+        self._workers = 2
+        self._orphans = []
+        self.exporter = start_exporter(pipeline.config(workers=self._workers, **config))
+
+    async def run(self, faults, events):
+        """`faults` gives how often each is struck."""
+        plan = [fault for fault, times in faults.items() for _ in range(times)]
+        self._random.shuffle(plan)
+        for fault in plan:
+            await self._busy(events // len(plan))
+            await getattr(self, fault)()
+        await self.pipeline.drained()
+        await eventually(lambda: all(map(is_gone, self._orphans)), "the workers died with their daemon")
+
+    async def _busy(self, count):
+        pipeline = self.pipeline
+        await pipeline.drained()
+        await eventually(self._all_at_work, lambda: self.exporter.log)
+        before = pipeline.sent
+        await pipeline.send(count)
+
+        async def moved():
+            return (await pipeline.committed() or 0) > before
+
+        await eventually(moved, lambda: self.exporter.log, every=0)
+
+    def _all_at_work(self):
+        self._processes = psutil.Process(self.exporter.process.pid).children()
+        workers = self.exporter.get("/validator")["workers"]
+        running = {worker["pid"] for worker in workers if worker["state"] == "running"}
+        alive = {process.pid for process in self._processes if not is_gone(process)}
+        return len(workers) == self._workers == len(running & alive)
+
+    def _signal(self, processes, number):
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    async def kill_workers(self):
+        self._signal(self._processes, signal.SIGKILL)
+
+    async def kill_one(self):
+        self._signal([self._random.choice(self._processes)], signal.SIGKILL)
+
+    async def end_one(self):
+        process = self._random.choice(self._processes)
+        self._signal([process], signal.SIGTERM)
+        await eventually(lambda: is_gone(process))
+
+    async def kill_daemon(self):
+        self._orphans += self._processes
+        self.exporter.stop(signal.SIGKILL)
+        self.exporter.start()
+
+    async def kill_host(self):
+        self.exporter.discard()
+        self.exporter.start()
+
+    async def join(self):
+        self._scale(+1 if self._workers < 3 else -1)
+
+    async def leave(self):
+        self._scale(-1 if self._workers > 1 else +1)
+
+    def _scale(self, change):
+        self._workers += change
+        self.exporter.write_config(self.pipeline.config(workers=self._workers, **self._config))
+        self.exporter.reload()
+
+    async def restart_broker(self):
+        self.pipeline.backend.kill()
+        self.pipeline.backend.start()
+
+        async def serves():
+            return await self.pipeline.committed() is not None
+
+        await eventually(serves)

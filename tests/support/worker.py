@@ -1,0 +1,43 @@
+"""A validator's worker in the test's own process."""
+
+import asyncio
+import contextlib
+import pickle
+
+from exporter.validator.messages import Orders
+from exporter.validator.settings import ValidatorSettings
+from exporter.validator.tally import Tally
+from exporter.validator.worker import Worker
+
+
+def orders_for(pipeline, **keys):
+    topics = {"input_topic": pipeline.input, "output_topic": pipeline.output, "dlq_topic": pipeline.dlq}
+    settings = ValidatorSettings(group=pipeline.group, **topics, **keys)
+    return Orders(pipeline.backend.settings, settings, pipeline.salted, "vehicle", pickle.dumps(None))
+
+
+class Watched:
+    """Shows the fields of a worker's reports, with the tallies summed."""
+
+    def __init__(self, worker, running):
+        self.order = worker.order
+        self._worker, self._running, self._sum = worker, running, Tally()
+
+    def __getattr__(self, field):
+        if self._running.done():
+            self._running.result()
+        report = self._worker.report()
+        self._sum += report.tally
+        return getattr(report._replace(tally=self._sum), field)
+
+
+@contextlib.asynccontextmanager
+async def working(pipeline, **keys):
+    async with pipeline.backend.settings.connect() as broker:
+        worker = Worker(broker, orders_for(pipeline, **keys), "worker")
+        running = asyncio.create_task(worker.run())
+        try:
+            yield Watched(worker, running)
+        finally:
+            worker.stop()
+            await running
