@@ -57,6 +57,9 @@ class Budget:
         fetches = min(self.settings.fetches_per_second, MOST_RECORDS / RUN / self.settings.window)
         return self.settings.bytes_per_second / fetches
 
+    def knows_cost(self, topic: str) -> bool:
+        return topic in self._costs
+
     def reserve(self, topic: str) -> float | None:
         """Set aside what a fetch is expected to cost; None when the budget is spent."""
         if self._balance <= 0:

@@ -30,11 +30,20 @@ def configured_mix(watched: WatchedTopic) -> Mix | None:
 def take_reading(watched: WatchedTopic, contents: Contents, places: Places, top: int) -> Reading:
     traffic = attribute(contents.sample(), watched.stream.grid, configured_mix(watched))
     rates = traffic.sample.rates
-    hot = {}
-    for partition, (number, rate) in traffic.by_cell.leaders().items():
-        if rates[partition] >= rates.mean():
-            cell = traffic.cells[number]
-            hot[partition] = HotCell(
-                cell, place_of(traffic, cell, places) or cell, min(rate / rates[partition], 1)
-            )
+    hot = {
+        partition: _hot_cell(traffic, places, number, min(rate / rates[partition], 1))
+        for partition, (number, rate) in traffic.by_cell.leaders().items()
+        if rates[partition] >= rates.mean()
+    }
     return Reading(watched.epoch, traffic, cells_of(watched.topic.name, traffic, places, top), hot)
+
+
+def _hot_cell(traffic: Attribution, places: Places, number: int, share: float) -> HotCell:
+    cell = traffic.cells[number]
+    return HotCell(
+        cell,
+        place_of(traffic, cell, places) or cell,
+        float(share),
+        salted_share=float(min(traffic.salted_rate[number] / traffic.by_cell.rate[number], 1)),
+        plan_helps=None if traffic.source == "key" and traffic.mix else False,
+    )

@@ -50,7 +50,14 @@ class _Draw(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, broker: Broker, settings: SamplerSettings, random: Random | None = None) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        settings: SamplerSettings,
+        random: Random | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._clock = clock
         self._broker = broker
         self._random = random or Random()
         self.budget = Budget(settings, self._random)
@@ -70,10 +77,12 @@ class Sampler:
         ]
         # Whatever the budget or the time cuts off is then a random part.
         self._random.shuffle(draws)
-        queue, deadline = iter(draws), time.monotonic() + max(seconds, 1)
+        queue, deadline = iter(draws), self._clock() + max(seconds, 1)
         found: dict[Partition, list[Fetch]] = defaultdict(list)
+        # A first fetch may cost any amount, so only one at a time may overdraw the budget.
+        at_once = _AT_ONCE if all(self.budget.knows_cost(one.topic) for one in granted) else 1
         async with asyncio.TaskGroup() as group:
-            for _ in range(min(_AT_ONCE, len(draws))):
+            for _ in range(min(at_once, len(draws))):
                 group.create_task(self._work(queue, deadline, found))
         for partition, fetches in found.items():
             window = self.sources[partition.topic].window
@@ -87,7 +96,7 @@ class Sampler:
         stretches: dict[Partition, Stretch] = {}
         for topic, source in self.sources.items():
             grown = source.window.advance(by_topic[topic], now, seconds, self.budget.settings.window)
-            if time.monotonic() >= source.paused_until:
+            if self._clock() >= source.paused_until:
                 stretches |= {Partition(topic, number): stretch for number, stretch in grown.items()}
         return stretches
 
@@ -106,9 +115,9 @@ class Sampler:
     ) -> None:
         for draw in queue:
             source = self.sources[draw.partition.topic]
-            if time.monotonic() > deadline:
+            if self._clock() > deadline:
                 return
-            if time.monotonic() >= source.paused_until and (records := await self._fetch(source, draw)):
+            if self._clock() >= source.paused_until and (records := await self._fetch(source, draw)):
                 found[draw.partition].append(await asyncio.to_thread(_digest, source, draw, records))
 
     async def _fetch(self, source: Source, draw: _Draw) -> Sequence[Record]:
@@ -138,7 +147,7 @@ class Sampler:
         source.problem = str(error)
         if isinstance(error, Denied):
             # Every refusal is a line in the broker's audit log.
-            source.paused_until = time.monotonic() + min(_PAUSE_WHEN_DENIED, self.budget.settings.window)
+            source.paused_until = self._clock() + min(_PAUSE_WHEN_DENIED, self.budget.settings.window)
 
 
 def _digest(source: Source, draw: _Draw, records: Sequence[Record]) -> Fetch:

@@ -12,6 +12,7 @@ from exporter.config import Config
 from exporter.http.route import Call, Nothing, Route
 from exporter.monitor.service import HotCell, Monitor
 from exporter.monitor.snapshot import Snapshot, WatchedTopic
+from exporter.monitor.watchlist import Watchlist
 from exporter.service import Service
 from exporter.traffic.metrics import cell_metrics, sampler_metrics
 from exporter.traffic.reading import Reading, configured_mix, take_reading
@@ -75,11 +76,10 @@ class Traffic(Service):
         self._sampler.budget.settings = config.sampler
 
     def needs(self) -> Iterator[Need]:
-        topics = {stream.topic: stream.sample for stream in reversed(self.config.streams) if stream.topic}
-        if validator := self.config.validator:
-            topics.setdefault(validator.input_topic, True)
-        for topic in sorted(topic for topic, sampled in topics.items() if sampled):
-            yield Need("naming hot cells", "topic", topic, "read", optional=True)
+        watchlist = Watchlist(self.config)
+        for topic in watchlist.named:
+            if watchlist.streams(topic)[0].sample:
+                yield Need("naming hot cells", "topic", topic, "read", optional=True)
 
     def metrics(self) -> Iterator[Metric]:
         readings = filter(None, map(self._current, self._readings)) if self._monitor.fresh else ()
@@ -207,8 +207,10 @@ class Traffic(Service):
             yield f"The broker cannot be read: these figures are {age} old."
         elif source and source.problem:
             yield f"The topic cannot be sampled. {source.problem}"
+        elif not len(traffic.sample) and traffic.sample.rates.any():
+            yield "The sampler has not reached this topic yet: if that lasts, raise sampler.bytes_per_second."
         elif not len(traffic.sample):
-            yield "Nothing has been sampled yet: only records written while the exporter runs are read."
+            yield "No traffic to sample: only records that are being written now are read."
 
     def _terms(self, watched: WatchedTopic, require: Require | None = None) -> Terms:
         settings, validator = self.config.planner, self.config.validator

@@ -114,9 +114,8 @@ def speed():
     traffic = attribute(sample)
     made = plan(traffic, EMPTY, terms(entity_field="vehicle_id"))
     seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
-    print(
-        f"\n{len(traffic.cells):,} cells on 256 partitions: {seconds:.2f} s ({cpu:.2f} s of CPU). {made.summary}"
-    )
+    print(f"\n{len(traffic.cells):,} cells on 256 partitions: {seconds:.2f} s ({cpu:.2f} s of CPU).")
+    print(made.summary)
     return {"50,000 cells on 256 partitions in under 2 s": seconds < 2}
 
 

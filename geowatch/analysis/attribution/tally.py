@@ -96,7 +96,9 @@ def tally(sample: Sample, group: Ints, groups: int) -> Tally:
 
     run = len(sample) / stride
     most = all_or_nothing[repeated].sum()
-    lumpiness = min(max(variance[repeated].sum() / most, 1 / run), 1.0) if most > 0 else 1.0
+    # Until some partition has shown two groups, nothing says that its batches are mixed.
+    mixing_seen = most > 1e-9 * squares.sum()
+    lumpiness = min(max(variance[repeated].sum() / most, 1 / run), 1.0) if mixing_seen else 1.0
     rate = sums(pair_group, pair_rate, groups)
     # What one more independent sighting would add to the group's rate.
     step = lumpiness * sums(pair_group, pair_rate * sample.rates[on] / effective[on], groups)

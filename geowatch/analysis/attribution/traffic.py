@@ -79,7 +79,8 @@ class Attribution:
             return None
         rows = self.rows(cell)
         for some in (self.sample.key[rows], self.sample.key):
-            keys = (self.cell_keys[number] for number in some[:: len(some) // _KEYS_FOR_A_SPELLING + 1])
+            numbers: list[int] = some[:: len(some) // _KEYS_FOR_A_SPELLING + 1].tolist()
+            keys = (self.cell_keys[number] for number in numbers)
             if bare := Counter(key for key in keys if key and key.salt is None):
                 return bare.most_common(1)[0][0]
         return next(filter(None, self.cell_keys), None)

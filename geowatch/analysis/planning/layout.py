@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
+from functools import cached_property
 
 import numpy as np
 
-from geowatch.analysis.attribution.sample import Floats
+from geowatch.analysis.attribution.sample import Floats, Mask
 from geowatch.analysis.attribution.traffic import Attribution
 from geowatch.analysis.planning.adoption import carries_salt, following, in_force_since
 from geowatch.analysis.planning.demand import Choice, Demand, Hashing
@@ -89,8 +90,7 @@ class Layout:
         if self.following[entry.cell].state in ("none", "partial"):
             return
         demand = self.demand(entry.cell)
-        stale = self.traffic.sample.since[demand.rows] < in_force_since(self.current, entry)
-        if stale.any():
+        if (stale := self._stale(entry)).any():
             old = demand.only(stale)
             self.put(entry.cell, demand.seen - old.seen + old.footprint(Choice.of(entry)))
 
@@ -110,12 +110,35 @@ class Layout:
         sample = self.traffic.sample
         if not len(sample):
             return np.zeros(sample.partitions)
-        usual_weight = np.average(sample.weight, weights=sample.weight)
         replayed = np.minimum(np.abs(self.load - sample.rates), self.load)
-        variance = self.load / sample.seconds + replayed * usual_weight
-        return np.sqrt(self.traffic.by_cell.clump * variance)
+        return np.sqrt(self.traffic.by_cell.clump * self.load / sample.seconds + replayed * self.grain)
+
+    @cached_property
+    def grain(self) -> float:
+        """The rate that one independent sighting stands for."""
+        weight = self.traffic.sample.weight
+        return self.traffic.by_cell.clump * float(np.average(weight, weights=weight))
 
     @property
     def doubt(self) -> Floats:
         """How far each load could be out by chance. Among many partitions some will be far out."""
         return self.errors * max(2.0, math.sqrt(2 * math.log(len(self.load))))
+
+    @cached_property
+    def unforeseen(self) -> set[str]:
+        """Spread cells whose traffic does not land where its replay does.
+
+        New salts for them would miss in the same way, plan after plan.
+        """
+        return {cell for cell, entry in self.entries.items() if self._misses(entry)}
+
+    def _misses(self, entry: Entry) -> bool:
+        if self.following[entry.cell].state != "full" or not Choice.of(entry).spreads:
+            return False
+        fresh = self.demand(entry.cell).only(~self._stale(entry))
+        gap = np.abs(fresh.seen - fresh.footprint(Choice.of(entry)))
+        return bool((gap > 0.1 * fresh.rate + 3 * np.sqrt(fresh.seen * self.grain)).any())
+
+    def _stale(self, entry: Entry) -> Mask:
+        """Which of the cell's records may be from before the entry."""
+        return self.traffic.sample.since[self.demand(entry.cell).rows] < in_force_since(self.current, entry)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from geowatch.analysis.attribution.tally import Z
 from geowatch.analysis.attribution.traffic import Attribution
 from geowatch.analysis.planning import words
 from geowatch.analysis.planning.adoption import in_force_since
@@ -37,8 +38,9 @@ def plan(traffic: Attribution, current: SaltedSet, terms: Terms) -> Plan:
         return _unchanged(layout, *waiting)
     before = layout.load.copy()
     changes, capped = _balance(layout, terms)
-    if not changes:
-        layout = Layout(traffic, hashing, current) if (layout.load != before).any() else layout
+    if not changes and (layout.load != before).any():
+        # The search left behind changes that were not worth making.
+        layout = Layout(traffic, hashing, current)
     removals = list(_demotions(layout, terms, changes))
     result = predicted(layout, before, [entry_for(layout, *change) for change in changes.items()], removals)
     advice = list(_advice(layout, terms, changes, capped))
@@ -81,7 +83,7 @@ def _balance(layout: Layout, terms: Terms) -> tuple[dict[str, Choice], bool]:
     before, doubt = excess(layout.load, limit), float(layout.doubt[layout.load.argmax()])
     pinned = {cell for cell, entry in layout.entries.items() if entry.pinned(terms.now)}
     most = min(terms.max_changes, MAX_ENTRIES - len(layout.entries))
-    changes = Search(layout, limit, terms.ways, pinned, most).run()
+    changes = Search(layout, limit, terms.ways, pinned | layout.unforeseen, most).run()
     after = excess(layout.load, limit)
     if after > 0 and before - after < max(doubt, _LEAST_GAIN * layout.mean):
         return {}, False
@@ -94,21 +96,27 @@ def _balance(layout: Layout, terms: Terms) -> tuple[dict[str, Choice], bool]:
 
 def _demotions(layout: Layout, terms: Terms, changes: dict[str, Choice]) -> Iterator[str]:
     """An entry goes once its cell has cooled: well short of what would bring it back."""
-    comfortable = (1 + (terms.target - 1) / 2) * layout.mean
+    room = (terms.target - 1) / 2 * layout.mean
+    if layout.traffic.sample.seconds < terms.hold / 2:
+        return
     for entry in sorted(layout.current.entries, key=lambda one: (layout.traffic.rate(one.cell), one.cell)):
         settled = terms.now.timestamp() - in_force_since(layout.current, entry) >= terms.hold
         if entry.cell in changes or entry.pinned(terms.now) or not settled:
             continue
         number = layout.traffic.numbers.get(entry.cell)
         if number is None:
-            yield entry.cell
+            # A thin sample can miss a busy cell.
+            if Z**2 * layout.grain <= room:
+                yield entry.cell
             continue
         bare = layout.demand(entry.cell).footprint(None)
         margin = layout.traffic.by_cell.margin[number]
         load = layout.without(entry.cell) + bare
         negligible = bare.sum() + margin < SMALLEST_CELL * layout.mean / 2
         rising = layout.traffic.by_cell.trend(number) == "rising"
-        if negligible or (not rising and (load + layout.errors + margin)[bare > 0].max() <= comfortable):
+        if negligible or (
+            not rising and (load + layout.errors + margin)[bare > 0].max() <= layout.mean + room
+        ):
             layout.put(entry.cell, bare)
             yield entry.cell
 

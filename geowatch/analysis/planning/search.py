@@ -131,9 +131,8 @@ class Search:
 
     def _prune(self) -> bool:
         layout, pruned = self._layout, False
-        for cell in sorted(
-            self._by_rate(self._choices)[::-1], key=lambda one: not self._choices[one].spreads
-        ):
+        smallest_first = self._by_rate(self._choices)[::-1]
+        for cell in sorted(smallest_first, key=lambda one: not self._choices[one].spreads):
             undone = layout.without(cell) + self._original[cell]
             allowed = excess(layout.load, self._limit) + 1e-9 * layout.mean
             if excess(undone, self._limit) <= allowed and undone.max() <= max(layout.load.max(), self._limit):

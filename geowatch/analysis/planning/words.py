@@ -28,8 +28,8 @@ def describe(plan: Plan) -> str:
     if plan.peak_before is None or plan.peak_after is None:
         return f"{what}. The effect cannot be predicted."
     return (
-        f"{what}: the busiest partition goes from {plan.peak_before:.2f}× to {plan.peak_after:.2f}× the mean, "
-        f"and CV from {plan.cv_before:.2f} to {plan.cv_after:.2f}."
+        f"{what}: the busiest partition goes from {plan.peak_before:.2f}× to {plan.peak_after:.2f}× the "
+        f"mean, and CV from {plan.cv_before:.2f} to {plan.cv_after:.2f}."
     )
 
 
@@ -42,7 +42,7 @@ def not_cells(traffic: Attribution) -> Iterator[str]:
             yield "The largest part of the traffic has no key, so the producers choose its partitions."
         elif times > 1:
             yield f"The key {printable(key, 60)} alone sends {times:.1f}× a partition's fair share."
-    yield "Try another key, such as the cell, or the entity and a time window: `geowatch advise` compares them."
+    yield "Try another key, such as the cell, or entity and time window: `geowatch advise` compares them."
 
 
 def shortfall(layout: Layout, terms: Terms, capped: bool) -> Iterator[str]:
@@ -59,12 +59,17 @@ def shortfall(layout: Layout, terms: Terms, capped: bool) -> Iterator[str]:
     entry = layout.entries.get(demand.cell)
     times = f"{demand.cell} sends {demand.rate / layout.mean:.1f}× a partition's fair share"
     if entry is not None and entry.pinned(terms.now):
-        yield f"Cell {times}, and is pinned until {entry.pinned_until:%Y-%m-%d %H:%M} UTC, so it is left alone."
-    elif terms.entity_field and demand.largest_entity > limit:
+        yield f"Cell {times}, and is pinned until {entry.pinned_until:%Y-%m-%d %H:%M} UTC."
+    elif demand.cell in layout.unforeseen:
         yield (
-            f"One {terms.entity_field} in cell {demand.cell} sends {demand.largest_entity / layout.mean:.1f}× a "
-            "partition's fair share, and no salt divides an entity. Slow it at its source, or key by entity "
-            "and time window."
+            f"The producers divide cell {demand.cell} otherwise than a replay of its events does, so new "
+            "salts cannot be predicted. Set the stream's entity_field to the id that they give the router."
+        )
+    elif terms.entity_field and demand.largest_entity > limit:
+        alone = demand.largest_entity / layout.mean
+        yield (
+            f"One {terms.entity_field} in cell {demand.cell} sends {alone:.1f}× a partition's fair share, "
+            "and no salt divides an entity. Slow it at its source, or key by entity and time window."
         )
     elif not terms.ways:
         yield f'Cell {times}, and require = "{terms.require}" allows only moves. {_loosen(terms)}'
@@ -109,5 +114,5 @@ def too_few_partitions(layout: Layout, capacity: float | None) -> str | None:
     needed = math.ceil(1.2 * layout.mean * len(layout.load) / capacity)
     return (
         f"Even spread evenly, each partition gets {layout.mean:,.0f} records a second, and consumers keep up "
-        f"with about {capacity:,.0f}. There are too few partitions: about {needed} would do, or faster consumers."
+        f"with about {capacity:,.0f}. There are too few partitions: {needed} would do, or faster consumers."
     )
