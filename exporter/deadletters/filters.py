@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from datetime import UTC, datetime, timedelta
 
 from exporter.deadletters.letter import DeadLetter
@@ -11,7 +12,7 @@ from geowatch.errors import BadInput
 from geowatch.text import printable
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_SALT_SEPARATORS = (":", "#")
+_SALT = re.compile(r"[:#][0-9]+")
 
 
 class Sieve:
@@ -58,10 +59,7 @@ def _is_key(key: bytes | None, wanted: str) -> bool:
     if key is None or len(key) > 4 * len(wanted) + 8:
         return False
     shown = printable(key)
-    salted = any(
-        shown.rpartition(mark)[0] == wanted and shown.rpartition(mark)[2].isdigit()
-        for mark in _SALT_SEPARATORS
-    )
+    salted = shown.startswith(wanted) and _SALT.fullmatch(shown, len(wanted)) is not None
     return salted or wanted in (shown, key.decode(errors="replace"))
 
 

@@ -120,7 +120,9 @@ class Ledger:
                 trouble = str(error)
             else:
                 if self._contents.newer_format:
-                    raise Conflict(f"A newer geowatch has written to {self.topic}: upgrade this one to replay.")
+                    raise Conflict(
+                        f"A newer geowatch has written to {self.topic}: upgrade this one to replay."
+                    )
                 if seen():
                     return
             if time.monotonic() > deadline:

@@ -23,7 +23,7 @@ async def membership(link: Link, group: str, layouts: list[Layout], silence: flo
             return None
         members |= found[0]
         owners |= {Partition(layout.name, number): printable(name) for number, name in found[1].items()}
-    return Membership(len(members), owners)
+    return Membership(len(members), owners, complete=False)
 
 
 async def _from_roster(

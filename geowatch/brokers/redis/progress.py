@@ -94,4 +94,5 @@ def delivered_offset(stream: Stream, group: Group, mark: Mark | None) -> int | N
         return None
     if stream.last_deleted >= mark.group.delivered or stream.first > mark.group.delivered:
         return None
-    return mark.offset + group.read - mark.group.read
+    offset = mark.offset + group.read - mark.group.read
+    return offset if stream.removed <= offset < stream.added else None
