@@ -22,7 +22,7 @@ import threading
 import time
 import uuid
 from collections import Counter, deque
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -159,19 +159,20 @@ def spending(exporter, topic, seconds):
     return spent / elapsed / exporter.metric("geowatch_sampler_budget_bytes_per_second"), written / elapsed
 
 
-def wide(kafka, window):
+def wide(kafka, window, others):
     chance = random.Random(3)
     crowd, *cells = h3.grid_disk(h3.latlng_to_cell(*MIDTOWN, 9), 200)
-    weights = list(itertools.accumulate(1 / rank**0.7 for rank in range(1, len(cells) + 1)))
+    weights = list(itertools.accumulate(1 / rank**0.4 for rank in range(1, len(cells) + 1)))
 
     def usual():
-        return chance.choices(cells, cum_weights=weights, k=2000)
+        return chance.choices(cells, cum_weights=weights, k=1920) + cells[:4] * 20
 
     with watched(kafka, 256, window) as (exporter, topic), Feeder(kafka, topic, usual, 0.25) as feeder:
         full_window(exporter, topic, window, feeder)
         feeder.draw, began = lambda: usual() + [crowd] * 100, time.monotonic()
         until(lambda: exporter.get(f"/topics/{topic}/cells?limit=1")["cells"][0]["cell"] == crowd, every=0.5)
         named = time.monotonic() - began
+        wait(others)
         calm, (plans, busy) = scrapes(exporter), planning(exporter, topic)
         count = exporter.get(f"/topics/{topic}/cells?limit=1")["total_cells"]
         memory = psutil.Process(exporter.process.pid).memory_info().rss / 1e6
@@ -228,10 +229,11 @@ def main():
             kafka = stack.enter_context(
                 KafkaCluster(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             )
-        # The first two mostly wait, so they share the time. The last is timed, and runs alone.
+        # All three mostly wait, so they share the time. Plans and scrapes are timed once the others end.
         with ThreadPoolExecutor() as pool:
             parts = [pool.submit(part, kafka, window) for part in (mixed, regional)]
-        rows = [*parts[0].result(), *parts[1].result(), *wide(kafka, window)]
+            last = wide(kafka, window, parts)
+        rows = [*parts[0].result(), *parts[1].result(), *last]
     verdicts = {True: "met", False: "MISSED", None: "too few cells to say"}
     print_table(
         ["MEASURE", "RESULT", "TARGET"], [(what, result, verdicts[met]) for what, result, met in rows]

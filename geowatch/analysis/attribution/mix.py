@@ -56,7 +56,7 @@ def likeliest_shares(fits: Floats, weight: Floats) -> Floats:
     shares = np.full(fits.shape[1], 1 / fits.shape[1])
     for _ in range(30):
         shares = shares * ((weight / (fits @ shares)) @ fits)
-    return shares / float(shares.sum())
+    return np.asarray(shares / shares.sum())
 
 
 def _pairs(sample: Sample) -> tuple[list[bytes], Ints, Floats]:
