@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 
 import pytest
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 
 from geowatch.brokers import Commit, Membership, Outgoing, Partition
+from tests.support.commits import commit
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("backend", ["kafka"], indirect=True)
@@ -19,13 +20,6 @@ def consumer_in(backend, group, **config):
         settings["heartbeat.interval.ms"] = 200
     with contextlib.closing(Consumer({**settings, "log_level": 0, **config})) as consumer:
         yield consumer
-
-
-def commit(backend, group, topic, offsets, note=""):
-    admin = backend.admin()
-    commits = [TopicPartition(topic, number, offset, note) for number, offset in offsets.items()]
-    request = ConsumerGroupTopicPartitions(group, commits)
-    admin.alter_consumer_group_offsets([request], request_timeout=90)[group].result()
 
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])

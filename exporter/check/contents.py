@@ -1,0 +1,125 @@
+"""What the latest records look like: their keys, and how the rules would judge them."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from exporter.config import Config
+from exporter.monitor.settings import StreamSettings
+from exporter.monitor.watchlist import Watchlist
+from exporter.traffic.sources import USUAL_RESOLUTION
+from geowatch.analysis.attribution.sample import Seen, fetch_of, pool
+from geowatch.analysis.attribution.traffic import Attribution, attribute
+from geowatch.brokers import Broker, BrokerError, Denied, Finding, Record, Topic
+from geowatch.routing.grids import GRIDS
+from geowatch.text import counted, printable
+from geowatch.validation.areas import Areas
+from geowatch.validation.checker import Checker
+from geowatch.validation.position import read_position
+from geowatch.validation.settings import RuleSettings
+
+MAX_TOPICS = 20
+MAX_PARTITIONS = 16
+RECORDS_EACH = 50
+WORRYING_SHARE = 0.25
+
+Latest = dict[int, list[Record]]
+
+
+async def look_inside(
+    config: Config, broker: Broker, watchlist: Watchlist, watched: Mapping[str, Topic], areas: Areas | None
+) -> list[Finding]:
+    """Streams with sampling off are not read here either."""
+    validator = config.validator
+    sampled = [name for name in watched if watchlist.streams(name)[0].sample]
+    sampled.sort(key=lambda name: name not in watchlist.named)
+    findings = []
+    for name in sampled[:MAX_TOPICS]:
+        subject = f"keys of {name}"
+        try:
+            latest = await _latest(broker, name)
+        except Denied:
+            continue  # The missing right is a finding of its own.
+        except BrokerError as error:
+            findings.append(Finding("warning", subject, str(error), "Mend that, and run the check again."))
+            continue
+        if not latest:
+            findings.append(Finding("ok", subject, "The topic has no records yet."))
+            continue
+        traffic = _traffic(latest, watched[name], watchlist.streams(name)[0], validator or RuleSettings())
+        findings.append(_keys(subject, traffic, watched[name]))
+        if validator is not None and name == validator.input_topic:
+            findings.append(_rules(f"events of {name}", Checker(validator, areas), latest))
+    if len(sampled) > MAX_TOPICS:
+        findings.append(
+            Finding("ok", "keys", f"{counted(len(sampled) - MAX_TOPICS, 'more topic')} not read.")
+        )
+    return findings
+
+
+async def _latest(broker: Broker, topic: str) -> Latest:
+    logs = await broker.logs([topic])
+    fullest = sorted(logs, key=lambda partition: logs[partition].start - logs[partition].end)
+    latest = {}
+    for partition in fullest[:MAX_PARTITIONS]:
+        log = logs[partition]
+        if records := (
+            await broker.read_back(partition, log.start_position, log.end_position, RECORDS_EACH)
+        ).records:
+            latest[partition.number] = records
+    return latest
+
+
+def _traffic(latest: Latest, topic: Topic, stream: StreamSettings, rules: RuleSettings) -> Attribution:
+    """The sampler's own reading of the records, with each counting once."""
+
+    def seen(record: Record) -> Seen:
+        sighting = read_position(record.value, rules)
+        return Seen(record.key, (sighting.lat, sighting.lon) if sighting else None)
+
+    resolution = USUAL_RESOLUTION if stream.resolution is None else stream.resolution
+    fetches = [fetch_of(number, 0, 1, map(seen, records), resolution) for number, records in latest.items()]
+    counts = np.array([len(latest.get(number, ())) for number in range(max(topic.partitions) + 1)], float)
+    return attribute(pool(fetches, counts, 0, 1), stream.grid)
+
+
+def _keys(subject: str, traffic: Attribution, topic: Topic) -> Finding:
+    sample = traffic.sample
+    example = next((f"such as {printable(key, 40)}" for key in sample.keys if key is not None), None)
+    if traffic.source != "key":
+        keys = f"Keys {example} are not cells" if example else "Records have no keys"
+        if traffic.source == "payload":
+            return Finding("ok", subject, f"{keys}. Places come from the events; salting does not apply.")
+        fix = "Set grid under [[streams]] if the keys are cells; else set sample = false."
+        return Finding(
+            "warning", subject, f"{keys}, and no event has a position: no place can be named.", fix
+        )
+    grid, share = GRIDS[traffic.grid or "h3"], float((traffic.cell >= 0).mean())
+    salted = float(traffic.salted_rate.sum() / len(sample))
+    cells = (
+        f"{share:.0%} of the last {len(sample):,} are {grid.name} cells at {grid.size_name} {traffic.size}"
+    )
+    cells += f", such as {traffic.cells[0]}" + (f"; {salted:.0%} are salted" if salted else "")
+    if topic.unsaltable:
+        return Finding("ok", subject, f"{cells}. {topic.unsaltable}")
+    if traffic.mix is None:
+        fix = "Have producers choose the partition by key, with their client's default partitioner."
+        return Finding(
+            "warning", subject, f"{cells}. No known partitioner placed them: salts cannot be planned.", fix
+        )
+    if len(topic.partitions) == 1:
+        return Finding("ok", subject, f"{cells}.")
+    return Finding("ok", subject, f"{cells}. They are placed as by {' and '.join(traffic.mix)}.")
+
+
+def _rules(subject: str, checker: Checker, latest: Latest) -> Finding:
+    values = [record.value for records in latest.values() for record in records]
+    failures = [failure for failure in checker.check(values).failures if failure]
+    message = f"{len(values) - len(failures):,} of the last {len(values):,} are fit."
+    if len(failures) <= WORRYING_SHARE * len(values):
+        return Finding("ok", subject, message)
+    ((rule, count),) = Counter(failure.rule for failure in failures).most_common(1)
+    reason = next(failure.reason for failure in failures if failure.rule == rule)
+    fix = "Check the field names and the areas under [validator], or all these become dead letters."
+    return Finding("warning", subject, f"{message} {count:,} fail {rule}: {printable(reason, 200)}", fix)
