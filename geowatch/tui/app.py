@@ -9,6 +9,7 @@ from geowatch.tui.commands import in_order
 from geowatch.tui.console import Console
 from geowatch.tui.session import Session
 from geowatch.tui.theme import THEMES
+from geowatch.tui.widgets.canvas import TALL
 
 
 class Dashboard(App[None]):
@@ -17,7 +18,7 @@ class Dashboard(App[None]):
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = in_order([("ctrl+c,ctrl+q", "quit")])
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
-    VERTICAL_BREAKPOINTS = [(0, "-short"), (36, "-tall")]
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (TALL, "-tall")]
 
     def __init__(self, session: Session) -> None:
         super().__init__(ansi_color=not session.palette.coloured)

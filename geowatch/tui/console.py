@@ -25,7 +25,7 @@ from geowatch.tui.views.salted import SaltedView
 from geowatch.tui.views.streams import StreamsView
 from geowatch.tui.views.validator import ValidatorView
 from geowatch.tui.views.view import View
-from geowatch.tui.widgets.canvas import Canvas
+from geowatch.tui.widgets.canvas import Banner, Canvas
 from geowatch.tui.widgets.filter import FilterBar
 
 _KEYS = [*string.ascii_letters, *"12345/?:[]+-", "enter", "escape", "space", "ctrl+r"]
@@ -50,8 +50,8 @@ class Console(Screen[None]):
         self.views: list[View] = [self.streams, *(view(session) for view in others)]
         self.view = self.views[0]
         self.header = Canvas(session, self._draw_header, "header")
-        self.warning = Canvas(session, lambda width, _: frame.warning(session, width), "warning", "banner")
-        self.flash = Canvas(session, lambda width, _: frame.flash(session, width), "flash", "banner")
+        self.warning = Banner(session, lambda width: frame.warning(session, width), "warning")
+        self.flash = Banner(session, lambda width: frame.flash(session, width), "flash")
         self.key_bar = Canvas(session, self._draw_keys, "keys")
         self.filter = FilterBar()
         self.general = self._general_commands()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from rich.style import Style
+from textual.color import Color
 from textual.theme import BUILTIN_THEMES, Theme
 
 HEAT_STEPS = 8
@@ -28,6 +29,10 @@ class Palette:
 
 def _coloured(name: str, heat: Sequence[str], **colours: str) -> Palette:
     colours |= {f"heat{step}": colour for step, colour in enumerate(heat)}
+    ground = Color.parse(colours["ground"])
+    colours |= {f"edge{step}": Color.parse(colour).blend(ground, 0.4).hex for step, colour in enumerate(heat)}
+    signals = ("accent", "calm", "good", "warn", "bad")
+    colours |= {f"soft_{ink}": Color.parse(colours[ink]).blend(ground, 0.72).hex for ink in signals}
     styles = {ink: Style(color=colour) for ink, colour in colours.items()}
     styles |= {f"on_{ink}": Style(bgcolor=colour) for ink, colour in colours.items()}
     styles |= {"cursor": styles["on_selected"] + Style(bold=True), "resting": styles["on_raised"]}

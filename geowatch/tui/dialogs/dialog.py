@@ -26,6 +26,12 @@ def button(label: str | Content, name: str | None = None, classes: str = "") -> 
     return control
 
 
+def relabel(control: Button, label: str) -> None:
+    if str(control.label) != label:
+        control.label = label
+        control.refresh(layout=True)
+
+
 def field(placeholder: str, max_length: int = 1000) -> Input:
     control = Input(placeholder=placeholder, max_length=max_length, compact=True, select_on_focus=False)
     control.cursor_blink = False
@@ -121,7 +127,8 @@ class Dialog(Modal):
         self.remark.redraw()
 
     def _draw_remark(self, width: int, _height: int) -> list[Line]:
-        return wrap(self.obstacle() or "", width, "warn", most=1)
+        more = wrap("↓ scrolls on", width, "muted") if self.body.goes_on() else []
+        return wrap(self.obstacle() or "", width, "warn", most=1) or more
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         if event.button is self.cancel:

@@ -7,7 +7,7 @@ from pathlib import Path
 from geowatch.api.deadletters import Filter, Position
 from geowatch.api.export import dead_letter_lines, new_file, unused_path
 from geowatch.text import counted, printable
-from geowatch.tui.dialogs.dialog import Dialog
+from geowatch.tui.dialogs.dialog import Dialog, relabel
 from geowatch.tui.draw.lines import Line, Span, chop, wrap
 from geowatch.tui.requests import Call
 from geowatch.tui.session import Session
@@ -66,7 +66,7 @@ class Export(Dialog):
         return None if self.written.value else ""
 
     def sync(self) -> None:
-        self.cancel.label = "Cancel" if self.written.pending else "Close"
+        relabel(self.cancel, "Cancel" if self.written.pending else "Close")
         super().sync()
 
     def proceed(self) -> None:

@@ -4,7 +4,7 @@ from geowatch.api.plan import Plan
 from geowatch.api.salting import Proposal, Salted, Undo
 from geowatch.errors import Conflict
 from geowatch.text import counted
-from geowatch.tui.dialogs.dialog import Dialog, reason_field
+from geowatch.tui.dialogs.dialog import Dialog, reason_field, relabel
 from geowatch.tui.draw.lines import Line, wrap
 from geowatch.tui.draw.plan import draw_plan
 from geowatch.tui.requests import Call
@@ -43,7 +43,7 @@ class Preview(Dialog):
             return wrap(str(error), width, "bad")
         if self.plan.value is None:
             return wrap("Working out what this would do…", width, "muted")
-        return draw_plan(self.plan.value, width, tall=self.app.size.height >= 36)
+        return draw_plan(self.plan.value, width, tall=self.body.tall)
 
     def obstacle(self) -> str | None:
         if self._failed:
@@ -70,12 +70,10 @@ class Preview(Dialog):
     def sync(self) -> None:
         if salted := self.applied.value:
             cells = counted(len(salted.entries), "salted cell")
-            self.session.changed(
-                f"Done: {self.topic} has {cells} (version {salted.version}). 3 shows the effect."
-            )
+            self.session.changed(f"Done: version {salted.version} has {cells}. Press 3 to watch the effect.")
             self.action_close()
             return
-        self.confirm.label = "Preview again" if self._failed else self._verb
+        relabel(self.confirm, "Preview again" if self._failed else self._verb)
         super().sync()
 
     def action_close(self) -> None:

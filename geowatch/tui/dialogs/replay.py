@@ -2,7 +2,7 @@
 
 from geowatch.api.deadletters import Job, ReplayRequest
 from geowatch.text import counted
-from geowatch.tui.dialogs.dialog import Dialog, Option, reason_field
+from geowatch.tui.dialogs.dialog import Dialog, Option, reason_field, relabel
 from geowatch.tui.draw.letters import draw_job
 from geowatch.tui.draw.lines import Line, Span, wrap
 from geowatch.tui.requests import Call, Feed
@@ -78,7 +78,7 @@ class Replay(Dialog):
             waiting = "Starting…" if self._started else "Checking them under today's rules…"
             return wrap(run.problem, width, "bad") or wrap(waiting, width, "muted")
         stage = _STAGES[run.job.state] if self._started else "Dry run: nothing has been sent"
-        body = draw_job(run.job, self.session.host.now(), width)
+        body = draw_job(run.job, width)
         return [[Span(stage, "accent bold")], *body, *wrap(run.problem, width, "bad")]
 
     def obstacle(self) -> str | None:
@@ -108,13 +108,12 @@ class Replay(Dialog):
         self.dry.follow()
         self.real.follow()
         if self._started:
-            self.cancel.label, self.confirm.label = "Close", "Stop the replay"
+            relabel(self.cancel, "Close")
+            relabel(self.confirm, "Stop the replay")
             self.confirm.display, self.form.display = self.real.running, False
         else:
-            job = self.dry.job
-            self.confirm.label = (
-                f"Replay {counted(job.sent, 'event')}" if job and job.state == "done" else "Replay"
-            )
+            sent = job.sent if (job := self.dry.job) and job.state == "done" else 0
+            relabel(self.confirm, f"Replay {counted(sent, 'event')}" if sent else "Replay")
         super().sync()
 
     def action_close(self) -> None:

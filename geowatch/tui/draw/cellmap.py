@@ -13,6 +13,9 @@ from geowatch.tui.draw.lines import Line, Span, apart, width_of
 from geowatch.tui.draw.viewport import KM_PER_DEGREE, Viewport, cells_under
 from geowatch.tui.theme import HEAT_STEPS
 
+Shade = tuple[int, str]
+"""A pixel's step of heat, and its colour."""
+
 _SHADES = "·░░▒▒▓▓█"
 _ROOM_FOR_EDGES = 60
 """Pixels in a cell."""
@@ -42,29 +45,24 @@ class CellMap:
         names = (line[x] for line in self._names[2 * row : 2 * row + 2] if x < len(line))
         return next((name for name in names if name in self._by_name), None)
 
-    def _heat(self, x: int, y: int) -> int | None:
+    def _heat(self, x: int, y: int) -> Shade | None:
         name = self._names[y][x]
         if name not in self._by_name:
             return None
-        if self._edged and self.coloured:
-            right, below = (
-                self._names[y][min(x + 1, self.view.width - 1)],
-                self._names[min(y + 1, self.view.height - 1)][x],
-            )
-            if name != right or name != below:
-                return None
-        return round(math.sqrt(self._by_name[name].rate / self._top) * (HEAT_STEPS - 1))
+        right, below = min(x + 1, self.view.width - 1), min(y + 1, self.view.height - 1)
+        edge = self._edged and (name != self._names[y][right] or name != self._names[below][x])
+        step = round(math.sqrt(self._by_name[name].rate / self._top) * (HEAT_STEPS - 1))
+        return step, f"edge{step}" if edge else f"heat{step}"
 
-    def _dot(self, upper: int | None, lower: int | None) -> Dot:
-        if upper is None and lower is None:
-            return " ", ""
+    def _dot(self, upper: Shade | None, lower: Shade | None) -> Dot:
         if not self.coloured:
-            return _SHADES[max(upper or 0, lower or 0)], ""
+            steps = [shade[0] for shade in (upper, lower) if shade]
+            return _SHADES[max(steps)] if steps else " ", ""
         if upper is None:
-            return "▄", f"heat{lower}"
+            return ("▄", lower[1]) if lower else (" ", "")
         if upper == lower:
-            return " ", f"on_heat{upper}"
-        return "▀", f"heat{upper}" if lower is None else f"heat{upper} on_heat{lower}"
+            return " ", f"on_{upper[1]}"
+        return "▀", f"{upper[1]} on_{lower[1]}" if lower else upper[1]
 
     def draw(self, selected: Cell | None, salted: frozenset[str]) -> list[Line]:
         dots = [list(row) for row in self._dots]
@@ -72,13 +70,13 @@ class CellMap:
         named = {selected.place} if selected else set()
         if selected:
             self._label(dots, taken, selected, "◆", selected.place, "accent bold reverse")
-        for name in sorted(salted & self._by_name.keys()):
-            self._label(dots, taken, self._by_name[name], "◇", "", "good on_ground")
         for cell in self.cells[:40]:
-            wanted = cell.place not in named and len(named) < self.view.width * self.view.height // 500
-            sign = "" if cell.cell in salted else "•"
+            wanted = cell.place not in named and len(named) < self.view.width * self.view.height // 350
+            sign = "◇" if cell.cell in salted else "•"
             if wanted and self._label(dots, taken, cell, sign, cell.place, "text on_ground"):
                 named.add(cell.place)
+        for name in sorted(salted & self._by_name.keys()):
+            self._label(dots, taken, self._by_name[name], "◇", "", "good on_ground")
         return [*map(spans, dots), self._legend()]
 
     def _label(
@@ -88,20 +86,20 @@ class CellMap:
         if (at := self.view.pixel(cell.lat, cell.lon)) is None:
             return False
         x, row, width = at[0], at[1] // 2, self.view.width
-        letters = _columns(printable(text, 20), max(x, width - x - 1))
+        letters = _columns(printable(text, 24), max(x, width - x - 1))
         if x + len(letters) < width:
-            start, letters = x + (not sign), [*sign, *letters]
+            start, letters = x, [*sign, *letters]
         else:
             start, letters = x - len(letters), [*letters, *sign]
         spots = {(row, start + n) for n in range(len(letters))}
         if spots & taken:
             return False
-        taken |= spots | ({(row, start - 1), (row, start + len(letters))} if text and sign else set())
+        taken |= spots | ({(row, start - 1), (row, start + len(letters))} if text else set())
         dots[row][start : start + len(letters)] = [(letter, ink) for letter in letters]
         return True
 
     def _legend(self) -> Line:
-        ramp = spans(self._dot(step, step) for step in range(HEAT_STEPS))
+        ramp = spans(self._dot((step, f"heat{step}"), (step, f"heat{step}")) for step in range(HEAT_STEPS))
         key = [Span("0 ", "muted"), *ramp, Span(f" {compact(self._top)}/s", "muted")]
         km = self.view.step * KM_PER_DEGREE
         most = km * max(min(self.view.width - width_of(key) - 9, 14), 3)

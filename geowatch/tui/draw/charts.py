@@ -27,7 +27,7 @@ def bar(value: float | None, top: float, width: int, ink: str = "calm", limit: f
     """A bar out of `top`, crossed by a line at `limit`."""
     halves = math.ceil(min(value / top, 1) * width * 2) if value and top > 0 else 0
     dots = [(char, ink) for char in ("■" * (halves // 2) + "▪" * (halves % 2)).ljust(width)]
-    if limit and top > 0 and width:
+    if limit and top > 0 and width > 0:
         dots[min(int(limit / top * width), width - 1)] = ("┊", "warn")
     return spans(dots)
 
@@ -43,9 +43,15 @@ def resample(values: Series, width: int) -> list[float | None]:
 
 
 def columns(
-    values: Series, top: float, height: int, inks: Sequence[str], limit: float | None = None
+    values: Series,
+    top: float,
+    height: int,
+    inks: Sequence[str],
+    limit: float | None = None,
+    *,
+    area: bool = False,
 ) -> list[Line]:
-    """A column for each value. An empty ink leaves its column blank."""
+    """A column for each value. An empty ink leaves its column blank. An `area` is bright only at its top."""
     levels = [
         None if v is None else math.ceil(min(v / top, 1) * height * 8) if top > 0 else 0 for v in values
     ]
@@ -53,7 +59,7 @@ def columns(
 
     def dot(level: int | None, ink: str, row: int) -> Dot:
         if ink and level and level > row * 8:
-            return EIGHTHS[min(level - row * 8, 8)], ink
+            return EIGHTHS[min(level - row * 8, 8)], f"soft_{ink}" if area and level > row * 8 + 11 else ink
         if ink and row == 0:
             return ("·", "muted") if level is None else ("_", "muted")
         return ("┄", "warn") if row == limit_row else (" ", "")
@@ -64,8 +70,9 @@ def columns(
     ]
 
 
-def sparkline(values: Series, width: int, ink: str = "calm", top: float | None = None) -> Line:
-    return columns(resample(values, width), top or highest(values), 1, [ink] * width)[0]
+def sparkline(values: Series, width: int, ink: str = "calm") -> Line:
+    """It leaves the top of its line free, so that two of them do not run together."""
+    return columns(resample(values, width), highest(values) * 4 / 3, 1, [ink] * width)[0]
 
 
 def with_axis(rows: list[Line], top: float, spell: Callable[[float], str] = compact) -> list[Line]:
@@ -86,7 +93,9 @@ def time_chart(
 ) -> list[Line]:
     shown = resample(values, max(width - AXIS, 1))
     top = max(highest(shown), limit or 0)
-    return with_axis(columns(shown, top, height, [ink(v) or "calm" for v in shown], limit), top, spell)
+    return with_axis(
+        columns(shown, top, height, [ink(v) or "calm" for v in shown], limit, area=True), top, spell
+    )
 
 
 def ends(first: str, last: str, width: int) -> Line:

@@ -33,7 +33,7 @@ def _tabs(titles: Sequence[str], active: int, names: bool) -> Line:
 
 
 def header(session: Session, titles: Sequence[str], active: int, width: int) -> Line:
-    status, name = _status(session), Span(" ⬢ geowatch  ", "accent bold")
+    status, name = _status(session), Span(" geowatch  ", "accent bold")
     url = Span(f"{session.client.endpoint.url}  ", "muted")
     tabs, brief = _tabs(titles, active, True), _tabs(titles, active, False)
     choices = [([name, *tabs], [url, *status]), ([name, *tabs], status), (tabs, status)]
@@ -59,5 +59,11 @@ def key_bar(session: Session, own: Sequence[Command], general: Sequence[Command]
         return [Span(command.cap, "accent bold", command.key), Span(f" {command.label}", "", command.key)]
 
     always = joined((hint(command) for command in general if command.key in "?q"), width)
-    others = [hint(command) for command in (*own, *general) if command.shown and command.key not in "?q"]
+    ranked = (
+        *own[:3],
+        *(c for c in general if c.key == "/"),
+        *own[3:],
+        *(c for c in general if c.key != "/"),
+    )
+    others = [hint(command) for command in ranked if command.shown and command.key not in "?q"]
     return apart(joined(others, width - width_of(always) - 2), always, width)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from datetime import datetime
 
 from geowatch.api.deadletters import Job, Letter, LetterDetail, RuleSeries, Source
-from geowatch.text import counted, duration
-from geowatch.tui.draw.charts import bar, sparkline
+from geowatch.text import counted
+from geowatch.tui.draw.charts import sparkline
 from geowatch.tui.draw.figures import UNKNOWN, figure, moment, percent, words
 from geowatch.tui.draw.lines import Line, Span, chop, fit, wrap
 from geowatch.tui.draw.validator import MEANINGS
@@ -45,7 +45,7 @@ def letter_columns(now: Callable[[], datetime]) -> list[Column[Letter]]:
         Column("TIME (UTC)", 11, lambda r: r.time, lambda r: moment(r.time, now())),
         Column("AT", 10, _order, lambda r: Span(position(r), "muted"), optional=2),
         Column("RULE", 14, lambda r: r.rule, lambda r: words(r.rule, "warn")),
-        Column("REASON", 30, lambda r: r.reason, grow=1),
+        Column("REASON", 32, lambda r: r.reason, grow=1),
         Column("KEY", 15, lambda r: r.key, lambda r: Span(r.key or "", "muted"), optional=3),
         Column("REPLAYED", 8, lambda r: r.replayed, lambda r: _REPLAYED[r.replayed]),
     ]
@@ -67,7 +67,7 @@ def _field(name: str, value: str, width: int, ink: str = "", most: int = 6) -> l
 def _payload(detail: LetterDetail, width: int) -> list[Line]:
     text = detail.payload or ""
     lines: list[Line] = []
-    for row in text[:PAYLOAD_SHOWN].split("\n"):
+    for row in text[:PAYLOAD_SHOWN].split("\n") if text else ():
         name = _JSON_NAME.match(row) if detail.payload_format == "json" else None
         pieces = chop(row, width)
         if name and len(name[0]) <= len(first := pieces[0][0].text):
@@ -76,6 +76,14 @@ def _payload(detail: LetterDetail, width: int) -> list[Line]:
     if detail.truncated or len(text) > PAYLOAD_SHOWN or len(lines) > LINES_SHOWN:
         return lines[:LINES_SHOWN] + wrap("… cut short. Export (e) writes all of it.", width, "warn")
     return lines
+
+
+def _kind(detail: LetterDetail) -> str:
+    if detail.withheld:
+        return "needs the payloads scope"
+    if detail.pointer:
+        return "too large to copy: see the source"
+    return "none" if detail.payload is None else f"{detail.payload_format}, {counted(detail.size, 'byte')}"
 
 
 def draw_letter(letter: Letter, detail: LetterDetail | None, width: int) -> list[Line]:
@@ -87,12 +95,11 @@ def draw_letter(letter: Letter, detail: LetterDetail | None, width: int) -> list
     ]
     if detail is None:
         return lines
-    size = (
-        f"  {detail.payload_format}, {counted(detail.size, 'byte')}"
-        if detail.payload is not None
-        else "  none"
-    )
-    lines += [[], [Span("Payload", "accent bold"), Span(size, "muted")], *_payload(detail, width)]
+    lines += [
+        [],
+        [Span("Payload", "accent bold"), Span(f"  {_kind(detail)}", "muted")],
+        *_payload(detail, width),
+    ]
     lines += [[], [Span("Headers", "accent bold"), Span(f"  {len(detail.headers)}", "muted")]]
     room = min(max((len(name) for name, _ in detail.headers), default=0), width // 2)
     for name, value in detail.headers[:HEADERS_SHOWN]:
@@ -104,31 +111,22 @@ def draw_letter(letter: Letter, detail: LetterDetail | None, width: int) -> list
 
 
 def progress(job: Job, width: int) -> Line:
-    done = f" {percent(job.progress)}" + ", slowed while the destination catches up" * job.slowed
+    done = f" {percent(job.progress)}" + ", slowed" * job.slowed + ", waiting its turn" * job.waiting
     room = max(width - len(done), 4)
     filled = round(job.progress * room)
-    return [*bar(1, 1, filled, "accent"), Span("·" * (room - filled), "faint"), Span(done)]
+    return [Span("■" * filled, "accent"), Span("·" * (room - filled), "faint"), Span(done)]
 
 
-def draw_job(job: Job, now: datetime, width: int) -> list[Line]:
+def draw_job(job: Job, width: int) -> list[Line]:
     def count(number: int, what: str, ink: str = "") -> Line:
         return [Span(f"{number:>9,}", f"{ink} bold"), Span(f"  {what}")]
 
-    lines = (
-        [progress(job, width)]
-        if job.state == "running"
-        else wrap(job.error or job.summary, width, "bad" if job.error else "")
-    )
-    lines += [[], count(job.matched, "match"), count(job.would_pass, "pass today's rules and areas")]
-    lines += [
-        count(number, f"stay: {cause.replace('_', ' ')}", "warn")
-        for cause, number in job.skipped.items()
-        if number
+    return [
+        *([progress(job, width)] if job.state == "running" else []),
+        *wrap(job.error or "", width, "bad"),
+        *wrap(job.summary, width),
+        [],
+        count(job.matched, "match"),
+        count(job.sent, "would be sent" if job.dry_run else "sent", "good"),
+        *(count(number, f"left: {cause.replace('_', ' ')}", "warn") for cause, number in job.skipped.items()),
     ]
-    lines.append(count(job.sent, "would be sent" if job.dry_run else "sent", "good"))
-    if job.oldest and job.newest and job.sent:
-        newest, oldest = (duration(max((now - when).total_seconds(), 0)) for when in (job.newest, job.oldest))
-        lines[-1].append(
-            Span(f", {newest} old" if newest == oldest else f", {newest} to {oldest} old", "muted")
-        )
-    return lines

@@ -37,11 +37,11 @@ def _before_and_after(plan: Plan, width: int, height: int) -> list[Line]:
 
 def _changes(plan: Plan, width: int) -> list[Line]:
     def row(sign: Span, cell: str, what: str) -> Line:
-        place = fit([Span(plan.places.get(cell, ""))], min(max(width - 56, 10), 30))
+        place = fit([Span(plan.places.get(cell, ""))], min(max(width - 55, 10), 30))
         return [sign, *place, Span(f" {cell:15}  ", "muted"), Span(what)]
 
     added, removed = Span("+ ", "good bold"), Span("− ", "warn bold")
-    rows = [row(added, e.cell, f"{how(e):11} orders {order_kept(e)}") for e in plan.changes[:LISTED]]
+    rows = [row(added, e.cell, f"{how(e):11} {order_kept(e)} in order") for e in plan.changes[:LISTED]]
     rows += [row(removed, cell, "back to its bare key") for cell in plan.removals[:LISTED]]
     more = len(plan.changes) + len(plan.removals) - len(rows)
     return rows + wrap(f"and {more:,} more: `geowatch plan` lists them" if more else "", width, "muted")
@@ -63,13 +63,17 @@ def draw_plan(plan: Plan, width: int, *, tall: bool) -> list[Line]:
     ]
     sample = f"From {counted(plan.sampled_records, 'record')} sampled in {duration(plan.window_seconds)}."
     groups = f"Groups affected: {', '.join(plan.groups)}." if plan.groups else ""
+    changes, costs = (
+        section("Changes", _changes(plan, width), spread),
+        section("What it costs", points(plan.costs)),
+    )
     return [
         *wrap(plan.summary, width, "bold"),
         *gap,
         *_before_and_after(plan, width, 9 if tall else 5),
         *section("Advice", points(plan.advice)),
-        *section("What it costs", points(plan.costs)),
-        *section("Changes", _changes(plan, width), spread),
+        # A long list of changes must not push the costs out of sight.
+        *(changes + costs if len(changes) <= 6 else costs + changes),
         *section("Downstream", others),
         *gap,
         *wrap(f"{groups} {sample if plan.sampled_records else ''}", width, "muted"),

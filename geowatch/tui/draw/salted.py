@@ -30,7 +30,6 @@ def outcome(adoption: Adoption, width: int, *, tall: bool) -> list[Line]:
 
     gap: list[Line] = [[]] if tall else []
     return [
-        *gap,
         [
             badge(word.upper(), ink),
             Span(f" {adoption.topic}", "bold"),
@@ -41,7 +40,6 @@ def outcome(adoption: Adoption, width: int, *, tall: bool) -> list[Line]:
         *gap,
         *([gauge("predicted skew", adoption.predicted_cv)] if adoption.entries else []),
         gauge("measured skew", adoption.measured_cv),
-        *gap,
     ]
 
 
@@ -52,7 +50,8 @@ def _place(row: EntryAdoption) -> Span:
 
 def footnote(row: EntryAdoption, now: datetime) -> str:
     pinned = f"pinned until {moment(row.entry.pinned_until, now).text}" if row.entry.pinned(now) else ""
-    salts = f"salts {', '.join(map(str, row.entry.salts[:12]))}" + ", …" * (len(row.entry.salts) > 12)
+    distinct = sorted(set(row.entry.salts))
+    salts = f"salts {', '.join(map(str, distinct[:12]))}" + ", …" * (len(distinct) > 12)
     return " · ".join(filter(None, [pinned, salts]))
 
 

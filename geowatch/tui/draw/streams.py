@@ -43,7 +43,8 @@ class Stream:
     @property
     def rank(self) -> int:
         """0 is the worst."""
-        return len(SEVERITY) if self.group is _NO_GROUP else SEVERITY.index(self.group.verdict)
+        unread = self.group is _NO_GROUP or self.group.left
+        return len(SEVERITY) if unread else SEVERITY.index(self.group.verdict)
 
     @property
     def troubled(self) -> bool:
@@ -53,7 +54,8 @@ class Stream:
     def look(self) -> tuple[str, str, str]:
         """A sign, a word and an ink."""
         sign, ink = _LOOKS[self.group.verdict]
-        return sign, "no group" if self.group is _NO_GROUP else self.group.verdict.replace("_", " "), ink
+        word = "left" if self.group.left else self.group.verdict.replace("_", " ")
+        return sign, "no group" if self.group is _NO_GROUP else word, ink
 
 
 def worst_first(state: State) -> list[Stream]:
@@ -72,8 +74,8 @@ def _behind(group: GroupState) -> Span:
 
 COLUMNS: list[Column[Stream]] = [
     Column("VERDICT", 15, lambda s: (s.rank, s.look[1]), lambda s: Span(" ".join(s.look[:2]), s.look[2])),
-    Column("TOPIC", 16, lambda s: s.topic.topic, grow=1),
-    Column("GROUP", 16, lambda s: s.group.group, grow=1),
+    Column("TOPIC", 17, lambda s: s.topic.topic, grow=1),
+    Column("GROUP", 18, lambda s: s.group.group, grow=1),
     Column("LAG", 5, lambda s: s.group.lag, lambda s: figure(s.group.lag), right=True),
     Column("BEHIND", 7, lambda s: s.group.lag_seconds, lambda s: _behind(s.group), right=True),
     Column("RATE/S", 7, lambda s: s.topic.rate, lambda s: figure(s.topic.rate), right=True, optional=1),
@@ -84,10 +86,10 @@ COLUMNS: list[Column[Stream]] = [
 ]
 
 
-def verdict(stream: Stream, worst: Stream | None, notes: list[str], width: int, height: int) -> list[Line]:
+def verdict(stream: Stream, worst: Stream | None, notes: list[str], width: int, *, tall: bool) -> list[Line]:
     """The sentence that names the cause. A worse stream than the selected one is never left unmentioned."""
     _, word, ink = stream.look
-    topic, tall = stream.topic, height >= 36
+    topic = stream.topic
     title = [badge(word.upper(), ink), Span(f" {stream.name}", "bold"), Span("   ")]
     facts = [
         labelled("rate", figure(topic.rate, per_second)),
@@ -95,9 +97,9 @@ def verdict(stream: Stream, worst: Stream | None, notes: list[str], width: int, 
         labelled("peak", _peak(topic)),
     ]
     lines = [title + joined(facts, width - width_of(title)), *wrap(stream.group.summary, width, most=4)]
-    for note in notes[: 3 if tall else 1]:
-        lines += wrap(note, width, "muted", most=2 if tall else 1, lead="! ")
+    for note in notes[:2] if tall else ():
+        lines += wrap(note, width, "muted", most=2, lead="! ")
     if worst is not None and worst.troubled and worst.rank < stream.rank:
         text = f" goes to the worst: {worst.name} ({worst.look[1]})"
         lines.append([Span("w", "accent bold", "w"), Span(text, worst.look[2], "w")])
-    return [[], *lines, []] if tall else lines
+    return lines

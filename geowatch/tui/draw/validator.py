@@ -34,7 +34,7 @@ def heading(state: ValidatorState, width: int) -> list[Line]:
     route = [_condition(state), Span(f" {state.input_topic} → {state.output_topic}", "bold")]
     facts = [labelled("rejects to", Span(state.dlq_topic)), labelled("group", Span(state.group))]
     problems = [
-        "The breaker is open: too many events were rejected, so they wait in the input topic." * state.paused,
+        state.pause_reason or "",
         "Shadow mode: events are checked and counted, and none is held back." * state.shadow,
         f"Areas: {state.layer.error}" if state.layer and state.layer.error else "",
         *(f"Worker {worker.number}: {worker.error}" for worker in state.workers if worker.error),

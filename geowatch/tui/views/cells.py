@@ -16,7 +16,7 @@ from geowatch.tui.requests import Feed
 from geowatch.tui.session import Session
 from geowatch.tui.views.changing import Changing
 from geowatch.tui.views.view import absence
-from geowatch.tui.widgets.canvas import Canvas
+from geowatch.tui.widgets.canvas import Banner
 from geowatch.tui.widgets.cellmap import MapPane
 from geowatch.tui.widgets.table import Table
 
@@ -30,7 +30,7 @@ class CellsView(Changing):
         super().__init__(session)
         self.cells = self.feed(Feed[Cells](session.requests, every=2))
         self.salted = self.feed(Feed[Salted](session.requests, every=2))
-        self.heading = Canvas(session, self._draw_heading, "heading", "banner")
+        self.heading = Banner(session, self._draw_heading, "heading", spaced=True)
         self.ranking = Table(session, cells.COLUMNS, lambda row: row.name, "cells")
         self.map = MapPane(session, lambda name: self.ranking.rows.select(lambda row: row.name == name))
         self.panes = [self.ranking, self.heading, self.map]
@@ -85,11 +85,10 @@ class CellsView(Changing):
         )
         self.map.entitle("Map", f"{cell.lat:.4f}, {cell.lon:.4f}" if cell else "")
 
-    def _draw_heading(self, width: int, height: int) -> list[Line]:
+    def _draw_heading(self, width: int) -> list[Line]:
         if self.session.topic is None:
             return []
-        lines = cells.heading(self.session.topic, self.cells.value, self.ranking.rows.current, width)
-        return [[], *lines, []] if height >= 36 else lines
+        return cells.heading(self.session.topic, self.cells.value, self.ranking.rows.current, width)
 
     def back(self) -> None:
         if self.ranking.rows.filter:

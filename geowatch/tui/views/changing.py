@@ -15,7 +15,7 @@ class Changing(View):
             Command(
                 "a",
                 "Apply plan",
-                "Preview the plan that evens the topic, then apply it",
+                "Preview the plan that evens the topic, to apply",
                 self._plan,
                 "write",
                 shown,

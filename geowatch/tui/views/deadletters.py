@@ -22,11 +22,13 @@ from geowatch.tui.requests import Feed
 from geowatch.tui.session import Session
 from geowatch.tui.views.paging import Place, read_page, why_empty
 from geowatch.tui.views.view import View, absence
-from geowatch.tui.widgets.canvas import Canvas
+from geowatch.tui.widgets.canvas import Banner
 from geowatch.tui.widgets.letter import LetterPane, letter_text
 from geowatch.tui.widgets.table import Table
 
 MOST_MARKED = 10_000
+OTHER_RULES = "(other)"
+"""The summary's name for all the rare rules together."""
 
 
 def _position(letter: dlq.Letter) -> dlq.Position:
@@ -49,7 +51,7 @@ class DeadLettersView(View):
         self.letters = Table(session, letters.letter_columns(session.host.now), _position, "letters")
         self.letter = LetterPane(session)
         self.feed(self.letter.detail)
-        self.replaying = Canvas(session, self._draw_replaying, "replaying", "banner")
+        self.replaying = Banner(session, self._draw_replaying, "replaying")
         self.panes = [self.letters, self.letter, self.rules, self.replaying]
         self.commands = [
             Command("space", "Mark", "Mark or unmark the selected letter", self._mark),
@@ -102,7 +104,7 @@ class DeadLettersView(View):
         if summary and summary.times:
             period = duration(max((self.session.host.now() - summary.times[0]).total_seconds(), 0))
             part = "" if summary.counted == summary.records else f"the newest {summary.counted:,}, "
-            covered = f"{part}over {period}"
+            covered = "still counting: " * summary.counting + f"{part}over {period}"
         held = (
             f" · {counted(summary.records, 'dead letter')}" if summary and summary.records is not None else ""
         )
@@ -151,8 +153,8 @@ class DeadLettersView(View):
 
     def copied(self) -> str | None:
         detail = self.letter.detail.value
-        if self.table is self.letters and detail and detail.payload:
-            return printable(detail.payload, letters.PAYLOAD_SHOWN, newlines=True)
+        if self.table is self.letters and detail and detail.payload and not detail.truncated:
+            return printable(detail.payload, newlines=True)
         return super().copied()
 
     def _older(self) -> None:
@@ -173,7 +175,9 @@ class DeadLettersView(View):
     def _open(self) -> Awaitable[object] | None:
         if self.table is self.rules and (series := self.rules.rows.selected):
             rule = None if series.rule == self.place.filter.rule else series.rule
-            self.narrow(self.letters, with_rule(self.place.typed, rule), final=True)
+            self.narrow(
+                self.letters, with_rule(self.place.typed, None if rule == OTHER_RULES else rule), final=True
+            )
         elif (letter := self.letters.rows.selected) and self.place.topic:
             write = letter_text(self.session, self.place.topic, letter)
             return self.app.push_screen(
@@ -213,7 +217,7 @@ class DeadLettersView(View):
         jobs = self.jobs.value.jobs if self.jobs.value else []
         return next((job for job in jobs if job.state == "running" and not job.dry_run), None)
 
-    def _draw_replaying(self, width: int, _height: int) -> list[Line]:
+    def _draw_replaying(self, width: int) -> list[Line]:
         if (job := self._running_job()) is None:
             return []
         lead = f" Replaying: {job.sent:,} sent "

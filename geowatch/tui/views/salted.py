@@ -12,7 +12,7 @@ from geowatch.tui.requests import Feed
 from geowatch.tui.session import Session
 from geowatch.tui.views.changing import Changing
 from geowatch.tui.views.view import absence
-from geowatch.tui.widgets.canvas import Canvas
+from geowatch.tui.widgets.canvas import Banner
 from geowatch.tui.widgets.table import Table
 
 
@@ -23,7 +23,7 @@ class SaltedView(Changing):
         super().__init__(session)
         self.adoption = self.feed(Feed[Adoption](session.requests))
         self.history = self.feed(Feed[Changes](session.requests, every=2))
-        self.outcome = Canvas(session, self._draw_outcome, "outcome", "banner")
+        self.outcome = Banner(session, self._draw_outcome, "outcome", spaced=True)
         self.entries = Table(session, salted.ENTRIES, lambda row: row.entry.cell, "entries")
         self.changes = Table(
             session, salted.history_columns(session.host.now), lambda row: row.version, "changes"
@@ -56,12 +56,12 @@ class SaltedView(Changing):
         self.entries.entitle(f"Salted cells · {self.entries.count}", self.staleness(self.adoption, note))
         self.changes.entitle(f"History · {self.changes.count}", self.staleness(self.history))
 
-    def _draw_outcome(self, width: int, height: int) -> list[Line]:
+    def _draw_outcome(self, width: int) -> list[Line]:
         if self.adoption.value is None:
             return []
         entry = self.entries.rows.current
         flag = wrap(entry.flag or "", width, "warn", most=2, lead="! ") if entry else []
-        return salted.outcome(self.adoption.value, width, tall=height >= 36) + flag
+        return salted.outcome(self.adoption.value, width, tall=self.outcome.tall) + flag
 
     def _demote(self) -> Awaitable[object] | None:
         row = self.entries.rows.current

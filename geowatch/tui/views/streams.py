@@ -7,7 +7,7 @@ from textual.containers import Horizontal
 
 from geowatch.api.cells import Cells
 from geowatch.api.state import History, State
-from geowatch.text import duration
+from geowatch.text import counted, duration
 from geowatch.tui.commands import Command, Pressed
 from geowatch.tui.dialogs.dialog import Page
 from geowatch.tui.draw import cells, partitions, streams
@@ -17,7 +17,7 @@ from geowatch.tui.requests import Feed
 from geowatch.tui.session import Session
 from geowatch.tui.views.changing import Changing
 from geowatch.tui.views.view import absence
-from geowatch.tui.widgets.canvas import Canvas
+from geowatch.tui.widgets.canvas import Banner, Canvas
 from geowatch.tui.widgets.table import Table
 
 CELLS_SHOWN = 30
@@ -30,18 +30,17 @@ class StreamsView(Changing):
         super().__init__(session)
         self.history = self.feed(Feed[History](session.requests, every=2))
         self.cells = self.feed(Feed[Cells](session.requests, every=2))
-        self.verdict = Canvas(session, self._draw_verdict, "verdict", "banner")
+        self.verdict = Banner(session, self._draw_verdict, "verdict", spaced=True)
         self.streams = Table(session, streams.COLUMNS, lambda row: row.key, "streams")
         self.partitions = Table(session, partitions.COLUMNS, lambda row: row.number, "partitions")
         self.overview = Canvas(session, self._draw_overview, "overview", "panel chart")
         self.behind = Table(session, cells.BRIEF, lambda row: row.name, "behind")
+        self.behind.heading_from = 4
         self.past = Canvas(session, self._draw_history, "history", "panel chart")
         self.panes = [self.streams, self.partitions, self.behind, self.verdict, self.overview, self.past]
         self.commands = [
             *self.plan_commands(),
-            Command(
-                "enter", "Drill in", "From a stream to its partitions, and on to their cells", self._drill
-            ),
+            Command("enter", "Drill in", "To the partitions, and on to their cells", self._drill),
             Command("p", "Promote", "Salt the selected cell", self._promote, "write", shown=False),
             Command("w", "Worst", "Select the worst stream and its worst partition", self._worst),
             Command("h", "History", "Switch the history between topic and partition", self._switch_history),
@@ -72,7 +71,10 @@ class StreamsView(Changing):
             if not ranked:
                 self.partitions.rows.rewind()
         partition = self.partitions.rows.selected
-        self.streams.entitle(f"Streams · {self.streams.count}")
+        notes = len(self._all_notes(stream))
+        self.streams.entitle(
+            f"Streams · {self.streams.count}", f"i shows {counted(notes, 'note')}" if notes else ""
+        )
         self.streams.empty = absence(self.session.state, "The exporter watches no topic yet.")
         self.partitions.entitle(
             f"Partitions · {self.partitions.count}{partitions.legend(self._partitions)}",
@@ -118,7 +120,7 @@ class StreamsView(Changing):
     def _all_notes(self, stream: streams.Stream | None) -> list[str]:
         return [*(stream.topic.notes if stream else []), *(self._state.notes if self._state else [])]
 
-    def _draw_verdict(self, width: int, _height: int) -> list[Line]:
+    def _draw_verdict(self, width: int) -> list[Line]:
         rows = self.streams.rows
         if rows.gone and rows.selected:
             return wrap(
@@ -127,7 +129,7 @@ class StreamsView(Changing):
         notes = self._all_notes(rows.selected)
         if rows.selected is None:
             return wrap(" ".join(notes), width, "warn", most=5)
-        return streams.verdict(rows.selected, rows.all[0], notes, width, self.app.size.height)
+        return streams.verdict(rows.selected, rows.all[0], notes, width, tall=self.verdict.tall)
 
     def _draw_overview(self, width: int, height: int) -> list[Line]:
         return partitions.overview(self._partitions, width, height)

@@ -13,7 +13,7 @@ from geowatch.tui.draw.lines import Line, notice
 from geowatch.tui.requests import Feed
 from geowatch.tui.session import Session
 from geowatch.tui.views.view import View, absence
-from geowatch.tui.widgets.canvas import Canvas
+from geowatch.tui.widgets.canvas import Banner, Canvas
 from geowatch.tui.widgets.table import Table
 
 
@@ -23,7 +23,7 @@ class ValidatorView(View):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.validator = self.feed(Feed[ValidatorState](session.requests))
-        self.heading = Canvas(session, self._draw_heading, "figures", "banner")
+        self.heading = Banner(session, self._draw_heading, "figures", spaced=True)
         self.flow = Canvas(session, self._draw_flow, "flow", "panel chart")
         self.rules = Table(session, validator.RULES, lambda row: row.rule, "verdicts")
         self.workers_table = Table(session, validator.WORKERS, lambda row: row.number, "workers")
@@ -46,11 +46,11 @@ class ValidatorView(View):
         self.rules.entitle(f"Rejections by rule · {self.rules.count}")
         self.workers_table.entitle(f"Workers · {self.workers_table.count}")
 
-    def _draw_heading(self, width: int, height: int) -> list[Line]:
+    def _draw_heading(self, width: int) -> list[Line]:
         if (state := self.validator.value) is None:
             return []
-        gap: list[Line] = [[]] if height >= 36 else []
-        return [*gap, *validator.heading(state, width), *gap, *validator.tiles(state, width), *gap]
+        gap: list[Line] = [[]] if self.heading.tall else []
+        return [*validator.heading(state, width), *gap, *validator.tiles(state, width)]
 
     def _draw_flow(self, width: int, height: int) -> list[Line]:
         state = self.validator.value

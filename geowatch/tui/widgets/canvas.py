@@ -18,8 +18,10 @@ from geowatch.tui.draw.lines import Line, fit, with_scrollbar
 from geowatch.tui.session import Session
 
 Draw = Callable[[int, int], list[Line]]
-"""From a width and a height. Under `height: auto` the height is the most that there is room for."""
+"""From a width and a height."""
 
+TALL = 36
+"""The terminal height from which there is room to spare."""
 FAR = 10**9
 MOVES = in_order(
     [
@@ -63,7 +65,12 @@ class Canvas(Widget):
             if changed:
                 self.refresh(*(Region(0, y, size.width, 1) for y in changed))
 
+    @property
+    def tall(self) -> bool:
+        return self.app.size.height >= TALL
+
     def wanted_height(self, width: int, most: int) -> int:
+        """Under `height: auto`, in a terminal of `most` lines."""
         return len(self._draw(width, most))
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
@@ -101,6 +108,19 @@ class Canvas(Widget):
                 return
 
 
+class Banner(Canvas):
+    """As high as its text, and gone when there is none. A `spaced` one has a margin in a tall terminal."""
+
+    def __init__(
+        self, session: Session, write: Callable[[int], list[Line]], id: str, *, spaced: bool = False
+    ) -> None:
+        def draw(width: int, _height: int) -> list[Line]:
+            lines = write(width)
+            return [[], *lines, []] if lines and spaced and self.tall else lines
+
+        super().__init__(session, draw, id, "banner")
+
+
 class Scrolling(Canvas, can_focus=True):
     """A window on more lines than fit."""
 
@@ -133,6 +153,10 @@ class Reader(Scrolling):
     def wanted_height(self, width: int, most: int) -> int:
         return max(min(len(self._write(width - 2)), most - self._spare), 1)
 
+    def goes_on(self) -> bool:
+        """Whether there is more below."""
+        return len(self._write(self.size.width - 2)) > self.top + self.size.height > 0
+
     def _window(self, width: int, height: int) -> list[Line]:
         lines = self._write(width - 2)
         self.top = max(min(self.top, len(lines) - height), 0)
@@ -141,3 +165,7 @@ class Reader(Scrolling):
     def action_move(self, lines: int) -> None:
         self.top += lines
         self.redraw()
+        self.session.requests.announce()
+
+    def on_resize(self) -> None:
+        self.session.requests.announce()

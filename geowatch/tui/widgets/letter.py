@@ -11,27 +11,17 @@ from geowatch.tui.session import Session
 from geowatch.tui.widgets.canvas import Reader
 
 
-def _may_read(session: Session) -> bool:
-    return session.identity is not None and "payloads" in session.identity.scopes
-
-
-def _write(session: Session, letter: Letter, detail: Call[LetterDetail], width: int) -> list[Line]:
+def _write(letter: Letter, detail: Call[LetterDetail], width: int) -> list[Line]:
     if detail.value is not None:
         return draw_letter(letter, detail.value, width)
-    why = (
-        str(detail.error or "Loading…")
-        if _may_read(session)
-        else "The payload needs a token with the payloads scope."
-    )
-    return [*draw_letter(letter, None, width), [], *wrap(why, width, "muted")]
+    return [*draw_letter(letter, None, width), [], *wrap(str(detail.error or "Loading…"), width, "muted")]
 
 
 def letter_text(session: Session, topic: str, letter: Letter) -> Callable[[int], list[Line]]:
     """For a dialog, whose letter stays the same whatever the list does."""
     detail: Call[LetterDetail] = Call(session.requests)
-    if _may_read(session):
-        detail.start(lambda: session.client.dead_letter(topic, letter.partition, letter.offset))
-    return partial(_write, session, letter, detail)
+    detail.start(lambda: session.client.dead_letter(topic, letter.partition, letter.offset))
+    return partial(_write, letter, detail)
 
 
 class LetterPane(Reader):
@@ -43,11 +33,11 @@ class LetterPane(Reader):
     def show(self, topic: str, letter: Letter | None) -> None:
         if letter != self._letter:
             self._letter, self.top = letter, 0
-        if letter is not None and _may_read(self.session):
+        if letter is not None:
             self.detail.follow(self.session.client.dead_letter, topic, letter.partition, letter.offset)
         else:
             self.detail.clear()
         self.entitle(f"Letter {position(letter)}" if letter else "Letter", "⏎ opens it" if letter else "")
 
     def _write_letter(self, width: int) -> list[Line]:
-        return _write(self.session, self._letter, self.detail, width) if self._letter else []
+        return _write(self._letter, self.detail, width) if self._letter else []

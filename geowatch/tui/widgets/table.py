@@ -35,7 +35,8 @@ class Table(Scrolling, Generic[Row]):
         self.marked: set[Hashable] = set()
         self.empty = ""
         """Shown when there are no rows."""
-        self.moved: Callable[[], None] = session.requests.announce
+        self.heading_from = 0
+        """The height below which the rows get the heading's line too."""
         self._top = 0
         self._gap = 1
         self._laid_out: list[tuple[Column[Row], int]] = []
@@ -55,16 +56,18 @@ class Table(Scrolling, Generic[Row]):
         return 1 + max(min(len(self.rows.shown), most // 4 - 3), 1)
 
     def _window(self, width: int, height: int) -> list[Line]:
-        rows, room = self.rows, height - 1
-        self._gap = 2 if width >= 90 else 1
-        self._laid_out = lay_out(rows.columns, width - GUTTER - 1, self._gap)
+        rows, headed = self.rows, height >= self.heading_from
+        room = height - headed
+        tight, airy = (lay_out(rows.columns, width - GUTTER - 2, gap) for gap in (1, 2))
+        fits = len(airy) == len(tight) and sum(size + 2 for _, size in airy) <= width - GUTTER
+        self._gap, self._laid_out = (2, airy) if fits else (1, tight)
         if not rows.shown:
             unmatched = "Nothing matches the filter: esc clears it."
             return notice(unmatched if rows.all else self.empty, width, height)
         self._top = max(min(self._top, rows.index, len(rows.shown) - room), rows.index - room + 1, 0)
         visible = range(self._top, min(self._top + room, len(rows.shown)))
         lines = [self._line(n, width - 1) for n in visible]
-        return [self._heading(), *with_scrollbar(lines, width, self._top, len(rows.shown))]
+        return [self._heading()] * headed + with_scrollbar(lines, width, self._top, len(rows.shown))
 
     def _heading(self) -> Line:
         line = [Span(" " * GUTTER)]
@@ -95,7 +98,7 @@ class Table(Scrolling, Generic[Row]):
 
     def action_move(self, lines: int) -> None:
         self.rows.move(lines)
-        self.moved()
+        self.session.requests.announce()
 
     def sort_by_next(self) -> None:
         """Each column in view in turn, then the table's own order again."""
@@ -108,9 +111,10 @@ class Table(Scrolling, Generic[Row]):
         self.rows.sort(self.rows.sorted_by, not self.rows.descending)
 
     def clicked(self, x: int, y: int, *, twice: bool) -> None:
-        if y == 0:
+        y -= self.size.height >= self.heading_from
+        if y < 0:
             self._sort_at(x - GUTTER)
-        elif (n := self._top + y - 1) < len(self.rows.shown):
+        elif (n := self._top + y) < len(self.rows.shown):
             self.action_move(n - self.rows.index)
             if twice:
                 self.post_message(Pressed("enter"))
@@ -122,5 +126,5 @@ class Table(Scrolling, Generic[Row]):
                 self.rows.sort(
                     column, not self.rows.descending if again else bool(column.right or column.chart)
                 )
-                self.moved()
+                self.session.requests.announce()
                 return
