@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from geowatch.cli.options import choose_topic
 from geowatch.cli.output import UNKNOWN, print_json, print_table, say
 from geowatch.errors import BadInput
 from geowatch.text import counted, duration
 
 if TYPE_CHECKING:
+    from geowatch.api.client import Client
     from geowatch.api.plan import Plan
     from geowatch.api.salting import Salted
     from geowatch.routing.salted import Entry
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 Model = TypeVar("Model")
 
 _SALTS_SHOWN = 8
+_TOPICS_ASKED = 20
 
 
 def _short_enough(why: str | None) -> str | None:
@@ -39,6 +42,22 @@ def request(model: Callable[..., Model], **fields: object) -> Model:
     except ValidationError as error:
         first = error.errors()[0]
         raise BadInput(f"{first['loc'][0]}: {first['msg']}.") from None
+
+
+async def salted_topic(client: "Client", topic: str | None) -> str:
+    """The named topic, else the only one whose set was ever changed.
+
+    Skew is no guide here: a fixed topic has none, and an undo must not go to another that has.
+    """
+    if topic is not None:
+        return topic
+    watched = [one.topic for one in (await client.state()).topics]
+    changed = watched
+    if len(watched) <= _TOPICS_ASKED:
+        changed = [name for name in watched if (await client.salted(name)).version]
+    if len(changed) > 1:
+        raise BadInput(f"Several topics may be meant: choose one with --topic, such as {changed[0]}.")
+    return changed[0] if changed else await choose_topic(client, None)
 
 
 def parse_point(text: str) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from geowatch.cli import options
-from geowatch.cli.changing import Why, figure, parse_point, request, show_outcome, spell_salts
+from geowatch.cli.changing import Why, figure, parse_point, request, salted_topic, show_outcome, spell_salts
 from geowatch.cli.frame import command_line
 from geowatch.cli.output import print_json, print_table, say
 from geowatch.errors import BadInput
@@ -106,7 +106,7 @@ def list_cells(
     """The salted cells, and whether producers follow them."""
 
     async def work(client: "Client") -> "Adoption":
-        return await client.adoption(await options.choose_topic(client, topic))
+        return await client.adoption(await salted_topic(client, topic))
 
     (print_json if as_json else _show_adoption)(options.with_client(url, token_file, work))
 
@@ -121,7 +121,7 @@ def history(
     """Who changed the salted set, when and why; newest first."""
 
     async def work(client: "Client") -> None:
-        past = await client.changes(await options.choose_topic(client, topic))
+        past = await client.changes(await salted_topic(client, topic))
         if as_json:
             print_json(past)
         elif past.changes:
@@ -138,7 +138,8 @@ async def _make(
 ) -> None:
     from geowatch.api.salting import Undo
 
-    name = await options.choose_topic(client, topic)
+    choose = salted_topic if proposal.undo or proposal.demote else options.choose_topic
+    name = await choose(client, topic)
     plan = await client.preview(name, proposal)
     if dry_run:
         salted = None

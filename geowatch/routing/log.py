@@ -8,7 +8,7 @@ from geowatch.routing.stored import DEFAULT_TOPIC, FORMAT, Ledger, Stored
 from geowatch.text import printable
 
 # The first change creates the topic, so its absence is looked at again soon.
-_ABSENT_PAUSE = 0.75
+_ABSENT_PAUSE = 0.5
 
 
 class SaltedLog:

@@ -1,12 +1,13 @@
-"""Flags that are refused before any exporter is asked."""
+"""How the salting commands read their flags."""
 
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
 from geowatch.cli import options
-from geowatch.cli.changing import parse_point
+from geowatch.cli.changing import parse_point, salted_topic
 from geowatch.cli.main import app
 from geowatch.cli.salt import parse_until
 from geowatch.errors import BadInput
@@ -45,3 +46,20 @@ def test_wrong_flags_are_explained(arguments, words, monkeypatch):
     refusal = CliRunner().invoke(app, arguments).exception
     assert isinstance(refusal, BadInput)
     assert words in str(refusal)
+
+
+class Versions(dict):
+    """A client whose topics are all skewed, and have these versions of their sets."""
+
+    async def state(self):
+        skewed = [SimpleNamespace(verdict="skewed")]
+        return SimpleNamespace(topics=[SimpleNamespace(topic=name, groups=skewed) for name in self])
+
+    async def salted(self, topic):
+        return SimpleNamespace(version=self[topic])
+
+
+async def test_an_undo_goes_to_the_only_changed_topic_and_never_guesses():
+    assert await salted_topic(Versions(raw=0, fit=3), None) == "fit"
+    with pytest.raises(BadInput, match="--topic"):
+        await salted_topic(Versions(raw=1, fit=3), None)
