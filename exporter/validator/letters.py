@@ -12,7 +12,7 @@ MAX_REASON_CHARS = 500
 
 RETRY_COUNT = "retry_count"
 PAYLOAD_OMITTED = "payload_omitted"
-"""Marks a letter that only points at its source. Its value is the size of the source's value, or `unknown`."""
+"""Marks a letter that only points at its source. It holds the size of that value, or `unknown`."""
 OWN_HEADERS = frozenset(
     {
         "rule",
