@@ -13,6 +13,7 @@ from textual.widgets import Button, Checkbox, Input
 
 from geowatch.text import printable
 from geowatch.tui.commands import in_order
+from geowatch.tui.draw.frame import dialog_header
 from geowatch.tui.draw.lines import Line, wrap
 from geowatch.tui.session import Session
 from geowatch.tui.widgets.canvas import MOVES, Canvas, Reader
@@ -47,6 +48,7 @@ class Modal(ModalScreen[None]):
     def __init__(self, session: Session, title: str) -> None:
         super().__init__()
         self.session = session
+        self.header = Canvas(session, lambda width, _: [dialog_header(session, width)], "header")
         self.box = Vertical(classes="dialog")
         self.box.border_title = Content(printable(title, 200))
         self._leaving = False
@@ -60,6 +62,7 @@ class Modal(ModalScreen[None]):
 
     def on_mount(self) -> None:
         self.session.requests.listeners.append(self)
+        self.set_interval(1, self.header.redraw)
         self.session.requests.announce()
 
     def on_unmount(self) -> None:
@@ -68,6 +71,7 @@ class Modal(ModalScreen[None]):
 
     def on_changed(self) -> None:
         if self.alive:
+            self.header.redraw()
             self.sync()
 
     def action_close(self) -> None:
@@ -89,7 +93,7 @@ class Dialog(Modal):
 
     def __init__(self, session: Session, title: str, verb: str | None = None, *fields: Widget) -> None:
         super().__init__(session, title)
-        self.body = Reader(session, self.write, "body", spare=4 + len(fields) + bool(fields))
+        self.body = Reader(session, self.write, "body", spare=5 + len(fields) + bool(fields))
         self.body.can_focus = False
         self.remark = Canvas(session, self._draw_remark, "remark")
         self.form = Vertical(*fields, classes="fields")
@@ -100,6 +104,7 @@ class Dialog(Modal):
         self.confirm.disabled = True
 
     def compose(self) -> ComposeResult:
+        yield self.header
         with self.box:
             yield self.body
             yield self.form

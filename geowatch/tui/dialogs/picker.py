@@ -47,6 +47,7 @@ class Picker(Modal):
         self.table.rows.update(choices)
 
     def compose(self) -> ComposeResult:
+        yield self.header
         with self.box:
             yield self.search
             yield self.table

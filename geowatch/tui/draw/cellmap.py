@@ -40,6 +40,7 @@ class CellMap:
             [self._dot(self._heat(x, y), self._heat(x, y + 1)) for x in range(view.width)]
             for y in range(0, view.height, 2)
         ]
+        self._lines = [spans(row) for row in self._dots]
 
     def cell_at(self, x: int, row: int) -> str | None:
         names = (line[x] for line in self._names[2 * row : 2 * row + 2] if x < len(line))
@@ -77,7 +78,9 @@ class CellMap:
                 named.add(cell.place)
         for name in sorted(salted & self._by_name.keys()):
             self._label(dots, taken, self._by_name[name], "◇", "", "good on_ground")
-        return [*map(spans, dots), self._legend()]
+        labelled = {row for row, _ in taken}
+        lines = [spans(dots[row]) if row in labelled else line for row, line in enumerate(self._lines)]
+        return [*lines, self._legend()]
 
     def _label(
         self, dots: list[list[Dot]], taken: set[tuple[int, int]], cell: Cell, sign: str, text: str, ink: str

@@ -8,6 +8,8 @@ from geowatch.tui.draw.figures import badge
 from geowatch.tui.draw.lines import Line, Span, apart, joined, width_of, wrap
 from geowatch.tui.session import Session
 
+_NAME = Span(" geowatch  ", "accent bold")
+
 
 def _status(session: Session) -> Line:
     line = [badge("READ-ONLY", "calm"), Span(" ")] if session.read_only else []
@@ -33,12 +35,16 @@ def _tabs(titles: Sequence[str], active: int, names: bool) -> Line:
 
 
 def header(session: Session, titles: Sequence[str], active: int, width: int) -> Line:
-    status, name = _status(session), Span(" geowatch  ", "accent bold")
+    status = _status(session)
     url = Span(f"{session.client.endpoint.url}  ", "muted")
     tabs, brief = _tabs(titles, active, True), _tabs(titles, active, False)
-    choices = [([name, *tabs], [url, *status]), ([name, *tabs], status), (tabs, status)]
+    choices = [([_NAME, *tabs], [url, *status]), ([_NAME, *tabs], status), (tabs, status)]
     fitting = (pair for pair in choices if width_of(pair[0]) + width_of(pair[1]) < width)
     return apart(*next(fitting, (brief, status)), width)
+
+
+def dialog_header(session: Session, width: int) -> Line:
+    return apart([_NAME], _status(session), width)
 
 
 def warning(session: Session, width: int) -> list[Line]:

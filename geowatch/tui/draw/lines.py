@@ -13,10 +13,12 @@ LONGEST = 4000
 class Span:
     """`ink` names styles of the palette, such as `bad bold`. A click on the span presses `key`."""
 
-    __slots__ = ("ink", "key", "text")
+    __slots__ = ("ink", "key", "text", "width")
 
     def __init__(self, text: str, ink: str = "", key: str | None = None) -> None:
-        self.text = printable(text, LONGEST)
+        simple = text.isascii() and len(text) <= LONGEST and text.isprintable()
+        self.text = text if simple else printable(text, LONGEST)
+        self.width = len(text) if simple else cell_len(self.text)
         self.ink = ink
         self.key = key
 
@@ -25,11 +27,15 @@ Line = list[Span]
 
 
 def width_of(line: Line) -> int:
-    return sum(cell_len(span.text) for span in line)
+    return sum([span.width for span in line])
 
 
 def plain(line: Line) -> str:
     return "".join(span.text for span in line)
+
+
+def same(one: Line, other: Line) -> bool:
+    return one is other or [(s.text, s.ink) for s in one] == [(s.text, s.ink) for s in other]
 
 
 def inked(line: Line, ink: str) -> Line:
@@ -45,11 +51,10 @@ def fit(line: Line, width: int, *, right: bool = False) -> Line:
         return [Span(" " * spare), *line] if right else [*line, Span(" " * spare)]
     kept: Line = []
     for span in line:
-        size = cell_len(span.text)
-        if size >= width:
+        if span.width >= width:
             return [*kept, Span(set_cell_size(span.text, width - 1) + "…", span.ink)] if width > 0 else []
         kept.append(span)
-        width -= size
+        width -= span.width
     return kept
 
 

@@ -37,6 +37,8 @@ class StreamsView(Changing):
         self.behind = Table(session, cells.BRIEF, lambda row: row.name, "behind")
         self.behind.heading_from = 4
         self.past = Canvas(session, self._draw_history, "history", "panel chart")
+        self.overview.inputs = lambda: (self._partitions,)
+        self.past.inputs = lambda: (self.history.value, self.history.error, self._stream)
         self.panes = [self.streams, self.partitions, self.behind, self.verdict, self.overview, self.past]
         self.commands = [
             *self.plan_commands(),

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-from rich.cells import cell_len
 from rich.segment import Segment
+from rich.style import Style
 from textual import events
 from textual.binding import BindingType
 from textual.content import Content
@@ -14,7 +14,7 @@ from textual.widget import Widget
 
 from geowatch.text import printable
 from geowatch.tui.commands import Pressed, in_order
-from geowatch.tui.draw.lines import Line, fit, with_scrollbar
+from geowatch.tui.draw.lines import Line, fit, same, with_scrollbar
 from geowatch.tui.session import Session
 
 Draw = Callable[[int, int], list[Line]]
@@ -41,9 +41,14 @@ class Canvas(Widget):
     def __init__(self, session: Session, draw: Draw, id: str, classes: str = "") -> None:
         super().__init__(id=id, classes=classes)
         self.session = session
+        self.inputs: Callable[[], tuple[object, ...]] | None = None
+        """All that a costly drawing depends on. While these are the same objects it is not drawn again."""
         self._draw = draw
         self._drawn: list[Line] = []
-        self._strips: list[Strip] = []
+        self._strips: dict[int, Strip] = {}
+        self._base = Style()
+        self._palette = session.palette
+        self._drawn_from: tuple[object, ...] = ()
         self._drawn_for: Size | None = None
         self._measured: tuple[int, int, int] | None = None
         self._titles = ("", "")
@@ -58,12 +63,13 @@ class Canvas(Widget):
         if self._measured and self.wanted_height(*self._measured[:2]) != self._measured[2]:
             self._drawn_for = None
             self.refresh(layout=True)
-        elif self._drawn_for is not None:
-            before, size = self._strips, self._drawn_for
-            self._paint(size)
-            changed = [y for y, strip in enumerate(self._strips) if list(strip) != list(before[y])]
-            if changed:
-                self.refresh(*(Region(0, y, size.width, 1) for y in changed))
+        elif (size := self._drawn_for) and not self._is_current() and (changed := self._paint(size)):
+            self.refresh(*(Region(0, y, size.width, 1) for y in changed))
+
+    def _is_current(self) -> bool:
+        if self.inputs is None or self._palette is not self.session.palette:
+            return False
+        return all(now is then for now, then in zip(self.inputs(), self._drawn_from, strict=True))
 
     @property
     def tall(self) -> bool:
@@ -77,23 +83,31 @@ class Canvas(Widget):
         self._measured = (width, viewport.height, self.wanted_height(width, viewport.height))
         return self._measured[2]
 
-    def _paint(self, size: Size) -> None:
+    def _paint(self, size: Size) -> list[int]:
+        """The numbers of the lines that changed."""
         lines = self._draw(size.width, size.height)[: size.height] if size.area else []
-        self._drawn = [fit(line, size.width) for line in lines + [[]] * (size.height - len(lines))]
-        style = self.session.palette.style
-        self._strips = [
-            Strip([Segment(span.text, style(span.ink)) for span in line], size.width).simplify()
-            for line in self._drawn
-        ]
-        self._drawn_for = size
+        lines = lines + [[]] * (size.height - len(lines))
+        fresh = (size, self.session.palette) != (self._drawn_for, self._palette)
+        changed = [y for y, line in enumerate(lines) if fresh or not same(line, self._drawn[y])]
+        self._strips = {y: strip for y, strip in self._strips.items() if not fresh and y not in changed}
+        self._drawn, self._drawn_for, self._palette = lines, size, self.session.palette
+        self._drawn_from = self.inputs() if self.inputs else ()
+        return changed
 
     def render_lines(self, crop: Region) -> list[Strip]:
         if self._drawn_for != self.size:
             self._paint(self.size)
+        if (base := self.rich_style) != self._base:
+            self._base, self._strips = base, {}
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        return self._strips[y].apply_style(self.rich_style) if y < len(self._strips) else Strip.blank(0)
+        if y not in self._strips:
+            line, width = self._drawn[y] if y < len(self._drawn) else [], self.size.width
+            style = self.session.palette.style
+            segments = [Segment(span.text, self._base + style(span.ink)) for span in fit(line, width)]
+            self._strips[y] = Strip(Segment.simplify(segments), width)
+        return self._strips[y]
 
     def on_click(self, event: events.Click) -> None:
         if (at := event.get_content_offset(self)) is not None and at.y < len(self._drawn):
@@ -101,7 +115,7 @@ class Canvas(Widget):
 
     def clicked(self, x: int, y: int, *, twice: bool) -> None:
         for span in self._drawn[y]:
-            x -= cell_len(span.text)
+            x -= span.width
             if x < 0:
                 if span.key:
                     self.post_message(Pressed(span.key))
@@ -149,16 +163,26 @@ class Reader(Scrolling):
         self.top = 0
         self._write = write
         self._spare = spare
+        self._written: dict[int, list[Line]] = {}
+
+    def _text(self, width: int) -> list[Line]:
+        if width not in self._written:
+            self._written = {width: self._write(width - 2)}
+        return self._written[width]
+
+    def redraw(self) -> None:
+        self._written = {}
+        super().redraw()
 
     def wanted_height(self, width: int, most: int) -> int:
-        return max(min(len(self._write(width - 2)), most - self._spare), 1)
+        return max(min(len(self._text(width)), most - self._spare), 1)
 
     def goes_on(self) -> bool:
         """Whether there is more below."""
-        return len(self._write(self.size.width - 2)) > self.top + self.size.height > 0
+        return len(self._text(self.size.width)) > self.top + self.size.height > 0
 
     def _window(self, width: int, height: int) -> list[Line]:
-        lines = self._write(width - 2)
+        lines = self._text(width)
         self.top = max(min(self.top, len(lines) - height), 0)
         return with_scrollbar(lines[self.top : self.top + height], width, self.top, len(lines))
 

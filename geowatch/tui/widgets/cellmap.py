@@ -23,6 +23,7 @@ class MapPane(Canvas):
         self._zoom = 0
         self._home: Viewport | None = None
         self._map: CellMap | None = None
+        self.inputs = lambda: (self.cells, self.selected, self.salted, self._zoom)
 
     def zoom(self, steps: int) -> None:
         self._zoom = max(min(self._zoom + steps, 12), -6)

@@ -39,6 +39,9 @@ class Table(Scrolling, Generic[Row]):
         """The height below which the rows get the heading's line too."""
         self._top = 0
         self._gap = 1
+        self._width = 0
+        self._drawn_rows: dict[int, tuple[Row, Line]] = {}
+        """The rows in view, by their identity."""
         self._laid_out: list[tuple[Column[Row], int]] = []
 
     @property
@@ -58,16 +61,32 @@ class Table(Scrolling, Generic[Row]):
     def _window(self, width: int, height: int) -> list[Line]:
         rows, headed = self.rows, height >= self.heading_from
         room = height - headed
-        tight, airy = (lay_out(rows.columns, width - GUTTER - 2, gap) for gap in (1, 2))
-        fits = len(airy) == len(tight) and sum(size + 2 for _, size in airy) <= width - GUTTER
-        self._gap, self._laid_out = (2, airy) if fits else (1, tight)
+        if width != self._width:
+            self._share_out(width)
         if not rows.shown:
             unmatched = "Nothing matches the filter: esc clears it."
             return notice(unmatched if rows.all else self.empty, width, height)
         self._top = max(min(self._top, rows.index, len(rows.shown) - room), rows.index - room + 1, 0)
         visible = range(self._top, min(self._top + room, len(rows.shown)))
+        self._drawn_rows = {
+            id(row): (row, self._cells(row)) for row in rows.shown[visible.start : visible.stop]
+        }
         lines = [self._line(n, width - 1) for n in visible]
         return [self._heading()] * headed + with_scrollbar(lines, width, self._top, len(rows.shown))
+
+    def _share_out(self, width: int) -> None:
+        """Columns stand two apart where that costs none of them."""
+        tight, airy = (lay_out(self.rows.columns, width - GUTTER - 2, gap) for gap in (1, 2))
+        fits = len(airy) == len(tight) and sum(size + 2 for _, size in airy) <= width - GUTTER
+        self._gap, self._laid_out = (2, airy) if fits else (1, tight)
+        self._width, self._drawn_rows = width, {}
+
+    def _cells(self, row: Row) -> Line:
+        if id(row) in self._drawn_rows:
+            return self._drawn_rows[id(row)][1]
+        gap = Span(" " * self._gap)
+        cells = (fit(_cell(column, row, size), size, right=column.right) for column, size in self._laid_out)
+        return [span for cell in cells for span in (*cell, gap)][:-1]
 
     def _heading(self) -> Line:
         line = [Span(" " * GUTTER)]
@@ -83,9 +102,7 @@ class Table(Scrolling, Generic[Row]):
         gone = selected and self.rows.gone
         mark = "✕" if gone else "✓" if self.rows.key(row) in self.marked else " "
         line = [Span("▌" if selected else " ", "accent"), Span(mark, "warn bold")]
-        for column, size in self._laid_out:
-            line += [*fit(_cell(column, row, size), size, right=column.right), Span(" " * self._gap)]
-        line = fit(line[:-1], width)
+        line = fit(line + self._cells(row), width)
         if gone:
             line = inked(line, "muted strike")
         return (

@@ -1,0 +1,193 @@
+"""How quickly the dashboard answers, with 1,000 partitions and 5,000 cells.
+
+The real `geowatch` command runs in a pseudo-terminal of 160×50. A server in this process gives it fixed
+answers of that size, whose rates change at every poll, so only the dashboard's own work is measured.
+
+- First paint: from starting the process until the verdict is on the terminal.
+- A key: from writing it to the terminal until text that only its effect draws comes back. Polling goes on.
+- Idle: the process's CPU time over wall time, with no key pressed.
+
+The CPU column is the dashboard's own time, which says more than wall time on a busy machine.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import fcntl
+import itertools
+import os
+import pty
+import re
+import statistics
+import struct
+import subprocess
+import sys
+import termios
+import time
+
+import psutil
+from aiohttp import web
+
+from geowatch.api.model import Identity
+from geowatch.api.salting import Salted
+from tests.support.machine import free_port
+from tests.tui import scenes
+
+PARTITIONS, CELLS = 1000, 5000
+KEY_SECONDS, PAINT_SECONDS, IDLE_SHARE = 0.1, 1.5, 0.05
+RATES = [9000] + [2000 - n for n in range(1, PARTITIONS)]
+COLOURS = re.compile(rb"\x1b\[[0-9;]*m")
+
+
+def answers():
+    """For each route, bodies to serve in turn."""
+    cells = scenes.cells(count=CELLS)
+    busier = [cell.model_copy(update={"rate": cell.rate * 1.1}) for cell in cells.cells]
+    models = {
+        "whoami": [Identity(name="bench", scopes=["read", "write"], version="1")],
+        "state": [scenes.state([rate + more for rate in RATES]) for more in (0, 150)],
+        "history": [scenes.history()],
+        "cells": [cells, cells.model_copy(update={"cells": busier})],
+        "few cells": [scenes.cells(count=30)],
+        "salted": [Salted(topic=scenes.TOPIC, version=2, entries=scenes.ENTRIES)],
+        "plan": [scenes.plan().model_copy(update={"rates_before": RATES, "rates_after": RATES[::-1]})],
+    }
+    return {name: itertools.cycle([one.model_dump_json() for one in turns]) for name, turns in models.items()}
+
+
+@contextlib.asynccontextmanager
+async def serving():
+    bodies, port = answers(), free_port()
+
+    async def answer(request):
+        name = "few cells" if "partition" in request.query else request.path.rsplit("/", 1)[1]
+        return web.Response(text=next(bodies[name]), content_type="application/json")
+
+    runner = web.ServerRunner(web.Server(answer, access_log=None))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    yield f"http://127.0.0.1:{port}"
+    await runner.cleanup()
+
+
+class Terminal:
+    def __init__(self, url):
+        self.ours, theirs = pty.openpty()
+        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 50, 160, 0, 0))
+        env = {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"}
+        command = [sys.executable, "-m", "geowatch", "--url", url]
+        self.output, self.grew = b"", asyncio.Event()
+        self.child = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=env)
+        self.theirs = theirs
+        asyncio.get_running_loop().add_reader(self.ours, self._read)
+
+    def _read(self):
+        self.output += os.read(self.ours, 1 << 20)
+        self.grew.set()
+
+    def cpu(self):
+        return sum(psutil.Process(self.child.pid).cpu_times()[:2])
+
+    async def shows(self, text):
+        async with asyncio.timeout(60):
+            while text.encode() not in COLOURS.sub(b"", self.output):
+                self.grew.clear()
+                await self.grew.wait()
+
+    async def answers(self, key, text):
+        """Wall and CPU seconds."""
+        await asyncio.sleep(0.25)
+        self.output, cpu, start = b"", self.cpu(), time.perf_counter()
+        os.write(self.ours, key.encode())
+        await self.shows(text)
+        return time.perf_counter() - start, self.cpu() - cpu
+
+    async def idle(self, seconds):
+        await asyncio.sleep(1)
+        cpu, start = self.cpu(), time.perf_counter()
+        await asyncio.sleep(seconds)
+        return (self.cpu() - cpu) / (time.perf_counter() - start)
+
+    def close(self):
+        asyncio.get_running_loop().remove_reader(self.ours)
+        self.child.kill()
+        self.child.wait()
+        os.close(self.ours)
+        os.close(self.theirs)
+
+
+async def first_paint(url):
+    start = time.perf_counter()
+    with contextlib.closing(Terminal(url)) as terminal:
+        await terminal.shows("More consumers will not help")
+        return time.perf_counter() - start, terminal.cpu()
+
+
+async def use(terminal, presses, idle_seconds):
+    keys, idle = {}, {}
+
+    async def press(name, key, text):
+        keys.setdefault(name, []).append(await terminal.answers(key, text))
+
+    await terminal.shows("Behind partition 0")
+    idle["Streams"] = await terminal.idle(idle_seconds)
+    os.write(terminal.ours, b"\t")
+    for n in range(1, presses + 1):
+        await press("next partition", "j", f"Behind partition {n} ")
+    await press("switch screen", "2", "Export map")
+    await terminal.shows("5,000")
+    idle["Cells"] = await terminal.idle(idle_seconds)
+    for cell in scenes.cells(count=presses + 1).cells[1:]:
+        await press("next cell", "j", f"{cell.lat:.4f}, {cell.lon:.4f}")
+    for _ in range(presses // 5):
+        await press("switch screen", "1", "All partitions")
+        await press("switch screen", "2", "Export map")
+        await press("open the plan", "a", "Cancel")
+        await terminal.shows("Predicted")
+        await press("close it", "\r", "PLACE")
+    await press("sort cells", "s", "PLACE↑")
+    for arrow in "↓↑" * (presses // 10):
+        await press("sort cells", "S", f"PLACE{arrow}")
+    await terminal.answers("/", "words to look for")
+    for n, letter in enumerate("district 12", 1):
+        if letter == " ":
+            os.write(terminal.ours, b" ")
+        else:
+            await press("filter cells", letter, "5,000 /" + "district 12"[:n])
+    return keys, idle
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def report(name, timings, target):
+    """Judged by the 95th percentile of wall time."""
+    wall = sorted(seconds for seconds, _ in timings)
+    high = wall[round(0.95 * (len(wall) - 1))]
+    figures = (statistics.median(wall), high, wall[-1], statistics.fmean(cpu for _, cpu in timings), target)
+    print(
+        f"{name:16}{len(wall):4}", *(f"{seconds * 1000:7.0f}" for seconds in figures), verdict(high < target)
+    )
+
+
+async def main(quick):
+    async with serving() as url:
+        paints = [await first_paint(url) for _ in range(2 if quick else 5)]
+        with contextlib.closing(Terminal(url)) as terminal:
+            keys, idle = await use(terminal, 10 if quick else 40, 5 if quick else 20)
+    print(
+        f"{'milliseconds':16}{'n':>4}",
+        *(f"{title:>7}" for title in ("median", "p95", "most", "CPU", "target")),
+    )
+    report("first paint", paints, PAINT_SECONDS)
+    for name, timings in keys.items():
+        report(name, timings, KEY_SECONDS)
+    for name, share in idle.items():
+        print(f"idle on {name:8}{share:6.1%} of a core, target {IDLE_SHARE:.0%}", verdict(share < IDLE_SHARE))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    asyncio.run(main(parser.parse_args().quick))
