@@ -1,0 +1,12 @@
+# A whole config for trying geowatch out: prometheus --config.file prometheus.yml
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - rules.yml
+
+scrape_configs:
+  - job_name: geowatch
+    static_configs:
+      - targets: ["127.0.0.1:10190"]
