@@ -13,8 +13,9 @@ from geowatch.brokers import BrokerSettings
 from geowatch.brokers.kafka.settings import KafkaSettings
 from geowatch.brokers.redis.settings import RedisSettings
 from geowatch.demo.script import PARTITIONS
+from geowatch.demo.tasks import end
 
-_TICK = 0.25
+_TICK = 0.33
 _PAUSE_AFTER_ERROR = 1.0
 _CLOSE_SECONDS = 3.0
 _MEMBER = "dispatch-1"
@@ -51,7 +52,7 @@ async def _pace(work: Work, capacity: float) -> None:
 
 @contextlib.asynccontextmanager
 async def _kafka_member(settings: KafkaSettings, topic: str, group: str) -> AsyncIterator[Work]:
-    from aiokafka import AIOKafkaConsumer
+    from aiokafka import AIOKafkaConsumer, TopicPartition
     from aiokafka.errors import KafkaError
 
     consumer = AIOKafkaConsumer(
@@ -61,27 +62,38 @@ async def _kafka_member(settings: KafkaSettings, topic: str, group: str) -> Asyn
         client_id=_MEMBER,
         auto_offset_reset="earliest",
         enable_auto_commit=False,
-        fetch_max_wait_ms=100,
+        fetch_max_wait_ms=200,
         session_timeout_ms=30_000,
     )
-    started = False
+    # Fetching runs ahead of the work, as in a real client. A record is committed once its turn is over.
+    fetched: dict[TopicPartition, int] = {}
+    finished: dict[TopicPartition, int] = {}
+
+    async def fetch() -> None:
+        await consumer.start()
+        while True:
+            for partition, records in (await consumer.getmany(timeout_ms=1000)).items():
+                finished.setdefault(partition, records[0].offset)
+                fetched[partition] = records[-1].offset + 1
 
     async def work(most: int) -> None:
-        nonlocal started
-        if not started:
-            await consumer.start()
-            started = True
-        done = {}
-        for partition in consumer.assignment():
-            for records in (await consumer.getmany(partition, max_records=most)).values():
-                done[partition] = records[-1].offset + 1
-        if done:
-            await consumer.commit(done)
+        if fetching.done():
+            fetching.result()
+        moved = {
+            partition: min(offset + most, fetched[partition])
+            for partition, offset in finished.items()
+            if offset < fetched[partition]
+        }
+        if moved:
+            await consumer.commit(moved)
+            finished.update(moved)
 
+    fetching = asyncio.create_task(fetch())
     try:
         with contextlib.suppress(KafkaError, OSError):
             yield work
     finally:
+        await end([fetching])
         with contextlib.suppress(KafkaError, OSError):
             await asyncio.wait_for(consumer.stop(), _CLOSE_SECONDS)
 

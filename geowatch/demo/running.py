@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -50,12 +51,17 @@ def running(script: Script) -> Iterator[Demo]:
         start_new_session=True,
     ) as stage:
         assert stage.stdin is not None and stage.stdout is not None
+        demo = None
         try:
             stage.stdin.write(msgspec.json.encode(script) + b"\n")
             stage.stdin.flush()
-            yield Demo(stage.stdout)
+            demo = Demo(stage.stdout)
+            yield demo
         finally:
-            for line in _dismiss(stage).splitlines():
+            last_words = _dismiss(stage)
+            if demo is not None:
+                shutil.rmtree(demo.cue.directory, ignore_errors=True)
+            for line in last_words.splitlines():
                 _read_cue(line)
 
 

@@ -21,6 +21,7 @@ from geowatch.demo.cast import Cast, assemble
 from geowatch.demo.consumers import consume
 from geowatch.demo.exporting import config_text, run_exporter
 from geowatch.demo.script import HEADROOM, PARTITIONS, Cue, Script
+from geowatch.demo.tasks import end
 from geowatch.demo.venue import Venue, open_venue
 from geowatch.errors import GeowatchError
 from geowatch.feed.publisher import publish
@@ -35,6 +36,7 @@ async def perform(script: Script, directory: Path) -> None:
         open_venue(script) as venue,
         run_exporter(config_text(script, venue, cast), directory) as exporter,
     ):
+        url = await exporter.url()
         names = venue.names
         follower = Follower.broker(
             router, names.topic("raw"), venue.settings, salted_topic=names.topic("salted")
@@ -47,10 +49,10 @@ async def perform(script: Script, directory: Path) -> None:
             asyncio.create_task(consume(venue.settings, names.topic("validated"), names.consumers, capacity)),
         ]
         try:
-            _say(Cue(await exporter.url(), str(directory), venue.description, names.prefix, cast.notes))
+            _say(Cue(url, str(directory), venue.description, names.prefix, cast.notes))
             await next(asyncio.as_completed(tasks))
         finally:
-            await _end(tasks)
+            await end(tasks)
             await asyncio.to_thread(follower.stop)
 
 
@@ -60,14 +62,6 @@ async def _produce(venue: Venue, cast: Cast, rate: float) -> None:
         with contextlib.suppress(BrokerDown):
             await publish(venue.broker, topic, cast.records, rate, lambda _: None)
         await asyncio.sleep(1)
-
-
-async def _end(tasks: list[asyncio.Task[None]]) -> None:
-    """A client library can swallow a cancellation, so it is repeated."""
-    while running := [task for task in tasks if not task.done()]:
-        for task in running:
-            task.cancel()
-        await asyncio.wait(running, timeout=4)
 
 
 def _say(cue: Cue) -> None:
@@ -96,7 +90,8 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory(prefix="geowatch-demo-") as directory:
         # Standard error may be the dashboard's screen.
-        logging.basicConfig(filename=Path(directory) / "demo.log", level=logging.WARNING)
+        log = (Path(directory) / "demo.log").open("w", encoding="utf-8", errors="replace")
+        logging.basicConfig(stream=log, level=logging.WARNING)
         logging.captureWarnings(True)
         try:
             uvloop.run(_until_dismissed(msgspec.json.decode(line, type=Script), Path(directory)))

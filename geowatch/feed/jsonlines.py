@@ -13,6 +13,7 @@ from geowatch.feed.spellings import order_shown_by
 from geowatch.feed.table import ambiguous
 from geowatch.validation.document import parse
 from geowatch.validation.fields import find, id_text
+from geowatch.validation.plain import PlainChecker
 from geowatch.validation.position import position_of
 from geowatch.validation.rules import LIMIT, Unfit
 from geowatch.validation.times import read_time
@@ -40,6 +41,7 @@ class JsonEvents:
         self._file = file
         self._hints = hints
         self._order = hints.date_order
+        self._place_rules = PlainChecker(hints.rules.model_copy(update={"required": (), "rules": {}}))
         self._rows_for = lru_cache(64)(self._recognise)
         self._entity_name = lru_cache(64)(entity_name)
 
@@ -55,7 +57,8 @@ class JsonEvents:
             elif self._is_flat(event) and (rows := self._rows_for(tuple(event))):
                 yield rows.event(line, list(event.values()), f"{id_prefix}-{count}")
             else:
-                yield Problem(line, "the event has no position in WGS 84 that can be read", value)
+                failure = self._place_rules.check(value).failure
+                yield Problem(line, failure.reason if failure else "the event has no position", value)
 
     def _whole(self, line: int, event: dict[str, Any], position: tuple[float, float], value: bytes) -> Event:
         rules = self._hints.rules

@@ -13,7 +13,11 @@ from geowatch.validation.grid import Floats, Grid, Ints
 TOLERANCE = 1e-9
 """Degrees, about 0.1 mm. Few points of a sloping edge can be written exactly, so near counts as on."""
 
-_MOST_JOINED_VERTICES = 1_000_000
+SPAN_TOLERANCE = 1e-6
+"""For lines and polygons, about 10 cm. Rounding leaves slivers between the adjoining areas of real layers."""
+
+_MOST_JOINED_VERTICES = 500_000
+"""A layer up to this size is joined whole, once. Of a larger one only the areas near a shape are."""
 
 
 class Areas:
@@ -45,6 +49,8 @@ class Areas:
         shapely.prepare(self._ranked)
         self._grid = Grid(self._ranked, 2 * TOLERANCE)
         self._tree = shapely.STRtree(self._ranked)
+        small = shapely.get_num_coordinates(self._ranked).sum() <= _MOST_JOINED_VERTICES
+        self._all_ranks = tuple(range(len(order))) if small else ()
         self._joined: dict[tuple[int, ...], shapely.Geometry] = {}
         self._joined_vertices = 0
         self._lock = threading.Lock()
@@ -66,16 +72,29 @@ class Areas:
         return self._index_of_rank[ranks]
 
     def each_covers(self, indexes: Ints, shapes: NDArray[Any]) -> NDArray[np.bool_]:
-        """Whether each shape lies wholly in the one area given for it."""
+        """True for small valid shapes that are quickly seen to be covered; `cover` settles the others.
+
+        `indexes` gives the likeliest area for each.
+        """
         with self._lock:
-            return shapely.covers(self._ranked[self._rank_of_index[indexes]], shapes)
+            covered = shapely.covers(self._ranked[self._rank_of_index[indexes]], shapes)
+            if self._all_ranks and not covered.all():
+                covered[~covered] = shapely.covers(self._join(self._all_ranks), shapes[~covered])
+            return covered
 
     def cover(self, parts: NDArray[Any]) -> bool:
         """Whether the areas together hold all of these valid lines and polygons."""
         with self._lock:
-            near = self._tree.query(parts, predicate="dwithin", distance=TOLERANCE)[1]
-            ranks = tuple(np.unique(near).tolist())
-            return bool(ranks) and bool(shapely.covers(self._join(ranks), parts).all())
+            ranks = self._all_ranks or self._ranks_near(parts)
+            if not ranks:
+                return False
+            # A part that sticks out costs far more than one inside, so stop soon after the first.
+            union = self._join(ranks)
+            return all(shapely.covers(union, parts[at : at + 64]).all() for at in range(0, len(parts), 64))
+
+    def _ranks_near(self, parts: NDArray[Any]) -> tuple[int, ...]:
+        near = self._tree.query(parts, predicate="dwithin", distance=SPAN_TOLERANCE)[1]
+        return tuple(np.unique(near).tolist())
 
     def _ranks(self, xs: Floats, ys: Floats) -> Ints:
         ranks, points, nearby = self._grid.look_up(xs, ys)
@@ -89,12 +108,12 @@ class Areas:
         return ranks
 
     def _join(self, ranks: tuple[int, ...]) -> shapely.Geometry:
-        """Shapes keep spanning the same few neighbours, so their unions are kept."""
+        """Made at first need and kept, since shapes keep spanning the same neighbours."""
         if ranks not in self._joined:
             if self._joined_vertices > _MOST_JOINED_VERTICES:
                 self._joined.clear()
                 self._joined_vertices = 0
-            union = shapely.buffer(shapely.union_all(self._ranked[list(ranks)]), TOLERANCE, quad_segs=1)
+            union = shapely.buffer(shapely.union_all(self._ranked[list(ranks)]), SPAN_TOLERANCE, quad_segs=1)
             shapely.prepare(union)
             self._joined[ranks] = union
             self._joined_vertices += int(shapely.get_num_coordinates(union)) + 100

@@ -11,7 +11,7 @@ from geowatch.validation.areas import Areas
 from geowatch.validation.columns import PointReader
 from geowatch.validation.grid import Floats, Ints
 from geowatch.validation.outcomes import Outcomes
-from geowatch.validation.plain import Case, PlainChecker
+from geowatch.validation.plain import GEOMETRY_ERRORS, Case, PlainChecker
 from geowatch.validation.rules import Failure
 from geowatch.validation.settings import RuleSettings
 from geowatch.validation.stamp import ending
@@ -116,7 +116,8 @@ class Checker:
             for case, area in zip(points, self._locate(lons, lats).tolist(), strict=True):
                 case.area = area
         if drawn:
-            self._place_shapes(drawn)
+            with contextlib.suppress(*GEOMETRY_ERRORS):
+                self._place_shapes(drawn)
         unlocated = []
         for index, case in cases.items():
             if case.position is None:
@@ -127,12 +128,12 @@ class Checker:
         self._mark_outside(np.array(unlocated, np.intp), outcomes)
 
     def _place_shapes(self, cases: list[Case]) -> None:
-        """Give a position to each small valid shape that is in one area, or whose position is in none."""
+        """Give a position to each small valid shape that the areas cover, or whose position is in none."""
         drawn = np.array([case.place for case in cases], object)
         sound = np.flatnonzero(shapes.are_ordinary(drawn))
         sound = sound[shapely.is_valid(drawn[sound])]
         positions = shapely.get_coordinates(shapely.point_on_surface(drawn[sound]))
-        found = self._locate(positions[:, 0], positions[:, 1])
+        found = self._locate(*positions.reshape(len(sound), 2).T)
         settled = found < 0
         if self.areas is not None:
             settled[~settled] = self.areas.each_covers(found[~settled], drawn[sound[~settled]])

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 import shapely
+from shapely.errors import ShapelyError
 
+from geowatch.text import printable
 from geowatch.validation import reasons, rules, shapes
 from geowatch.validation.areas import Areas
 from geowatch.validation.crs import is_wgs84, other_crs
@@ -19,6 +21,10 @@ from geowatch.validation.outcomes import Outcome
 from geowatch.validation.rules import Failure, Unfit, quoted
 from geowatch.validation.settings import RuleSettings
 from geowatch.validation.stamp import ending, stamped
+
+GEOMETRY_ERRORS = (ShapelyError, ArithmeticError, LookupError, ValueError)
+"""GEOS can give up on a shape at the edge of its precision. That must stop the event, not the stream."""
+UNCHECKED = "the geometry could not be checked"
 
 
 @dataclass(slots=True)
@@ -73,6 +79,9 @@ class PlainChecker:
                 self._place_shape(case, case.place)
         except Unfit as unfit:
             case.failure = unfit.failure
+        except GEOMETRY_ERRORS as error:
+            reason = f"{UNCHECKED}: {printable(str(error), 120)}"
+            case.failure = Failure(rules.INVALID, reason)
 
     def outcome(self, case: Case) -> Outcome:
         if case.failure is not None or case.value is None:

@@ -54,6 +54,10 @@ def _overlaps(intervals: NDArray[np.float64]) -> int:
 
 def point_on(geometry: shapely.Geometry, *, valid: bool) -> Position:
     """A point that stands for a geometry: inside a polygon, at a middle vertex of a line."""
+    if isinstance(geometry, shapely.GeometryCollection):
+        # GEOS would look on the members of the highest dimension, even if they are empty.
+        parts = simple_parts(geometry)
+        geometry = parts[np.argmax(shapely.get_dimensions(parts))]
     lon, lat = shapely.get_coordinates(shapely.point_on_surface(geometry) if valid else geometry)[0].tolist()
     return lon if abs(lon) <= 180 else (lon + 180) % 360 - 180, lat
 

@@ -1,8 +1,7 @@
 """A msgspec struct made to measure for a set of dotted field paths."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from operator import attrgetter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,13 +15,8 @@ class Wanted(NamedTuple):
     """The value where the field is absent, and in the struct that stands for an undecodable event."""
 
 
-def build_struct(wanted: Mapping[str, Wanted]) -> tuple[type, Any, dict[str, Callable[[Any], Any]]]:
-    """The type, its blank instance, and a getter for each label. Raises ValueError where paths clash."""
-    kind, blank, attributes = _build(wanted)
-    return kind, blank, {label: attrgetter(dotted) for label, dotted in attributes.items()}
-
-
-def _build(wanted: Mapping[str, Wanted]) -> tuple[type, Any, dict[str, str]]:
+def build_struct(wanted: Mapping[str, Wanted]) -> tuple[type, Any, dict[str, str]]:
+    """The type, its blank instance, and each label's dotted attribute. Clashing paths: ValueError."""
     branches: defaultdict[str, dict[str, Wanted]] = defaultdict(dict)
     for label, field in wanted.items():
         name, _, rest = field.path.partition(".")
@@ -34,7 +28,7 @@ def _build(wanted: Mapping[str, Wanted]) -> tuple[type, Any, dict[str, str]]:
     for number, (name, inner) in enumerate(branches.items()):
         attribute = f"field{number}"
         if all(field.path for field in inner.values()):
-            kind, blank, deeper = _build(inner)
+            kind, blank, deeper = build_struct(inner)
             attributes |= {label: f"{attribute}.{dotted}" for label, dotted in deeper.items()}
         elif len(inner) == 1:
             ((label, (_, kind, _, blank)),) = inner.items()

@@ -19,6 +19,11 @@ def plain_point(text: str) -> tuple[float, float]:
     """Longitude and latitude; `NOWHERE` for any text that needs the full reader."""
     if match := _wkt(text):
         return float(match[1]), float(match[2])
+    return binary_point(text)
+
+
+def binary_point(text: str) -> tuple[float, float]:
+    """The same for WKB alone."""
     if _hex(text):
         data = bytes.fromhex(text)
     elif _base64(text):
