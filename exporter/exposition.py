@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from prometheus_client import Metric, generate_latest
 
@@ -33,7 +33,7 @@ class Table(Metric):
     """
 
     def __init__(
-        self, name: str, documentation: str, rows: Rows, fresh_until: float = math.inf, afterwards: Rows = ()
+        self, name: str, documentation: str, rows: Rows, fresh_until: float, afterwards: Rows = ()
     ) -> None:
         super().__init__(name, documentation, "gauge")
         self.rows = rows
@@ -63,50 +63,43 @@ class _Family:
         return [self.family]
 
 
-@dataclass(frozen=True)
-class _Pages:
-    fresh: bytes = b""
-    stale: bytes = b""
+@dataclass
+class _Draft:
+    fresh: list[bytes] = field(default_factory=list)
+    stale: list[bytes] = field(default_factory=list)
     fresh_until: float = math.inf
+
+    async def add(self, family: Metric) -> None:
+        if not isinstance(family, Table):
+            text = generate_latest(_Family(family))
+            self.fresh.append(text)
+            self.stale.append(text)
+            return
+        self.fresh_until = min(self.fresh_until, family.fresh_until)
+        self.stale += family.text(family.afterwards)
+        for piece in family.text(family.rows):
+            self.fresh.append(piece)
+            await asyncio.sleep(0)
 
 
 class Exposition:
     def __init__(self, services: Sequence[Service]) -> None:
         self._services = services
-        self._pages = _Pages()
+        self._fresh = self._stale = b""
+        self._fresh_until = math.inf
 
     async def render(self) -> None:
         """Gives way between pieces, so that scrapes are answered meanwhile from the last page."""
-        parts = []
+        draft = _Draft()
         for service in self._services:
             try:
-                parts.append(await _render(list(service.metrics())))
+                for family in list(service.metrics()):
+                    await draft.add(family)
             except Exception:
                 log.exception("metrics of %s left out", type(service).__name__)
-        self._pages = _Pages(
-            b"".join(part.fresh for part in parts),
-            b"".join(part.stale for part in parts),
-            min((part.fresh_until for part in parts), default=math.inf),
-        )
+        self._fresh, self._stale = b"".join(draft.fresh), b"".join(draft.stale)
+        self._fresh_until = draft.fresh_until
 
     def page(self) -> bytes:
         """If the poll loop hangs, nothing renders again, so the page itself knows when it is too old."""
-        pages = self._pages
-        return pages.fresh if time.monotonic() < pages.fresh_until else pages.stale
-
-
-async def _render(families: list[Metric]) -> _Pages:
-    fresh, stale, fresh_until = [], [], math.inf
-    for family in families:
-        perishes = isinstance(family, Table) and family.fresh_until < math.inf
-        for piece in (
-            family.text(family.rows) if isinstance(family, Table) else [generate_latest(_Family(family))]
-        ):
-            fresh.append(piece)
-            if not perishes:
-                stale.append(piece)
-            await asyncio.sleep(0)
-        if isinstance(family, Table):
-            stale += family.text(family.afterwards)
-            fresh_until = min(fresh_until, family.fresh_until)
-    return _Pages(b"".join(fresh), b"".join(stale), fresh_until)
+        return self._fresh if time.monotonic() < self._fresh_until else self._stale

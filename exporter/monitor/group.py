@@ -144,7 +144,7 @@ class GroupTracker:
         """It stays so while the group rebalances or restarts, until it owns or commits here again."""
         if quiet_for == 0 or not self.has_committed or any(one.figures.owner for one in standings):
             return False
-        elsewhere = membership is not None and bool(membership.owners)
+        elsewhere = membership is not None and membership.complete and bool(membership.owners)
         return self._left or (elsewhere and (quiet_for is None or any(one.overdue for one in standings)))
 
 

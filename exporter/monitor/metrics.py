@@ -66,8 +66,9 @@ def daemon_metrics(state: State | None, stats: PollStats, fresh_until: float) ->
     yield Table(
         "geowatch_up", "1 if a recent poll reached the broker.", [("", up)], fresh_until, afterwards=[("", 0)]
     )
-    build = labels(version=__version__, python=platform.python_version())
-    yield Table("geowatch_build_info", "The versions in use; always 1.", [(build, 1)])
+    build = GaugeMetricFamily("geowatch_build_info", "The versions in use.", labels=["version", "python"])
+    build.add_metric([__version__, platform.python_version()], 1)
+    yield build
     polls = CounterMetricFamily("geowatch_polls", "Polls of the broker.", labels=["outcome"])
     polls.add_metric(["ok"], stats.succeeded)
     polls.add_metric(["failed"], stats.failed)

@@ -48,7 +48,7 @@ def _step(survey: TopicSurvey, hot: HotCell | None, salted: Collection[str]) -> 
             return f"the cell is in the salted set, but only {hot.salted_share:.0%} of it is salted so far"
         return "the cell is salted already, so see `geowatch plan` for what more can be done"
     if hot.plan_helps is False:
-        return "no salting would either, and `geowatch plan` says what would"
+        return "salting cannot fix this, and `geowatch plan` says what would"
     if survey.streams[0].require == "cell" and hot.share > ADOPTED:
         return f"{FASTER}, since the cell's order is required and so it cannot be spread"
     return "apply the plan"

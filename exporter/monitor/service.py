@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import logging
 import time
@@ -39,6 +40,7 @@ PATIENCE = 5
 FIRST_PATIENCE = 20
 LONGEST_POLL = 60
 RETRY_PAUSE = 5
+YOUNG_OBJECTS = 20_000
 
 
 class HistoryQuery(Request):
@@ -86,6 +88,11 @@ class Monitor(Service):
         raise NotFound(
             f"Topic {printable(topic, 80)} is not watched: `geowatch status` lists those that are."
         )
+
+    async def start(self) -> None:
+        # A poll replaces a dozen objects for each partition, none in a cycle. At Python's default
+        # threshold, looking for cycles among them takes a third of a large poll.
+        gc.set_threshold(YOUNG_OBJECTS)
 
     async def run(self) -> None:
         while True:

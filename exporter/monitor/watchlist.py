@@ -18,7 +18,7 @@ class Watchlist:
             if stream.topic is not None:
                 self.named.setdefault(stream.topic, set()).update(stream.groups or ())
         if (validator := config.validator) is not None:
-            self.named.setdefault(validator.input_topic, set()).add(validator.group)
+            self.named.setdefault(validator.input_topic, set()).add(validator.reading_group)
             self.named.setdefault(validator.output_topic, set())
 
     def streams(self, topic: str) -> list[StreamSettings]:

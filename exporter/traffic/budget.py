@@ -1,6 +1,5 @@
 """One budget of bytes a second, shared out among the partitions of every topic."""
 
-import math
 from collections.abc import Mapping
 from random import Random
 
@@ -35,7 +34,7 @@ class Budget:
         """What a fetch has lately cost on each topic."""
 
     def grant(self, written: Mapping[Partition, int], seconds: float) -> dict[Partition, int]:
-        """Fetches for each partition, given the records written to it in the last `seconds`."""
+        """The fetches that each partition can afford, given its records of the last `seconds`."""
         rate = self.settings.bytes_per_second
         most = rate * max(min(seconds, self.settings.window), _SECONDS_SAVED)
         self._balance = min(self._balance + rate * seconds, most)
@@ -48,7 +47,7 @@ class Budget:
             # Starting at random keeps partitions of equal rate from all coming due at once.
             saved = (self._random.random() if saved is None else saved) + earned
             self._savings[partition] = saved % 1
-            if fetches := min(int(saved), math.ceil(count / RUN)):
+            if fetches := int(saved):
                 granted[partition] = fetches
         return granted
 

@@ -32,6 +32,12 @@ class Source:
     problem: str | None = None
     """Why the last fetch failed."""
     paused_until: float = 0
+    reach: float = RUN
+    """How many records a fetch has lately brought. Large records, or a broker's limits, make it fewer."""
+
+    def learn_reach(self, asked: int, got: int) -> None:
+        short = got < 0.75 * asked
+        self.reach = max(0.8 * self.reach + 0.2 * got, 1) if short else min(1.02 * self.reach, RUN)
 
 
 @dataclass
@@ -100,11 +106,16 @@ class Sampler:
                 stretches |= {Partition(topic, number): stretch for number, stretch in grown.items()}
         return stretches
 
-    def _draws(self, partition: Partition, stretch: Stretch, fetches: int) -> Iterator[_Draw]:
-        """One run from each of several equal parts: all of a short part, else from a random offset."""
-        written = stretch.written
+    def _draws(self, partition: Partition, stretch: Stretch, affordable: int) -> Iterator[_Draw]:
+        """One run from each of several equal parts: all of a short part, else from a random offset.
+
+        Where runs come back cut short, starting at a part's beginning would favour whichever producer
+        writes just after each poll.
+        """
+        written, reach = stretch.written, self.sources[partition.topic].reach
+        fetches = min(affordable, math.ceil(written / reach))
         for part in range(fetches):
-            if written <= fetches * RUN:
+            if reach == RUN and written <= fetches * RUN:
                 first, last = (math.ceil(n * written / fetches) for n in (part, part + 1))
                 yield _Draw(partition, stretch, (first + 0.5) / written if first else 0, last - first)
             else:
@@ -138,6 +149,7 @@ class Sampler:
         self.usage.fetches += 1
         self.usage.records += len(run.records)
         source.problem = None
+        source.learn_reach(min(draw.length, int((1 - draw.at) * stretch.written)), len(run.records))
         return run.records
 
     def _failed(self, topic: str, source: Source, error: BrokerError) -> None:

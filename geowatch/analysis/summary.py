@@ -110,7 +110,7 @@ def _skewed(culprits: Sequence[Standing], evidence: Evidence, remedy: Remedy) ->
         return [
             *sentences,
             f"Busy {_named(sharing)} share consumer {_member(worst.figures.owner or '')}:",
-            f"give each its own, or {remedy.step}.",
+            f"give each its own. Failing that, {remedy.step}.",
         ]
     return [*sentences, f"More consumers will not help: {remedy.step}."]
 

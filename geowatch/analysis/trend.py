@@ -1,8 +1,7 @@
 """Which way a backlog is going, judged over many polls so that no single one decides."""
 
 from collections.abc import Sequence
-from itertools import pairwise
-from statistics import median
+from operator import sub
 from typing import Literal, NamedTuple
 
 Direction = Literal["growing", "steady", "shrinking"]
@@ -28,7 +27,7 @@ def judge_trend(times: Sequence[float], backlogs: Sequence[float], flow: float) 
 
     None while the present backlog has been seen too few times.
     """
-    first = _onset(backlogs)
+    first = _onset(backlogs) if backlogs else 0
     times, backlogs = times[first:], backlogs[first:]
     if len(backlogs) < FEWEST_POINTS:
         return None
@@ -36,27 +35,37 @@ def judge_trend(times: Sequence[float], backlogs: Sequence[float], flow: float) 
         return STEADY
     latest = backlogs[-TURN_POINTS:]
     recent = _between_halves(times[-TURN_POINTS:], latest, flow)
-    agreeing = sum((after - before) * recent.slope > 0 for before, after in pairwise(latest))
-    if len(backlogs) <= TURN_POINTS or agreeing >= (TURN_POINTS - 1) * 2 / 3:
+    if len(backlogs) <= TURN_POINTS:
         return recent
-    return _between_halves(times, backlogs, flow)
+    agreeing = sum([step * recent.slope > 0 for step in _steps(latest)])
+    return recent if agreeing >= (TURN_POINTS - 1) * 2 / 3 else _between_halves(times, backlogs, flow)
 
 
 def _onset(backlogs: Sequence[float]) -> int:
     """Where the present backlog began: the calm before a burst says nothing of how the burst drains."""
-    for index in range(len(backlogs) - 2, -1, -1):
-        if backlogs[index] < backlogs[-1] / 10:
-            return index + 1
-    return 0
+    calm = backlogs[-1] / 10
+    if min(backlogs) >= calm:
+        return 0
+    return 1 + max(index for index, backlog in enumerate(backlogs) if backlog < calm)
 
 
 def _between_halves(times: Sequence[float], backlogs: Sequence[float], flow: float) -> Trend:
     half = len(backlogs) // 2
-    change = median(backlogs[-half:]) - median(backlogs[:half])
-    seconds = median(times[-half:]) - median(times[:half])
-    steps = [after - before for before, after in pairwise(backlogs)]
-    usual = median(steps)
-    jitter = median([abs(step - usual) for step in steps])
-    if seconds <= 0 or abs(change) < max(LEAST_CHANGE, 2 * jitter, LEAST_PART_OF_FLOW * flow * seconds):
+    change = _median(backlogs[-half:]) - _median(backlogs[:half])
+    seconds = _median(times[-half:]) - _median(times[:half])
+    if seconds <= 0 or abs(change) < max(LEAST_CHANGE, LEAST_PART_OF_FLOW * flow * seconds):
+        return STEADY
+    steps = _steps(backlogs)
+    usual = _median(steps)
+    if abs(change) < 2 * _median([abs(step - usual) for step in steps]):
         return STEADY
     return Trend("growing" if change > 0 else "shrinking", change / seconds)
+
+
+def _steps(values: Sequence[float]) -> list[float]:
+    return list(map(sub, values[1:], values))
+
+
+def _median(values: Sequence[float]) -> float:
+    """The upper one of two, which is quicker than `statistics.median` and cancels out in a difference."""
+    return sorted(values)[len(values) // 2]

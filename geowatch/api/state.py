@@ -37,7 +37,19 @@ class BrokerState(Reply):
     error: str | None = None
 
 
-class PartitionState(Reply):
+_EVERY_FIELD: dict[type, set[str]] = {}
+
+
+class _Row(Reply):
+    """One for every partition. They share pydantic's set of given fields, which is half of each."""
+
+    def model_post_init(self, _: object) -> None:
+        kind = type(self)
+        shared = _EVERY_FIELD.get(kind) or _EVERY_FIELD.setdefault(kind, set(kind.model_fields))
+        object.__setattr__(self, "__pydantic_fields_set__", shared)
+
+
+class PartitionState(_Row):
     partition: int
     label: str | None = None
     """The partition's own name, where it has one."""
@@ -47,7 +59,7 @@ class PartitionState(Reply):
     """Records a second."""
 
 
-class PartitionLag(Reply):
+class PartitionLag(_Row):
     partition: int
     committed: int | None
     lag: int | None

@@ -1,6 +1,6 @@
 """The newest page of a million dead letters against that of a thousand.
 
-Both topics have 12 partitions and hold the validator's letters, written in batches. One exporter
+Both topics have 12 partitions and hold the validator's letters, the same thousand over and over. One exporter
 process serves both, and the two are asked in turn over HTTP for their newest 100, so that any load on
 the machine falls on both alike. The figure is the median; the target is that the large topic takes at
 most 1.5 times as long. Beside it: a page 50 pages back, and a search that finds nothing and so ends at
@@ -35,15 +35,10 @@ WRITE = 1000
 
 async def fill(broker, scene, topic, count):
     await broker.create_topic(topic, PARTITIONS)
-    for start in range(0, count, WRITE):
-        letters = map(scene.letter, range(start, start + WRITE))
-        await broker.write(
-            topic,
-            [
-                Outgoing(one.key, one.value, one.headers, None, n % PARTITIONS)
-                for n, one in enumerate(letters)
-            ],
-        )
+    letters = enumerate(map(scene.letter, range(WRITE)))
+    batch = [Outgoing(one.key, one.value, one.headers, None, n % PARTITIONS) for n, one in letters]
+    for _ in range(count // WRITE):
+        await broker.write(topic, batch)
 
 
 async def timed(client, topic, query):

@@ -135,7 +135,11 @@ def regional(kafka, window):
             f"{sum(covered)} of {len(covered)}",
             statistics.mean(covered) >= 0.9,
         ),
-        ("ten times the traffic: budget used", f"{used:.0%} at {times:.1f} times the traffic", used <= 1.05),
+        (
+            "ten times the traffic: budget used",
+            f"{used:.0%} at {times:.1f} times the traffic",
+            used <= 1.05 if times >= 9 else None,
+        ),
     ]
 
 
@@ -234,7 +238,7 @@ def main():
             parts = [pool.submit(part, kafka, window) for part in (mixed, regional)]
             last = wide(kafka, window, parts)
         rows = [*parts[0].result(), *parts[1].result(), *last]
-    verdicts = {True: "met", False: "MISSED", None: "too few cells to say"}
+    verdicts = {True: "met", False: "MISSED", None: "not judged: too little load"}
     print_table(
         ["MEASURE", "RESULT", "TARGET"], [(what, result, verdicts[met]) for what, result, met in rows]
     )

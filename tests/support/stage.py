@@ -5,6 +5,7 @@ Traffic and commits advance together in ticks, so a machine that stalls slows a 
 
 import threading
 import time
+from datetime import datetime
 
 import h3
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -86,6 +87,20 @@ class Play:
                 commit(member, self.name, moved)
                 for number, offset in moved.items():
                     self.committed[number] = offset
+
+    def seconds_error(self, state):
+        """The largest gap between a lag in seconds in an exporter's state and the truth."""
+        at = datetime.fromisoformat(state["generated_at"]).timestamp()
+        groups = [
+            group for topic in state["topics"] for group in topic["groups"] if group["group"] == self.name
+        ]
+        errors = [
+            abs(at - self.written_at[one["partition"]][one["committed"]] - (one["lag_seconds"] or 0))
+            for group in groups
+            for one in group["partitions"]
+            if one["lag"]
+        ]
+        return max(errors, default=float("inf"))
 
     def close(self):
         while self.members:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geowatch.analysis.attribution.sample import Ints, Mask
+from geowatch.analysis.attribution.sample import Floats, Ints, Mask, Sample
 from geowatch.analysis.attribution.traffic import Attribution
 from geowatch.api.salting import AdoptionState
 from geowatch.routing.salted import Entry, SaltedSet
@@ -15,6 +15,7 @@ GRACE = 2
 
 _FEWEST_RECORDS = 5
 _ENOUGH_RECORDS = 50
+_ENOUGH_FETCHES = 8
 _RECORDS_TO_CALL_IDLE = 200
 _STRAY = 0.02
 
@@ -51,15 +52,22 @@ def following(traffic: Attribution, current: SaltedSet) -> dict[str, Following]:
     }
 
 
-def _judge(traffic: Attribution, entry: Entry, since: float, times: np.ndarray) -> Following:
+def _judge(traffic: Attribution, entry: Entry, since: float, times: Floats) -> Following:
     sample = traffic.sample
     rows = traffic.rows(entry.cell)
     rows = rows[sample.since[rows] >= since]
     if len(rows) < _FEWEST_RECORDS:
         fresh = len(times) - np.searchsorted(times, since)
         return Following("idle" if fresh >= _RECORDS_TO_CALL_IDLE else "unknown", None)
-    # The later half tells how things stand: a producer that was a little late is soon forgiven.
-    later = rows[sample.since[rows] >= np.median(sample.since[rows])]
-    rows = later if len(later) >= _ENOUGH_RECORDS else rows
+    rows = _latest(sample, rows)
     share = float(np.average(carries_salt(traffic, rows, entry), weights=sample.weight[rows]))
     return Following("full" if share >= 1 - _STRAY else "none" if share <= _STRAY else "partial", share)
+
+
+def _latest(sample: Sample, rows: Ints) -> Ints:
+    """The last quarter or half, if that is enough to go by: a producer that was late is soon forgiven."""
+    for part in (0.75, 0.5):
+        later = rows[sample.since[rows] >= np.quantile(sample.since[rows], part)]
+        if len(later) >= _ENOUGH_RECORDS and len(np.unique(sample.fetch[later])) >= _ENOUGH_FETCHES:
+            return later
+    return rows

@@ -34,7 +34,7 @@ def plan(traffic: Attribution, current: SaltedSet, terms: Terms) -> Plan:
         return unpredicted(traffic, current, "Nothing can be predicted.", [words.NO_PARTITIONER])
     hashing = Hashing(traffic.mix, terms.rekeyed)
     layout = Layout(traffic, hashing, current)
-    if waiting := _waiting(layout, terms):
+    if waiting := _waiting(layout):
         return _unchanged(layout, *waiting)
     before = layout.load.copy()
     changes, capped = _balance(layout, terms)
@@ -56,7 +56,7 @@ def _unchanged(layout: Layout, summary: str, advice: str) -> Plan:
     return predicted(layout, layout.load, [], []).model_copy(update={"summary": summary, "advice": [advice]})
 
 
-def _waiting(layout: Layout, terms: Terms) -> tuple[str, str] | None:
+def _waiting(layout: Layout) -> tuple[str, str] | None:
     """More salts on top of ones that nobody follows would only add to the confusion."""
     version, least = layout.current.version, SMALLEST_CELL * layout.mean
     states = [one.state for cell, one in layout.following.items() if layout.traffic.rate(cell) >= least]
@@ -70,7 +70,7 @@ def _waiting(layout: Layout, terms: Terms) -> tuple[str, str] | None:
             f"No producer follows version {version} of the salted set, so no more is planned.",
             "Give the producers a follower, or turn validator.rekey on, or undo the change.",
         )
-    if "unknown" in states and _overloaded(layout, terms):
+    if "unknown" in states and layout.traffic.sample.start < in_force_since(layout.current):
         return f"Version {version} of the salted set is too new to judge.", "Plan again in a few seconds."
     return None
 

@@ -137,6 +137,7 @@ def test_a_window_of_old_and_new_keys_does_not_flap(first, part):
     assert cv(traffic.sample.rates) > 0.2 > again.cv_before
     assert (again.changes, again.removals) == ([], [])
     assert following(traffic, current)[HOT].state == ("unknown" if part == 1 else "full")
+    assert ("too new to judge" in again.summary) == (part == 1)
 
 
 def test_nothing_is_planned_on_top_of_a_set_that_nobody_follows(first):

@@ -2,9 +2,6 @@
 
 import base64
 import datetime
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import trustme
@@ -14,6 +11,7 @@ from geowatch.brokers import LoginFailed
 from geowatch.brokers.kafka.identity import principal, read_certificate
 from geowatch.brokers.kafka.security import client_options
 from geowatch.brokers.kafka.settings import KafkaSettings
+from tests.support.oauth import token_server
 from tests.support.secured import pkcs8, unsigned_token
 
 SECRET = "s3cret: with spaces"
@@ -121,41 +119,18 @@ def test_the_principal_is_what_kafka_will_call_the_client(tmp_path):
 
 
 @pytest.fixture
-def token_server(tmp_path):
+def granting(tmp_path):
     """Gives the provider, the answers that it will get, and the requests that it made."""
     answers, requests = [], []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            requests.append(
-                (self.headers["Authorization"], self.rfile.read(int(self.headers["Content-Length"])))
-            )
-            status, body = answers.pop(0)
-            self.send_response(status)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
-
     (tmp_path / "secret").write_text(SECRET)
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/token"
-        keys = {
-            "token_url": url,
-            "username": "me",
-            "password_file": tmp_path / "secret",
-            "token_scope": "kafka",
-        }
-        yield (
-            client_options(kafka(**OAUTH, **keys, timeout=90))["sasl_oauth_token_provider"],
-            answers,
-            requests,
-        )
-        server.shutdown()
+    with token_server(answers, requests) as url:
+        client = {"username": "me", "password_file": tmp_path / "secret", "token_scope": "kafka"}
+        options = client_options(kafka(**OAUTH, **client, token_url=url, timeout=90))
+        yield options["sasl_oauth_token_provider"], answers, requests
 
 
-async def test_a_granted_token_is_reused_until_it_ages(token_server):
-    tokens, answers, requests = token_server
+async def test_a_granted_token_is_reused_until_it_ages(granting):
+    tokens, answers, requests = granting
     answers += [
         (200, {"access_token": "a.b.", "expires_in": 0}),
         (200, {"access_token": "c.d.", "expires_in": 3600}),
@@ -169,8 +144,8 @@ async def test_a_granted_token_is_reused_until_it_ages(token_server):
     ("answer", "complaint"),
     [((401, SECRET), "answered 401"), ((302, {}), "answered 302"), ((200, [SECRET]), "no access_token")],
 )
-async def test_a_refusal_by_the_token_server_is_one_line(token_server, answer, complaint):
-    tokens, answers, requests = token_server
+async def test_a_refusal_by_the_token_server_is_one_line(granting, answer, complaint):
+    tokens, answers, requests = granting
     answers.append(answer)
     with pytest.raises(LoginFailed, match=complaint) as caught:
         await tokens.token()

@@ -196,3 +196,23 @@ async def test_diagnosis_names_a_partition_without_a_leader(cluster):
     assert [finding.message for finding in findings if finding.level != "ok"] == [
         "No leader for 1 partition, from number 1."
     ]
+
+
+async def test_diagnosis_names_a_broker_that_cannot_be_reached(cluster):
+    cluster.delay(NEVER, 2)
+    async with connect(cluster, timeout=1) as broker:
+
+        async def named():
+            found = [finding for finding in await broker.diagnose([]) if finding.level != "ok"]
+            return [finding.subject for finding in found] == ["broker 2"] and found[0]
+
+        assert "advertised.listeners" in (await eventually(named)).fix
+
+
+async def test_a_cold_lookup_of_ten_thousand_partitions_takes_three_requests(embedded):
+    topics = [f"topic-{number}" for number in range(100)]
+    for topic in topics:
+        embedded.create_topic(topic, 100)
+    async with connect(embedded) as broker:
+        assert len(await broker.logs(topics)) == 10_000
+        assert broker.cluster.connections.requests == 3

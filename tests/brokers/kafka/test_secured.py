@@ -1,6 +1,7 @@
 """Logins and rights on a real Kafka with an authorizer."""
 
 import contextlib
+import datetime
 import logging
 import shlex
 import time
@@ -10,6 +11,7 @@ import pytest
 import trustme
 
 from geowatch.brokers import BrokerDown, Denied, LoginFailed, Need, Outgoing, Partition
+from tests.support.oauth import token_server
 from tests.support.secured import LOGIN_SECONDS, PASSWORD, SecuredKafka, pkcs8, unsigned_token
 from tests.support.waiting import eventually
 
@@ -159,6 +161,30 @@ async def test_a_failed_login_gives_one_clear_line_without_secrets(
     )
     shown = "".join(report.format()) + repr(broker.settings) + repr(finding)
     assert not [secret for secret in (PASSWORD, WRONG, expired) if secret in shown]
+
+
+async def test_a_token_from_a_token_server_logs_in(secured):
+    with token_server([(200, {"access_token": unsigned_token("app"), "expires_in": 3600})], []) as url:
+        keys = {
+            "sasl_mechanism": "OAUTHBEARER",
+            "token_url": url,
+            "token_extensions": {"logicalCluster": "a"},
+        }
+        async with secured.connect(**keys) as broker:
+            assert await broker.topics([]) == {}
+
+
+async def test_diagnosis_warns_of_a_bare_password_and_an_ageing_certificate(secured, tmp_path):
+    soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=3)
+    for keys, warning in [
+        ({"listener": "BRIEF"}, "The secret crosses the network unencrypted."),
+        (
+            with_certificate(secured.authority, tmp_path, not_after=soon),
+            f"The client certificate expires on {soon:%F}.",
+        ),
+    ]:
+        async with secured.connect(**keys) as broker:
+            assert [each.message for each in await broker.diagnose([]) if each.level != "ok"] == [warning]
 
 
 async def test_a_corrected_password_file_is_used_without_a_restart(secured, tmp_path):

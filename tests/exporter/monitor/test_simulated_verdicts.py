@@ -191,7 +191,7 @@ async def test_a_group_that_left_stays_so_through_a_restart(simulate):
     [
         (MIDTOWN._replace(salted_share=0.4), True, False, {}, "only 40% of it is salted"),
         (MIDTOWN._replace(salted_share=1), True, False, {}, "salted already"),
-        (MIDTOWN._replace(plan_helps=False), False, False, {}, "no salting would either"),
+        (MIDTOWN._replace(plan_helps=False), False, False, {}, "salting cannot fix this"),
         (MIDTOWN, False, True, {}, "a compacted topic cannot be salted"),
         (MIDTOWN._replace(share=0.99), False, False, {"require": "cell"}, "order is required"),
         (None, False, False, {"sample": False}, "`sample = true`"),

@@ -2,7 +2,6 @@
 
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
 from types import SimpleNamespace
 
 import pytest
@@ -125,21 +124,9 @@ def test_status_exits_by_the_verdict(staged, role, code):
     until(lambda: exporter.cli("status", "--topic", name).returncode == code)
 
 
-def seconds_error(state, play):
-    """The largest gap between a reported lag in seconds and the truth, in a snapshot."""
-    at = datetime.fromisoformat(state["generated_at"]).timestamp()
-    groups = [group for topic in state["topics"] for group in topic["groups"] if group["group"] == play.name]
-    lagging = [one for group in groups for one in group["partitions"] if one["lag"]]
-    errors = [
-        abs(at - play.written_at[one["partition"]][one["committed"]] - (one["lag_seconds"] or 0))
-        for one in lagging
-    ]
-    return max(errors, default=float("inf"))
-
-
 def test_lag_in_seconds_is_within_an_interval_of_the_truth(staged):
     exporter, plays = staged
-    until(lambda: seconds_error(exporter.get("/state"), plays.few) < INTERVAL)
+    until(lambda: plays.few.seconds_error(exporter.get("/state")) < INTERVAL)
 
 
 def test_so_it_is_just_after_a_cold_start(staged, kafka, start_exporter):
@@ -150,7 +137,7 @@ def test_so_it_is_just_after_a_cold_start(staged, kafka, start_exporter):
 
     def exact():
         """No poll has seen these records arrive. One that a stall cut short is repeated by a reload."""
-        error = seconds_error(cold.get("/state"), plays.few)
+        error = plays.few.seconds_error(cold.get("/state"))
         cold.reload()
         return error < INTERVAL
 

@@ -26,6 +26,7 @@ class Cluster:
     def __init__(self, topics, record_bytes=20, **settings):
         self.now = 0
         self.failure = None
+        self.one_batch_a_fetch = False
         self.fetched = Counter()
         self._record_bytes = record_bytes
         self._ends = {Partition(topic, n): [0] for topic, count in topics.items() for n in range(count)}
@@ -45,6 +46,7 @@ class Cluster:
             raise self.failure
         ends, first = self._ends[partition], earlier.end + int(at * (later.end - earlier.end))
         batches = [(n, bisect.bisect(ends, n) - 1) for n in range(first, min(first + count, later.end))]
+        batches = [one for one in batches if one[1] == batches[0][1] or not self.one_batch_a_fetch]
         records = [Record(n, None, self._keys[partition][batch](n), None) for n, batch in batches]
         cost = (ends[batches[-1][1] + 1] - ends[batches[0][1]]) * self._record_bytes
         return Run(records, first + len(records), cost)
@@ -148,6 +150,19 @@ async def test_the_window_is_bounded_on_millions_of_distinct_keys(window, monkey
     cluster = Cluster({"t": 1}, window=window, bytes_per_second=1 << 40, fetches_per_second=10_000)
     await cluster.poll(lambda: cluster.write(0, 1_000_000, lambda n: b"%d" % n), times=2 * window // POLL)
     assert 0.8 * most < len(cluster.traffic().sample.keys) < 1.1 * most
+
+
+async def test_short_replies_do_not_favour_the_producer_that_writes_just_after_a_poll():
+    cluster = Cluster({"t": 1})
+    cluster.one_batch_a_fetch = True
+
+    def write():
+        for key in KEYS[:4]:
+            cluster.write(0, 10, lambda _, key=key: key)
+
+    await cluster.poll(write, times=40)
+    traffic = cluster.traffic()
+    assert len(traffic.cells) == 4 and max(traffic.by_cell.rate) < 0.5 * 40 / POLL
 
 
 async def test_a_quiet_topic_is_read_whole_and_forgotten_once_it_stops():
