@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import os
 import secrets
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 STOP_SECONDS = 25
 START_SECONDS = 120
+OBEY_SECONDS = 10
 RESTART_PAUSES = (0.1, 10.0)
 """The pause doubles while a worker keeps dying before it has got to work."""
 
@@ -34,6 +36,9 @@ class Post:
         self._process: asyncio.subprocess.Process | None = None
         self._writer: asyncio.StreamWriter | None = None
         self._dismissed = asyncio.Event()
+        self.up_to_date = asyncio.Event()
+        """Set unless a process may still judge events by earlier orders."""
+        self.up_to_date.set()
         self._keeping = asyncio.create_task(self._keep_filled())
 
     @property
@@ -43,6 +48,7 @@ class Post:
     def order(self, orders: Orders) -> None:
         self._orders = orders
         if self._writer is not None:
+            self.up_to_date.clear()
             send(self._writer, orders)
 
     async def dismiss(self) -> None:
@@ -90,6 +96,7 @@ class Post:
                 self._signal(signal.SIGKILL)
                 await process.wait()
                 self._process = self._writer = None
+                self.up_to_date.set()
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         patience: float = START_SECONDS
@@ -98,8 +105,10 @@ class Post:
                 report: Report | None = await receive(reader)
             if report is None:
                 return
-            self.state, self.error, news, self.salted_version = report
+            self.state, self.error, news, self.salted_version, obeyed = report
             self.tally += news
+            if obeyed == self._orders.serial:
+                self.up_to_date.set()
             patience = self._orders.settings.stuck_after
 
     def _signal(self, number: int) -> None:
@@ -122,6 +131,7 @@ class Crew:
         self._orders: Orders | None = None
         self._former, self._former_restarts = Tally(), 0
         self._changing = asyncio.Lock()
+        self._serials = itertools.count(1)
 
     @property
     def tally(self) -> Tally:
@@ -140,6 +150,7 @@ class Crew:
             await self._keep(orders.settings.workers if orders and same_wiring else 0)
             if orders is None:
                 return
+            orders = orders._replace(serial=next(self._serials))
             for post in self.posts:
                 post.order(orders)
             for number in range(len(self.posts), orders.settings.workers):
@@ -147,6 +158,13 @@ class Crew:
                 self.posts.append(
                     Post(number, f"{socket.gethostname()}-{number}-{secrets.token_hex(3)}", orders)
                 )
+
+    async def obeyed(self) -> None:
+        """Wait until the last orders are in force, but not for a worker that the broker holds up."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(OBEY_SECONDS):
+                for post in list(self.posts):
+                    await post.up_to_date.wait()
 
     async def _keep(self, count: int) -> None:
         await asyncio.gather(*(post.dismiss() for post in self.posts[count:]))

@@ -22,6 +22,8 @@ class Orders(NamedTuple):
     layer: bytes
     """The daemon's `Areas` or None, pickled. Workers never read the file, which may have been refused."""
     log_style: tuple[str, str] = ("info", "logfmt")
+    serial: int = 0
+    """Counts the daemon's orders, so that a report can say which are in force."""
 
     @property
     def wiring(self) -> tuple[object, ...]:
@@ -37,6 +39,7 @@ class Report(NamedTuple):
     tally: Tally
     """Since the last report."""
     salted_version: int | None = None
+    obeyed: int | None = None
 
 
 def send(writer: asyncio.StreamWriter, message: Orders | Report) -> None:

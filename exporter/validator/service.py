@@ -113,6 +113,8 @@ class Validator(Service):
         log.info("areas refresh asked for", extra={"who": call.caller.name, "force": call.body.force})
         async with self._changing:
             await self._refresh(force=call.body.force)
+        # A replay often comes next, and must not meet the old layer in a worker.
+        await self._crew.obeyed()
         return validator_state(self._settings(), self._crew, self._keeper, self._history)
 
     def _settings(self) -> ValidatorSettings:

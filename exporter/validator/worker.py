@@ -69,7 +69,8 @@ class Worker:
         tally, self._tally = self._tally, Tally()
         rekeying = self._rekeying
         error = self._error or (rekeying.problem if rekeying else None)
-        return Report(self._state, error, tally, rekeying.version if rekeying else None)
+        obeyed = self._obeyed.serial if self._obeyed else None
+        return Report(self._state, error, tally, rekeying.version if rekeying else None, obeyed)
 
     async def run(self) -> None:
         shortest, longest = RETRY_PAUSES

@@ -126,7 +126,6 @@ async def test_dead_letters_of_a_stale_layer_are_each_delivered_once_it_is_fixed
         await seat.press("l")
         await seat.confirm()
         await seat.sees("Reloaded")
-        await eventually(lambda: all_workers_have_the_layer(exporter))
 
         await dry_run("20 would now pass", "out of order", "Replay 20 events")
         await seat.confirm()
