@@ -16,9 +16,11 @@ PREFIX = "/api/v1"
 
 
 def document(routes: Sequence[Route]) -> bytes:
-    models = dict.fromkeys([Failure, *(m for route in routes for m in (route.reply, route.body) if m)])
+    models: list[type[BaseModel]] = [Failure]
+    models += [model for route in routes for model in (route.reply, route.body) if model]
     references, schemas = models_json_schema(
-        [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
+        [(model, "validation") for model in dict.fromkeys(models)],
+        ref_template="#/components/schemas/{model}",
     )
     contents = {model: {"application/json": {"schema": ref}} for (model, _), ref in references.items()}
     paths: dict[str, dict[str, Any]] = {}
@@ -35,7 +37,7 @@ def document(routes: Sequence[Route]) -> bytes:
     ).encode()
 
 
-def _operation(route: Route, contents: dict[type[BaseModel], Any]) -> dict[str, Any]:
+def _operation(route: Route, contents: dict[Any, Any]) -> dict[str, Any]:
     query = route.query.model_json_schema()
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}

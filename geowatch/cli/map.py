@@ -46,7 +46,7 @@ def export_map(
 
     async def fetch(client: "Client") -> tuple[str, bytes]:
         name = await options.choose_topic(client, topic)
-        return name, await client.map(name, kind)
+        return name, await client.map(name, "html" if kind == "html" else "geojson")
 
     name, content = options.with_client(url, token_file, fetch)
     if output == Path("-"):

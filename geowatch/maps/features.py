@@ -60,7 +60,7 @@ def _properties(name: str, cell: Cell | None, entry: Entry | None) -> dict[str, 
     }
 
 
-def area_features(names: Iterable[str], geometries: Sequence[BaseGeometry]) -> list[Feature]:
+def area_features(names: Iterable[str], geometries: Sequence[shapely.Geometry]) -> list[Feature]:
     """Outlines for orientation, simplified until the page stays small."""
     shapes = shapely.simplify(geometries, 1e-5)
     for tolerance in (1e-4, 1e-3, 1e-2):
