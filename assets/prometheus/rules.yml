@@ -70,7 +70,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "Retention deletes records of {{ $labels.topic }} that {{ $labels.group }} has not read in {{ $value | humanizeDuration }}."
+          summary: "In {{ $value | humanizeDuration }}, retention deletes records of {{ $labels.topic }} that {{ $labels.group }} has not read."
           runbook_url: docs/runbook.md#retention-risk
 
       - alert: GeowatchPartitionsUnreadable

@@ -151,11 +151,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: j, topic: near, group: g}
             exp_annotations:
-              summary: "Retention deletes records of near that g has not read in 30m 0s."
+              summary: "In 30m 0s, retention deletes records of near that g has not read."
               runbook_url: docs/runbook.md#retention-risk
           - exp_labels: {severity: critical, job: j, topic: losing, group: g}
             exp_annotations:
-              summary: "Retention deletes records of losing that g has not read in 0s."
+              summary: "In 0s, retention deletes records of losing that g has not read."
               runbook_url: docs/runbook.md#retention-risk
 
   - name: partitions that do not answer
