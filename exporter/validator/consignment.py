@@ -11,7 +11,7 @@ from exporter.validator.outlets import Outlet
 from exporter.validator.tally import LATENCY_BOUNDS, Tally
 from geowatch.brokers import Batch, Outgoing, Record
 from geowatch.brokers.unread import why_unread
-from geowatch.validation.checker import Checker
+from geowatch.validation.outcomes import Outcomes
 from geowatch.validation.rules import LIMIT, Failure
 
 Locator = Callable[[int, Record], Source]
@@ -20,13 +20,13 @@ Locator = Callable[[int, Record], Source]
 class Consignment:
     """The records of some batches in one row, with what the rules made of each."""
 
-    def __init__(self, batches: list[Batch], checker: Checker) -> None:
+    def __init__(self, batches: list[Batch], outcomes: Outcomes) -> None:
         self.records: list[Record] = []
         self.partitions: list[int] = []
         for partition, records in batches:
             self.records += records
             self.partitions += [partition] * len(records)
-        self.outcomes = checker.check([record.value for record in self.records])
+        self.outcomes = outcomes
         self.failures = {index: failure for index, failure in enumerate(self.outcomes.failures) if failure}
         self.pointers: set[int] = set()
         """Those of the failed records whose letters cannot carry them."""

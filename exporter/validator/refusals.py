@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
 
-from geowatch.brokers import Broker, Outgoing, Refused, TooLarge
+from geowatch.brokers import Outgoing, Refused, Relay, TooLarge
 from geowatch.validation.rules import LIMIT, Failure
 
 REFUSED = "STR_OUTPUT_001"
@@ -15,13 +15,13 @@ def as_failure(refusal: Refused) -> Failure:
     return Failure(LIMIT if isinstance(refusal, TooLarge) else REFUSED, str(refusal))
 
 
-async def write_what_fits(broker: Broker, topic: str, records: Mapping[int, Outgoing]) -> dict[int, Refused]:
+async def write_what_fits(relay: Relay, topic: str, records: Mapping[int, Outgoing]) -> dict[int, Refused]:
     """Write all that the topic takes, in order within each partition; return why not for the rest."""
     refused: dict[int, Refused] = {}
 
     async def write(indexes: list[int]) -> None:
         try:
-            await broker.write(topic, [records[index] for index in indexes])
+            await relay.offer(topic, [records[index] for index in indexes])
         except Refused as refusal:
             if len(indexes) == 1:
                 refused[indexes[0]] = refusal

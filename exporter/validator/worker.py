@@ -26,6 +26,7 @@ TAKE_WAIT = 0.5
 LINGER = 0.03
 FULL_ENOUGH = 1000
 """After a take of fewer records, the next comes no sooner than `LINGER` later: tiny batches are dear."""
+HOLD_SECONDS = 0.25
 OUTLETS_SECONDS = 5
 WARY_SECONDS = 60
 """How long after a refusal each write is made ready to find the records at fault."""
@@ -96,7 +97,7 @@ class Worker:
         if batches is None:
             return
         if batches:
-            await self._deliver(Consignment(batches, self._checker))
+            await self._deliver(await self._check(batches))
         else:
             await self._relay.settle({})
         # After a pause the same records come again, and only they can show that all is well.
@@ -128,6 +129,17 @@ class Worker:
         self._checker: Checker = Checker(settings, areas, entities=rekey, entity_field=entity_field)
         self._breaker = Breaker(None if settings.shadow else settings.breaker_share, settings.breaker_window)
         self._obeyed = orders
+
+    async def _check(self, batches: list[Batch]) -> Consignment:
+        """Hard shapes can outlast the group's patience, and the batch would then come again for ever."""
+        held_at = time.monotonic()
+        steps = self._checker.in_steps([record.value for batch in batches for record in batch.records])
+        for so_far in steps:
+            outcomes = so_far
+            if time.monotonic() - held_at >= HOLD_SECONDS:
+                await self._relay.hold()
+                held_at = time.monotonic()
+        return Consignment(batches, outcomes)
 
     async def _deliver(self, consignment: Consignment) -> None:
         self._ask_breaker(consignment)
@@ -161,16 +173,16 @@ class Worker:
     ) -> None:
         """A refused event becomes a letter, and a refused letter a pointer. A refused pointer is an error."""
         fit = {index: copy for index, copy in enumerate(copies) if index not in consignment.failures}
-        refused = await write_what_fits(self._broker, output.topic, fit)
+        refused = await write_what_fits(self._relay, output.topic, fit)
         consignment.failures |= {index: as_failure(refusal) for index, refusal in refused.items()}
         self._ask_breaker(consignment)
         letters = {
             index: consignment.letter(index, dlq, self._source) for index in sorted(consignment.failures)
         }
-        unsent = await write_what_fits(self._broker, dlq.topic, letters)
+        unsent = await write_what_fits(self._relay, dlq.topic, letters)
         consignment.pointers.update(unsent)
         if unsent:
-            await self._broker.write(
+            await self._relay.offer(
                 dlq.topic, [consignment.letter(index, dlq, self._source) for index in unsent]
             )
 

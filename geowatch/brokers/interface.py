@@ -43,6 +43,17 @@ class Relay(ABC):
         """The next records, bounded in count and bytes; empty after `wait` seconds without any."""
 
     @abstractmethod
+    async def hold(self) -> None:
+        """Keep the partitions through long work on what was taken. Call it about once a second."""
+
+    @abstractmethod
+    async def offer(self, topic: str, records: Sequence[Outgoing]) -> None:
+        """Hand over some outcomes ahead of `settle`, to learn whether the topic takes them.
+
+        After `Refused` the batch is still in hand. A broker that settles in one step writes them then.
+        """
+
+    @abstractmethod
     async def settle(self, outcomes: Mapping[str, Sequence[Outgoing]]) -> None:
         """Write the outcomes, by topic, and commit what was taken only once all are acknowledged.
 

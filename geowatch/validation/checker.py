@@ -1,7 +1,7 @@
 """The rules on a whole batch, at the speed of arrays."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import shapely
@@ -16,8 +16,8 @@ from geowatch.validation.rules import Failure
 from geowatch.validation.settings import RuleSettings
 from geowatch.validation.stamp import ending
 
-_CASE_BYTES = 1 << 20
-"""How much JSON is held decoded at once: as Python objects it is up to thirty times larger."""
+_STEP_CASES, _STEP_BYTES = 256, 128 << 10
+"""A shape that leaves the areas can cost milliseconds, and decoded JSON is up to thirty times larger."""
 
 
 class Checker:
@@ -49,6 +49,11 @@ class Checker:
 
     def check(self, values: Sequence[bytes | None]) -> Outcomes:
         """Any bytes get an outcome; this does not raise."""
+        *_, outcomes = self.in_steps(values)
+        return outcomes
+
+    def in_steps(self, values: Sequence[bytes | None]) -> Iterator[Outcomes]:
+        """As `check`, for a caller with other duties. The outcomes are complete only after the last step."""
         if self._reader is None or not values:
             outcomes, doubtful = Outcomes.blank(len(values)), list(range(len(values)))
         else:
@@ -58,10 +63,12 @@ class Checker:
         for index in doubtful:
             cases[index] = self._plain.read(values[index])
             held += len(values[index] or b"")
-            if held > _CASE_BYTES or index == doubtful[-1]:
+            if held > _STEP_BYTES or len(cases) == _STEP_CASES:
                 self._finish(cases, outcomes)
                 cases, held = {}, 0
-        return outcomes
+                yield outcomes
+        self._finish(cases, outcomes)
+        yield outcomes
 
     def _check_points(self, reader: PointReader, values: list[bytes]) -> tuple[Outcomes, list[int]]:
         """Outcomes for the ordinary point events, and the indexes of the others, which are yet to be set."""

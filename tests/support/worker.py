@@ -32,8 +32,8 @@ class Watched:
 
 
 @contextlib.asynccontextmanager
-async def working(pipeline, **keys):
-    async with pipeline.backend.settings.connect() as broker:
+async def working(pipeline, broker_settings=None, **keys):
+    async with (broker_settings or pipeline.backend.settings).connect() as broker:
         worker = Worker(broker, orders_for(pipeline, **keys), "worker")
         running = asyncio.create_task(worker.run())
         try:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 LAYOUT_SECONDS = 5.0
 """Added partitions, and a topic made anew, are noticed within this time."""
+HEARTBEAT_TURN = 0.01
+"""A heartbeat needs several turns of the event loop, so one `sleep(0)` would not do."""
 
 
 class KafkaRelay(Relay):
@@ -59,6 +61,12 @@ class KafkaRelay(Relay):
                 await asyncio.wait(
                     [*fetches, seat.changed], timeout=left, return_when=asyncio.FIRST_COMPLETED
                 )
+
+    async def hold(self) -> None:
+        await asyncio.sleep(HEARTBEAT_TURN)
+
+    async def offer(self, topic: str, records: Sequence[Outgoing]) -> None:
+        await self._broker.write(topic, records)
 
     async def settle(self, outcomes: Mapping[str, Sequence[Outgoing]]) -> None:
         async with self._rewinding():

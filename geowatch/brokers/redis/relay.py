@@ -29,7 +29,7 @@ TAKE_BYTES = 4 << 20
 _FIRST_TAKE = 64
 _TIDY_SECONDS = 30
 _LEAVE_SECONDS = 2
-_SHARE, _LEAVE = script("share"), script("leave")
+_SHARE, _HOLD, _LEAVE = script("share"), script("hold"), script("leave")
 
 log = logging.getLogger(__name__)
 
@@ -55,12 +55,13 @@ class RedisRelay(Relay):
         self._streams: Mapping[int, bytes] = {}
         self._joined = False
         self._taken: dict[int, list[bytes]] = {}
+        self._offered: dict[str, list[Outgoing]] = {}
         self._busy: set[int] = set()
         self._size = _FIRST_TAKE
         self._tidy_at = -math.inf
 
     async def take(self, wait: float) -> list[Batch]:
-        self._taken = {}
+        await self.release()
         deadline = time.monotonic() + wait
         while True:
             pause = min(deadline - time.monotonic(), self._lease / 4, 0.5)
@@ -75,16 +76,27 @@ class RedisRelay(Relay):
                 self._taken = {shard: [entry[0] for entry in page] for shard, page in entries.items()}
                 return [Batch(shard, self._fields.records(page)) for shard, page in entries.items()]
 
+    async def hold(self) -> None:
+        await self._link.call(*self._on_roster(_HOLD), int(self._lease * 1000))
+
+    async def offer(self, topic: str, records: Sequence[Outgoing]) -> None:
+        for record in records:
+            self._fields.fields(topic, record)  # Size is all that Redis refuses one record for.
+        self._offered.setdefault(topic, []).extend(records)
+
     async def settle(self, outcomes: Mapping[str, Sequence[Outgoing]]) -> None:
-        taken, self._taken = self._taken, {}
+        taken, offered = self._taken, self._offered
+        await self.release()
+        outcomes = {**outcomes, **{topic: [*own, *outcomes.get(topic, ())] for topic, own in offered.items()}}
         inputs = [(shard, self._streams[shard], ids) for shard, ids in taken.items()]
         await self._settlement.run(self._roster, self._group, self._me, inputs, outcomes)
 
     async def release(self) -> None:
-        self._taken = {}
+        self._taken, self._offered = {}, {}
 
     async def close(self) -> None:
-        self._taken, self._joined = {}, False
+        await self.release()
+        self._joined = False
         if self._streams:
             with contextlib.suppress(BrokerError, TimeoutError):
                 async with asyncio.timeout(_LEAVE_SECONDS):

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from geowatch.brokers import BrokerError, NoSuchTopic, Outgoing, Partition
+from geowatch.brokers import BrokerError, NoSuchTopic, Outgoing, Partition, TooLarge
+from geowatch.brokers.redis.members import roster_key
 from geowatch.brokers.redis.relay import TAKE_BYTES
 from tests.support.redis import RedisServer
 from tests.support.waiting import eventually
@@ -77,6 +78,37 @@ async def test_a_former_owner_writes_nothing_and_its_entries_keep_their_order(co
     heir._share = interrupted
     await drain(broker, heir, name, 500)
     assert await keys(broker, f"{name}.out") == list(range(500))
+
+
+async def test_a_member_that_holds_its_batch_keeps_its_shard(connect, client, name):
+    broker = connect(lease=3600)
+    await prepare(broker, name, 5)
+    busy, other = broker.relay(name, "group", "busy"), broker.relay(name, "group", "other")
+    records = copies(await busy.take(0))
+    roster = roster_key(name, "group")
+    [lease] = [field for field in client.hkeys(roster) if field.startswith(b"member:")]
+    client.hset(roster, lease, 1)  # Long run out.
+    await busy.hold()
+    assert await other.take(0) == []
+    await busy.settle({f"{name}.out": records})
+    assert await keys(broker, f"{name}.out") == list(range(5))
+
+
+@pytest.mark.guarantee
+async def test_offered_outcomes_are_written_only_with_the_acknowledgement(connect, name):
+    broker, out = connect(max_record_bytes=2000), f"{name}.out"
+    await prepare(broker, name, 5)
+    relay = broker.relay(name, "group", "member")
+    await relay.offer(out, copies(await relay.take(0)))
+    await relay.release()
+
+    records = copies(await relay.take(0))
+    with pytest.raises(TooLarge):
+        await relay.offer(out, [records[0], Outgoing(b"9", b"x" * 3000, partition=0)])
+    await relay.offer(out, records[:3])
+    assert await keys(broker, out) == []
+    await relay.settle({out: records[3:]})
+    assert await keys(broker, out) == list(range(5))
 
 
 @pytest.mark.guarantee

@@ -8,9 +8,10 @@ import h3
 import pytest
 
 from geowatch import __version__
-from geowatch.brokers import Outgoing
+from geowatch.brokers import BrokerSettings, Outgoing
 from geowatch.routing import Entry, Router, SaltedSet
 from geowatch.routing.partitioners import murmur2_partition
+from geowatch.validation.checker import Checker
 from tests.support.pipeline import CELLS, PLACES, event, headers_of, number_of, store_salted
 from tests.support.waiting import eventually
 from tests.support.worker import orders_for, working
@@ -118,6 +119,36 @@ async def test_an_outcome_too_large_for_its_topic_ends_in_a_letter_or_a_pointer(
     assert (pointer.value, headers_of(pointer)["source_offset"]) == (b"", "3")
     assert int(headers_of(pointer)["payload_omitted"]) == len(event(3, fill=fills[3]).value)
     assert (worker.tally.valid, worker.tally.rejected, worker.tally.pointers) == (3, 2, 1)
+
+
+@pytest.mark.parametrize("backend", ["redis"], indirect=True)
+@pytest.mark.guarantee
+async def test_on_redis_too_an_outcome_that_is_too_large_ends_in_a_pointer(pipeline):
+    pipeline.create(1)
+    await pipeline.write([event(0), event(1, fill="x" * 5000), event(2)])
+    tight = BrokerSettings.model_validate({"redis": {"url": pipeline.backend.url, "max_record_bytes": 2000}})
+    async with working(pipeline, tight):
+        await pipeline.drained()
+    assert [number_of(record) for record in await pipeline.records(pipeline.output)] == [0, 2]
+    [pointer] = await pipeline.records(pipeline.dlq)
+    assert (pointer.value, headers_of(pointer)["rule"]) == (b"", "STR_LIMIT_001")
+
+
+@on_kafka
+async def test_a_batch_that_takes_longer_than_the_group_s_session_is_still_committed(pipeline, monkeypatch):
+    def laborious(*_):
+        time.sleep(0.1)  # As GEOS does, it holds up the event loop.
+        return finish(*_)
+
+    finish = Checker._finish
+    monkeypatch.setattr(Checker, "_finish", laborious)
+    monkeypatch.setattr("geowatch.validation.checker._STEP_CASES", 1)
+    monkeypatch.setattr("geowatch.brokers.kafka.relay_seat.SESSION_SECONDS", 3)
+    pipeline.create(1)
+    await pipeline.send(40, geometry="LINESTRING (1 2, 3 4)")
+    async with working(pipeline):
+        await pipeline.drained()
+    await pipeline.assert_nothing_lost()
 
 
 @on_kafka
