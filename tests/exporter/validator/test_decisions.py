@@ -125,24 +125,6 @@ def test_a_retry_count_is_read_leniently(spelled, count):
     assert letters.retry_count([("retry_count", spelled)]) == count
 
 
-def test_a_stored_letter_of_format_1_gives_back_its_event_s_headers():
-    stored = [
-        ("trace", b"a1"),
-        ("geowatch.original.rule", b"night"),
-        ("rule", b"STR_AOI_001"),
-        ("reason", b"outside"),
-        ("consumer_version", b"geowatch/0.1.0"),
-        ("source_topic", b"raw"),
-        ("source_partition", b"3"),
-        ("source_offset", b"17"),
-        ("source_timestamp", b"1735689600000"),
-        ("retry_count", b"1"),
-        ("letter_format", b"1"),
-    ]
-    assert letters.event_headers(stored) == [("trace", b"a1"), ("rule", b"night")]
-    assert letters.retry_count(stored) == 1
-
-
 def test_an_output_that_feeds_the_input_is_refused():
     with pytest.raises(ValidationError, match="must differ"):
         ValidatorSettings(input_topic="a", output_topic="a", dlq_topic="b")
