@@ -102,7 +102,9 @@ def _is_large(progress: Progress, age: Age, rate: float | None, overdue: bool, t
     seconds = age.seconds or 0
     if rate and (age.at_least or age.seconds is None):
         seconds = max(seconds, progress.reading.lag / rate)
-    return (seconds if overdue else seconds - progress.still_for) > timing.large
+    # Sparse traffic hides how rarely a group commits, and Kafka Streams does so every 30 s.
+    hung = overdue and progress.still_for > timing.stall_after / 2
+    return (seconds if hung else seconds - progress.still_for) > timing.large
 
 
 def _catch_up(lag: int, trend: Trend | None) -> float | None:

@@ -40,6 +40,7 @@ def lanes(count=6, members=6, **options):
         {"commit_every": 5.5},
         {"batch_every": 20, "capacity": 1000},
         {"rate": 0.05, "commit_every": 5},
+        {"rate": 0.04, "commit_every": 30},
         {"rate": 0},
         {"capacity": 115},
     ],
