@@ -13,7 +13,7 @@ from geowatch.errors import GeowatchError, NotFound
 from geowatch.text import compact, counted, duration, printable
 
 if TYPE_CHECKING:
-    from geowatch.api.state import GroupState, PartitionLag, State, TopicState
+    from geowatch.api.state import GroupState, PartitionLag, PartitionState, State, TopicState
 
 app = command_line()
 
@@ -74,13 +74,13 @@ def status(
         if as_json:
             print_json({"error": str(error)})
         else:
-            say(f"UNKNOWN: {error}")
+            say(f"UNKNOWN: {_plain(str(error))}")
         raise typer.Exit(Level.UNKNOWN) from None
     level, headline = outcome(state)
     if as_json:
         print_json(state)
     else:
-        say(f"{level.name}: {printable(headline)}")
+        say(f"{level.name}: {_plain(headline)}")
         _print_state(state, partitions)
     raise typer.Exit(level)
 
@@ -128,18 +128,18 @@ def _print_state(state: "State", partitions: bool) -> None:
     if not state.broker.up and state.topics:
         say(f"The figures below are {duration(state.age_seconds)} old.")
     for note in state.notes:
-        say(f"Note: {printable(note)}")
+        say(f"Note: {_plain(note)}")
     for topic in state.topics:
-        say(f"\n{printable(topic.topic)}: {_traffic(topic)}")
+        say(f"\n{_plain(topic.topic)}: {_traffic(topic)}")
         for note in topic.notes:
-            say(f"  Note: {printable(note)}")
+            say(f"  Note: {_plain(note)}")
         for group in sorted(topic.groups, key=lambda group: SEVERITY.index(group.verdict)):
-            say(f"  {printable(group.group)}: {group.verdict}, {_lag(group)}")
-            say(f"    {printable(group.summary)}")
+            say(f"  {_plain(group.group)}: {group.verdict}, {_lag(group)}")
+            say(f"    {_plain(group.summary)}")
             if partitions:
                 _print_partitions(topic, group)
         if partitions and not topic.groups:
-            rows = [(p.label or p.partition, _figure(p.rate), p.end_offset) for p in topic.partitions]
+            rows = [(_label(p), _figure(p.rate), p.end_offset) for p in topic.partitions]
             print_table((">PARTITION", ">IN/S", ">END"), rows)
 
 
@@ -164,7 +164,7 @@ def _print_partitions(topic: "TopicState", group: "GroupState") -> None:
     columns = "PARTITION IN/S OUT/S COMMITTED END LAG AGE TREND CATCH-UP RETENTION LOST REWINDS"
     rows = [
         (
-            log.label or log.partition,
+            _label(log),
             _figure(log.rate),
             _figure(one.consume_rate),
             one.committed,
@@ -176,11 +176,20 @@ def _print_partitions(topic: "TopicState", group: "GroupState") -> None:
             _time(one.retention_seconds),
             one.lost,
             one.rewinds,
-            one.owner,
+            one.owner and _plain(one.owner),
         )
         for log, one in zip(topic.partitions, group.partitions, strict=True)
     ]
     print_table([*(f">{title}" for title in columns.split()), "OWNER"], rows)
+
+
+def _plain(text: str) -> str:
+    """Nagios and its kin take whatever follows a `|` for performance data."""
+    return printable(text).replace("|", "¦")
+
+
+def _label(log: "PartitionState") -> str | int:
+    return _plain(log.label) if log.label else log.partition
 
 
 def _age(one: "PartitionLag") -> str | None:

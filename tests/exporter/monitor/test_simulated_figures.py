@@ -7,6 +7,7 @@ import pytest
 
 from exporter.exposition import Exposition
 from geowatch.brokers import TopicLimits
+from tests.support.machine import ROOT
 from tests.support.simulation import Lane, Simulation
 
 INTERVAL = 5
@@ -150,3 +151,14 @@ async def test_commits_are_read_before_ends(monkeypatch):
     simulation.commits = late_commits
     await simulation.run(30)
     assert figures(simulation).committed == simulation.topic.partitions[0].end_offset
+
+
+async def test_the_manual_lists_every_metric_even_the_rare_ones(monkeypatch):
+    simulation = Simulation(
+        monkeypatch, [Lane(owner="a"), Lane(capacity=10, owner="b")], kafka_exporter_metrics=True
+    )
+    await simulation.run(120)
+    manual = (ROOT / "docs" / "metrics.md").read_text()
+    names = {family.name + "_total" * (family.type == "counter") for family in simulation.monitor.metrics()}
+    assert {"spatial_consumer_rewinds", "kafka_consumergroup_lag"} < names
+    assert [name for name in names if f"`{name}`" not in manual] == []
