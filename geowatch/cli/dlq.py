@@ -9,7 +9,11 @@ from geowatch.cli import options
 from geowatch.cli.frame import command_line
 from geowatch.errors import BadInput
 
-app = command_line(help="Count, list, show, replay and export dead letters.", no_args_is_help=True)
+app = command_line(
+    help="Count, list, show, replay and export dead letters.",
+    no_args_is_help=True,
+    epilog="Example: geowatch dlq summary",
+)
 
 Topic = Annotated[
     str | None, typer.Option("--topic", "-t", help="Needed when several dead-letter topics are configured.")
@@ -27,7 +31,7 @@ Letters = Annotated[
 ]
 
 
-@app.command()
+@app.command(epilog="Example: geowatch dlq summary --topic spatial.dlq")
 def summary(
     topic: Topic = None,
     as_json: options.Json = False,
@@ -133,7 +137,7 @@ def replay(
     )
 
 
-@app.command()
+@app.command(epilog="Example: geowatch dlq jobs --json")
 def jobs(
     cancel: Annotated[str | None, typer.Option(metavar="JOB", help="Cancel this job first.")] = None,
     topic: Topic = None,

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
     from geowatch.api.client import Client
     from geowatch.api.salting import Adoption, Change, Crowd, Proposal
 
-app = command_line(help="Add, remove and list salted cells; see the history, and undo.", no_args_is_help=True)
+app = command_line(
+    help="Add, remove and list salted cells; see the history, and undo.",
+    no_args_is_help=True,
+    epilog="Example: geowatch salt list",
+)
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change and its cost, and stop.")]
 
@@ -63,7 +67,7 @@ def add(
     options.with_client(url, token_file, lambda client: _make(client, topic, proposal, why, dry_run, as_json))
 
 
-@app.command()
+@app.command(epilog='Example: geowatch salt remove 872a100d2ffffff --why "the concert is over"')
 def remove(
     cells: Annotated[list[str], typer.Argument(metavar="CELL...", show_default=False)],
     why: Why = None,
@@ -80,7 +84,7 @@ def remove(
     options.with_client(url, token_file, lambda client: _make(client, topic, proposal, why, dry_run, as_json))
 
 
-@app.command()
+@app.command(epilog="Example: geowatch salt undo --dry-run")
 def undo(
     why: Why = None,
     dry_run: DryRun = False,
@@ -96,7 +100,7 @@ def undo(
     options.with_client(url, token_file, lambda client: _make(client, topic, proposal, why, dry_run, as_json))
 
 
-@app.command("list")
+@app.command("list", epilog="Example: geowatch salt list --topic spatial.validated")
 def list_cells(
     topic: options.Topic = None,
     as_json: options.Json = False,
@@ -111,7 +115,7 @@ def list_cells(
     (print_json if as_json else _show_adoption)(options.with_client(url, token_file, work))
 
 
-@app.command()
+@app.command(epilog="Example: geowatch salt history --topic spatial.validated")
 def history(
     topic: options.Topic = None,
     as_json: options.Json = False,
