@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 _AT_ONCE = 4
 _PAUSE_WHEN_DENIED = 30
+_WHOLE = 0.75
+"""A reply with less than this part of the records asked for was cut short."""
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Source:
     """How many records a fetch has lately brought. Large records, or a broker's limits, make it fewer."""
 
     def learn_reach(self, asked: int, got: int) -> None:
-        short = got < 0.75 * asked
+        short = got < _WHOLE * asked
         self.reach = max(0.8 * self.reach + 0.2 * got, 1) if short else min(1.02 * self.reach, RUN)
 
 
@@ -107,19 +109,23 @@ class Sampler:
         return stretches
 
     def _draws(self, partition: Partition, stretch: Stretch, affordable: int) -> Iterator[_Draw]:
-        """One run from each of several equal parts: all of a short part, else from a random offset.
+        """The stretch is cut into runs, and each is as likely to be read as any other.
 
-        Where runs come back cut short, starting at a part's beginning would favour whichever producer
-        writes just after each poll.
+        Runs that began at any offset would seldom hold the stretch's first records. But where replies come
+        back cut short, fixed beginnings would favour whichever producer writes just after each poll.
         """
         written, reach = stretch.written, self.sources[partition.topic].reach
-        fetches = min(affordable, math.ceil(written / reach))
-        for part in range(fetches):
-            if reach == RUN and written <= fetches * RUN:
-                first, last = (math.ceil(n * written / fetches) for n in (part, part + 1))
-                yield _Draw(partition, stretch, (first + 0.5) / written if first else 0, last - first)
-            else:
+        if reach < _WHOLE * RUN:
+            fetches = min(affordable, math.ceil(written / reach))
+            for part in range(fetches):
                 yield _Draw(partition, stretch, (part + self._random.random()) / fetches, RUN)
+            return
+        runs = math.ceil(written / RUN)
+        fetches, phase = min(affordable, runs), self._random.randrange(runs)
+        for part in range(fetches):
+            run = (part * runs + phase) // fetches
+            first, last = (math.ceil(n * written / runs) for n in (run, run + 1))
+            yield _Draw(partition, stretch, (first + 0.5) / written if first else 0, last - first)
 
     async def _work(
         self, queue: Iterator[_Draw], deadline: float, found: dict[Partition, list[Fetch]]

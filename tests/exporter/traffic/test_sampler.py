@@ -165,6 +165,17 @@ async def test_short_replies_do_not_favour_the_producer_that_writes_just_after_a
     assert len(traffic.cells) == 4 and max(traffic.by_cell.rate) < 0.5 * 40 / POLL
 
 
+async def test_a_thin_sample_does_not_favour_the_producer_that_writes_just_before_a_poll():
+    cluster = Cluster({"t": 1}, window=1000, fetches_per_second=1 / POLL)
+
+    def write():
+        for key in KEYS[:2]:
+            cluster.write(0, 64, lambda _, key=key: key)
+
+    await cluster.poll(write, times=200)
+    assert cluster.traffic().rate(KEYS[0].decode()) == pytest.approx(64 / POLL, rel=0.2)
+
+
 async def test_a_quiet_topic_is_read_whole_and_forgotten_once_it_stops():
     cluster = Cluster({"t": 1})
     await cluster.poll(times=8)
