@@ -22,7 +22,7 @@ lint: .venv/installed-dev
 
 check: lint test
 
-bench: .venv/installed-dev
+bench: .venv/installed-dev $(if $(filter validator,$(BENCH)),.venv-bench/installed)
 	@set -e; for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m tests.bench.$$name $(ARGS); done
 
 soak: .venv/installed-dev
@@ -43,3 +43,8 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[gis,places,redis,dev]'
 	@touch $@ .venv/installed
+
+.venv-bench/installed: tests/bench/rivals/requirements.txt | $(BIN)/python
+	$(BIN)/python -m venv .venv-bench
+	.venv-bench/bin/python $(INSTALL) --requirement $<
+	@touch $@

@@ -34,14 +34,14 @@ class Speed(NamedTuple):
 
 
 def rival(module, apart=False, **options):
-    """`apart`: it needs the libraries of the `bench` extra, which may be in an environment of their own."""
+    """`apart`: it needs the libraries of rivals/requirements.txt, in their own environment."""
 
     @contextlib.asynccontextmanager
     async def run(pipeline, _):
         backend = pipeline.backend
         job = {"bootstrap": getattr(backend, "bootstrap", None), "url": getattr(backend, "url", None)}
         job |= {"source": pipeline.input, "output": pipeline.output, "dlq": pipeline.dlq, "zones": str(ZONES)}
-        python = BENCH_PYTHON if apart and BENCH_PYTHON.exists() else sys.executable
+        python = BENCH_PYTHON if apart else sys.executable
         command = [python, "-m", f"tests.bench.rivals.{module}", json.dumps(job | options)]
         with subprocess.Popen(command, cwd=ROOT) as process:
             try:
@@ -144,7 +144,7 @@ class Contest:
         await self._broker.delete_topic(pipeline.output)
 
     async def _outcomes(self, pipeline, process):
-        assert process.status() != psutil.STATUS_ZOMBIE, "the contender ended: is the bench extra installed?"
+        assert process.status() != psutil.STATUS_ZOMBIE, "the contender ended"
         logs = await self._broker.logs([pipeline.output, pipeline.dlq])
         topics = pipeline.output, pipeline.dlq
         return [sum(log.end for each, log in logs.items() if each.topic == topic) for topic in topics]

@@ -9,7 +9,7 @@ Latency is taken in a second run at 10,000 events a second, from the producer's 
 append of the outcome, for the contenders that can keep up. The polygons are hexagons 20 m across;
 the rivals reject those that span two zones, and geowatch does the extra work to accept them.
 
-The rivals (a) to (c) need the `bench` extra, here or in `.venv-bench`.
+The rivals (a) to (c) run in `.venv-bench`, which `make bench BENCH=validator` sets up.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.bench.contest import LIVE_RATE, PARTITIONS, Contest, geowatch, rival
+from tests.bench.contest import BENCH_PYTHON, LIVE_RATE, PARTITIONS, Contest, geowatch, rival
 from tests.bench.taxis import PICKUPS, Taxis, hexagon
 from tests.support.kafka import Kafka, KafkaCluster
 from tests.support.redis import RedisServer
@@ -109,6 +109,8 @@ async def main():
     options = parser.parse_args()
     if not PICKUPS.exists():
         raise SystemExit("The public data in ../shared/data is absent.")
+    if options.only != "redis" and not BENCH_PYTHON.exists():
+        raise SystemExit("The rivals are not installed: run `make bench BENCH=validator`.")
     events, seconds = (150_000, 2) if options.quick else (500_000, 5)
     taxis = Taxis()
     for kind, start, measure in [
