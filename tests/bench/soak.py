@@ -183,6 +183,8 @@ class Soak:
         outcomes = asyncio.run(self.outcomes())
         lost = self.acknowledged - set(outcomes)
         repeats = len(outcomes) - len(set(outcomes))
+        log = self.exporter.log.splitlines()
+        tracebacks = [line for line in log if "Traceback" in line]
         quarter = len(self.usage) // 4
         # A route that reads the broker rightly answers 503 while the broker is down.
         failed = sum(
@@ -194,7 +196,7 @@ class Soak:
             (not lost, f"lost {len(lost)} of {len(self.acknowledged):,} events; {repeats:,} came twice"),
             (not self.stale, f"stale series: {len(self.stale)} {self.stale[:3] or ''}"),
             (not failed, f"failed requests: {failed} of {sum(self.statuses.values()):,}"),
-            ("Traceback" not in self.exporter.log, f"log: {len(self.exporter.log.splitlines())} lines"),
+            (not tracebacks, f"log: {len(log)} lines, {len(tracebacks)} tracebacks {tracebacks[:1] or ''}"),
         ]
         for column, (what, unit) in enumerate([("memory (MB)", 1e6), ("descriptors", 1)]):
             values = [usage[column] / unit for usage in self.usage]

@@ -45,6 +45,14 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         return False
 
 
+class _Coordinator(GroupCoordinator):  # type: ignore[misc]
+    async def _do_commit_offsets(self, assignment: Any, offsets: Any) -> None:
+        """Runs as a shielded task, whose failure would be logged as a traceback once nobody waits for it."""
+        if (task := asyncio.current_task()) is not None:
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await super()._do_commit_offsets(assignment, offsets)
+
+
 class Seat(ConsumerRebalanceListener):  # type: ignore[misc]
     """Raises aiokafka's errors, and TimeoutError. After one, leave this seat and take another."""
 
@@ -117,7 +125,7 @@ class Seat(ConsumerRebalanceListener):  # type: ignore[misc]
         subscription = SubscriptionState()
         subscription.register_fetch_waiters(set())
         subscription.subscribe({self._topic}, self)
-        self._coordinator = GroupCoordinator(
+        self._coordinator = _Coordinator(
             self._client,
             subscription,
             group_id=self._group,
