@@ -28,15 +28,21 @@ class Sighting(NamedTuple):
 UNSEEN = Sighting()
 
 
+class Refusal(NamedTuple):
+    why: str
+    until_poll: int
+
+
 class Lookups:
     """Answers are kept while some group stands at the spot, so a stuck partition costs one fetch."""
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._calls = Calls[int, dict[Partition, Waiting]]()
-        self._rest = 0
+        self._polls = 0
         self.sightings: dict[Spot, Sighting] = {}
-        self.refusal: BrokerError | None = None
+        self.refusals: dict[str, Refusal] = {}
+        """The topics that are left alone for a while: a broker logs each request that it denies."""
 
     async def close(self) -> None:
         await self._calls.close()
@@ -51,9 +57,10 @@ class Lookups:
     ) -> None:
         """`doubts` gives the lag at each spot; the budget goes to the largest first."""
         self.sightings = {spot: seen for spot, seen in self.sightings.items() if spot in doubts}
-        self._rest = max(self._rest - 1, 0)
+        self._polls += 1
+        self.refusals = {topic: one for topic, one in self.refusals.items() if one.until_poll > self._polls}
         wanted = [spot for spot in doubts if self._is_open(spot, logs[spot.partition])]
-        if not wanted or not budget or self._rest:
+        if not wanted or not budget:
             return
         rounds = _in_rounds(sorted(wanted, key=doubts.__getitem__, reverse=True)[:MAX_LOOKUPS])
         share = budget / sum(map(len, rounds))
@@ -61,20 +68,25 @@ class Lookups:
             number: partial(self._broker.waiting, positions, max(int(share * len(positions)), 1))
             for number, positions in enumerate(rounds)
         }
-        self.refusal = None
         for number, answer in (await self._calls.make(calls, patience)).items():
             if not isinstance(answer, BrokerError):
                 for partition, waiting in answer.items():
                     self._note(Spot(partition, rounds[number][partition]), waiting, logs[partition])
             elif not isinstance(answer, BrokerDown):
-                self.refusal, self._rest = answer, RETRY_POLLS
+                for partition in rounds[number]:
+                    self._rest(partition.topic, str(answer))
+
+    def _rest(self, topic: str, why: str) -> None:
+        self.refusals[topic] = Refusal(why, self._polls + RETRY_POLLS)
 
     def _is_open(self, spot: Spot, log: Log) -> bool:
         seen = self.sightings.get(spot, UNSEEN)
-        return not seen.found and seen.empty_until != log.end
+        return not seen.found and seen.empty_until != log.end and spot.partition.topic not in self.refusals
 
     def _note(self, spot: Spot, waiting: Waiting, log: Log) -> None:
-        if waiting.exists:
+        if waiting.refusal:
+            self._rest(spot.partition.topic, waiting.refusal)
+        elif waiting.exists:
             earlier = self.sightings.get(spot, UNSEEN)
             self.sightings[spot] = Sighting(waiting.timestamp_ms, earlier.empty_until, found=True)
         else:

@@ -105,7 +105,8 @@ class TopicTracker:
             yield "The broker does not tell every group's members, so owners and `stopped` may be missing."
         figures = (one for group in groups for one in group.partitions)
         if any(one.lag_seconds_at_least or (one.lag and one.lag_seconds is None) for one in figures):
-            why = lookups.refusal or "The record has no usable timestamp, or was not fetched."
+            refusal = lookups.refusals.get(survey.topic.name)
+            why = refusal.why if refusal else "The record has no usable timestamp, or was not fetched."
             yield f"Some lags in seconds are lower bounds or unknown. {why}"
 
 

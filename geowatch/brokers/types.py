@@ -102,6 +102,8 @@ class Waiting(NamedTuple):
     exists: bool
     """False when only markers, aborted records or gaps lie between the position and the end."""
     timestamp_ms: int | None
+    refusal: str | None = None
+    """Why this topic may not be looked at; the rest then tells nothing."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Mapping
 
-from aiokafka.errors import OffsetOutOfRangeError
+from aiokafka.errors import OffsetOutOfRangeError, TopicAuthorizationFailedError
 
 from geowatch.brokers.errors import BrokerError
 from geowatch.brokers.kafka.asking import timely_answers
@@ -69,12 +69,17 @@ async def _look(
     reply: FetchReply = await cluster.ask(node, FetchCall(asked), "records")
     outcomes: dict[Partition, Waiting | Wanted] = {}
     outside: dict[str, list[int]] = defaultdict(list)
+    denied: dict[str, str] = {}
     cost = 0
     for partition, wanted in asked.items():
         if (fetched := reply.partitions.get(partition)) is None:
             continue
         if fetched.error == OffsetOutOfRangeError.errno:
             outside[partition.topic].append(partition.number)
+        elif fetched.error == TopicAuthorizationFailedError.errno:
+            if partition.topic not in denied:  # Naming the principal may take reading its certificate.
+                denied[partition.topic] = str(cluster.failure(fetched.error, "Read", topic=partition.topic))
+            outcomes[partition] = Waiting(True, None, denied[partition.topic])
         elif fetched.error:
             cluster.forget(partition.topic)
         else:

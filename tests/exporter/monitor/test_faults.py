@@ -51,15 +51,30 @@ def test_a_principal_that_may_only_describe(tmp_path, start_exporter):
     with SecuredKafka(tmp_path) as kafka:
         kafka.create_topic("t", 2)
         fill(kafka, "t", 2, ["g", "hidden"])
+        kafka.create_topic("readable", 1)
+        fill(kafka, "readable", 1, ["g"])
+        kafka.grant("User:watcher", "Read", "topic", "readable")
         kafka.grant("User:watcher", "Describe", "topic", "t")
         kafka.grant("User:watcher", "Describe", "group", "g")
         streams = '[[streams]]\ntopic = "t"\ngroups = ["g", "hidden"]\n[[streams]]\ntopic = "typo"\n'
+        streams += '[[streams]]\ntopic = "readable"\n'
         exporter = start_exporter(kafka.toml(username="watcher") + QUICK + streams)
         group = await_group(exporter, "t", "g", lambda group: group["verdict"] == "stalled" and group["lag"])
         assert group["lag"] == 12
         assert group["partitions"][0]["lag_seconds_at_least"]
-        missing = ("lower bounds", "settings cannot be read", "group hidden cannot be read")
+        missing = (
+            "lower bounds",
+            "lacks Read on topic t",
+            "settings cannot be read",
+            "group hidden cannot be read",
+        )
         await_topic(exporter, "t", lambda topic: all(words in " ".join(topic["notes"]) for words in missing))
+        await_group(
+            exporter,
+            "readable",
+            "g",
+            lambda group: group["lag_seconds"] and not group["partitions"][0]["lag_seconds_at_least"],
+        )
         assert group_state(exporter, "t", "hidden")["lag"] is None
         assert exporter.samples("spatial_consumer_lag", group="hidden") == []
         assert "Topic typo does not exist" in exporter.get("/state")["notes"][0]
