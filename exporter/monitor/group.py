@@ -101,10 +101,9 @@ class GroupTracker:
         """For the columns in which a record waits, or may."""
         offsets = {}
         for column, (reading, spot) in self._places.items():
-            if reading.lag:
-                offset = max(reading.next_offset, sightings.get(spot, UNSEEN).empty_until)
-                if offset < reading.end:
-                    offsets[column] = offset
+            offset = max(reading.next_offset, sightings.get(spot, UNSEEN).empty_until)
+            if offset < reading.end:
+                offsets[column] = offset
         ages = {}
         brackets = scene.timeline.ages(list(offsets), list(offsets.values()))
         for column, bracket in zip(offsets, brackets, strict=True):

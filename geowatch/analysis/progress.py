@@ -39,7 +39,8 @@ class Reading(NamedTuple):
 
     @property
     def lag(self) -> int:
-        return max(self.end - self.next_offset, 0)
+        lag = self.end - self.next_offset
+        return lag if lag > 0 else 0
 
     @property
     def expired(self) -> int:
@@ -89,7 +90,7 @@ class Progress(NamedTuple):
         return self.seen_at - self.still_since
 
     def overdue(self, timing: Timing) -> bool:
-        return self.still_for >= timing.patience(self.commit_gap)
+        return self.seen_at > self.still_since and self.still_for >= timing.patience(self.commit_gap)
 
 
 def advance(past: Progress | None, reading: Reading, waits: bool, now: float, timing: Timing) -> Progress:

@@ -27,18 +27,23 @@ def judge_trend(times: Sequence[float], backlogs: Sequence[float], flow: float) 
 
     None while the present backlog has been seen too few times.
     """
-    first = _onset(backlogs) if backlogs else 0
-    times, backlogs = times[first:], backlogs[first:]
+    backlogs = list(backlogs)
+    if backlogs and (first := _onset(backlogs)):
+        times, backlogs = times[first:], backlogs[first:]
     if len(backlogs) < FEWEST_POINTS:
         return None
-    if min(backlogs) == max(backlogs):
-        return STEADY
-    latest = backlogs[-TURN_POINTS:]
-    recent = _between_halves(times[-TURN_POINTS:], latest, flow)
-    if len(backlogs) <= TURN_POINTS:
-        return recent
-    agreeing = sum([step * recent.slope > 0 for step in _steps(latest)])
-    return recent if agreeing >= (TURN_POINTS - 1) * 2 / 3 else _between_halves(times, backlogs, flow)
+    if len(backlogs) > TURN_POINTS and (way := _way(latest := backlogs[-TURN_POINTS:])):
+        recent = _between_halves(times[-TURN_POINTS:], latest, flow)
+        if recent.slope * way > 0:
+            return recent
+    return _between_halves(times, backlogs, flow)
+
+
+def _way(backlogs: Sequence[float]) -> int:
+    """1 if two steps in three go up, -1 if they go down, else 0."""
+    steps = sorted(_steps(backlogs))
+    third = len(steps) // 3
+    return (steps[third] > 0) - (steps[-1 - third] < 0)
 
 
 def _onset(backlogs: Sequence[float]) -> int:
@@ -52,7 +57,7 @@ def _onset(backlogs: Sequence[float]) -> int:
 def _between_halves(times: Sequence[float], backlogs: Sequence[float], flow: float) -> Trend:
     half = len(backlogs) // 2
     change = _median(backlogs[-half:]) - _median(backlogs[:half])
-    seconds = _median(times[-half:]) - _median(times[:half])
+    seconds = times[half // 2 - half] - times[half // 2]  # Their medians: times are in order.
     if seconds <= 0 or abs(change) < max(LEAST_CHANGE, LEAST_PART_OF_FLOW * flow * seconds):
         return STEADY
     steps = _steps(backlogs)

@@ -8,9 +8,11 @@ the partitions get records.
   Both are medians over warm polls, and the rivals are compared with their sum.
 - The rivals only fetch offsets. `kafka-consumer-groups` is timed as users run it, JVM start included.
   The other is a warm librdkafka client that asks for each partition's offsets and commit in turn.
-- Memory and scrapes are of a real daemon, with its sampler on and traffic flowing, once it has polled
-  often enough to fill its history. It then polls at the default interval while it is scraped.
-- The crowd and the error of lag in seconds are staged on real Kafka, at the default settings.
+- Memory and scrapes are of a real daemon, with its sampler on and traffic flowing. It polls without
+  pause until its trends are full, and at 10,000 partitions its history too. It then polls at the
+  default interval while it is scraped.
+- The crowd and the error of lag in seconds are staged on real Kafka, at the default settings. To save
+  time, that is done while the history fills.
 """
 
 import argparse
@@ -22,6 +24,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -32,6 +35,7 @@ from exporter.config import Config
 from exporter.exposition import Exposition
 from exporter.monitor.history import MAX_POINTS
 from exporter.monitor.service import Monitor
+from geowatch.analysis.timeline import RECENT_POLLS
 from tests.support.embedded import Embedded
 from tests.support.exporter import Exporter
 from tests.support.kafka import KafkaCluster
@@ -142,7 +146,7 @@ def time_scrape(exporter, pause):
     return time.perf_counter() - began
 
 
-def watch_daemon(fleet, directory, polls):
+def watch_daemon(fleet, directory, polls, meanwhile):
     """The daemon's peak memory in MB, and the seconds that each scrape took."""
     tables = (
         ["[[streams]]", *(f"{key} = {value!r}" for key, value in one.items())] for one in fleet.streams()
@@ -158,6 +162,8 @@ def watch_daemon(fleet, directory, polls):
     traffic = threading.Thread(target=keep_moving)
     traffic.start()
     try:
+        if meanwhile:
+            meanwhile()
         until(lambda: polls_made(exporter.ready()) >= polls, timeout=900, every=2)
         exporter.write_config(config.replace("interval = 0.1", "interval = 5"))
         exporter.reload()
@@ -174,12 +180,12 @@ def report(target, measured, met):
     print(f"  {'met   ' if met else 'MISSED'}  {target}: {measured}", flush=True)
 
 
-def measure(title, backend, partitions, directory, quick):
+def measure(title, backend, partitions, directory, polls, meanwhile=None):
     print(f"\n{title}\n  partitions  poll ms  page ms  requests")
     fleets, timed = [], []
     for size in (partitions // 10, partitions):
         fleets.append(Fleet(backend, f"of{size}", size))
-        timed.append(last := asyncio.run(time_polls(fleets[-1], 3 if quick else 7)))
+        timed.append(last := asyncio.run(time_polls(fleets[-1], 7)))
         print(
             f"  {size:10,}  {last.poll * 1000:7.0f}  {last.page * 1000:7.0f}  {last.requests:8.0f}",
             flush=True,
@@ -202,17 +208,11 @@ def measure(title, backend, partitions, directory, quick):
     report("requests do not grow with partitions", growth, large.requests <= 1.1 * small.requests)
     ratio = large.whole / small.whole
     report("10× the partitions in at most 12× the time", f"{ratio:.1f}×", ratio <= 12)
-    megabytes, scrapes = watch_daemon(
-        fleets[1], directory / f"daemon{partitions}", 10 if quick else MAX_POINTS + 5
-    )
+    megabytes, scrapes = watch_daemon(fleets[1], directory / title, polls, meanwhile)
     typical, slow = median(scrapes), scrapes[len(scrapes) * 95 // 100]
     words = f"{typical / large.poll:.3f} ({typical * 1000:.1f} ms; 95th percentile {slow * 1000:.0f} ms)"
     report("a scrape under a tenth of a poll", words, typical < large.poll / 10)
-    report(
-        "the daemon under 250 MB",
-        f"{megabytes:.0f} MB at its peak{' (history not full)' * quick}",
-        megabytes < 250,
-    )
+    report("the daemon under 250 MB", f"{megabytes:.0f} MB at its peak, after {polls} polls", megabytes < 250)
     fleets[1].close()
 
 
@@ -226,7 +226,6 @@ def retire(fleet):
 
 
 def stage_incidents(kafka, directory):
-    print("\nIncidents on real Kafka, at the default interval of 5 s")
     crowd, slow = Play(kafka, "play-crowd", [0.2] * 256, 10), Play(kafka, "play-slow", [10] * 4, 3)
     exporter, errors = (
         Exporter(directory / "plays", f'{kafka.config}[[streams]]\ntopic_pattern = "play-.*"\n'),
@@ -248,29 +247,30 @@ def stage_incidents(kafka, directory):
             seconds = time.monotonic() - began
         finally:
             exporter.discard()
-    report("a crowd on one of 256 partitions is named within 60 s", f"{seconds:.0f} s", seconds <= 60)
+    report(
+        "on real Kafka, a crowd on one of 256 partitions is named within 60 s",
+        f"{seconds:.0f} s",
+        seconds <= 60,
+    )
     words = f"off by {cold:.2f} s at the first poll, and at most {max(errors):.2f} s later"
-    report("lag in seconds within one interval", words, max(cold, *errors) <= 5)
+    report("on real Kafka, lag in seconds is within the interval of 5 s", words, max(cold, *errors) <= 5)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="fewer partitions and polls, and no incidents")
     parser.add_argument("--partitions", type=int, help="on real Kafka: a multiple of 500 (default 5,000)")
-    parser.add_argument("--only", choices=["kafka", "embedded"])
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
-        if options.only != "embedded":
-            with KafkaCluster(directory / "kafka", heap="2g", flags=()) as kafka:
-                if not options.quick:
-                    stage_incidents(kafka, directory)
-                partitions = options.partitions or (2000 if options.quick else 5000)
-                measure("Real Kafka", kafka, partitions, directory, options.quick)
-        if options.only != "kafka":
+        with KafkaCluster(directory / "kafka", heap="2g", flags=()) as kafka:
             with Embedded() as embedded:
-                measure("The embedded broker", embedded, 10_000, directory, options.quick)
+                incidents = partial(stage_incidents, kafka, directory)
+                polls, meanwhile = (10, None) if options.quick else (MAX_POINTS + 5, incidents)
+                measure("The embedded broker", embedded, 10_000, directory, polls, meanwhile)
+            partitions = options.partitions or (2000 if options.quick else 5000)
+            measure("Real Kafka", kafka, partitions, directory, 10 if options.quick else RECENT_POLLS + 5)
 
 
 if __name__ == "__main__":
