@@ -154,13 +154,19 @@ groups:
           runbook_url: docs/runbook.md#exporter-stale
 
       - alert: GeowatchExporterAbsent
-        # A job that was there within the day and is gone, or none at all.
+        # A job that was there within the day and is gone, or none at all; or one target of several that
+        # does not answer, since a validator's exporter must not hide the monitor's death.
         expr: |
           (group by (job) (last_over_time(geowatch_up[1d])) unless group by (job) (geowatch_up))
           or absent_over_time(geowatch_up[1d])
+          or (
+            group by (job, instance) (last_over_time(geowatch_up[1d]))
+            and on (job, instance) up == 0
+            and on (job) geowatch_up
+          )
         for: 3m
         labels:
           severity: critical
         annotations:
-          summary: No geowatch exporter of this job is being scraped, so its alerts cannot fire.
+          summary: '{{ or $labels.instance "geowatch" }} is not being scraped, so its alerts cannot fire.'
           runbook_url: docs/runbook.md#exporter-absent

@@ -312,7 +312,30 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: j}
             exp_annotations:
-              summary: "No geowatch exporter of this job is being scraped, so its alerts cannot fire."
+              summary: "geowatch is not being scraped, so its alerts cannot fire."
+              runbook_url: docs/runbook.md#exporter-absent
+
+  - name: the monitor dies beside a validator; another kind of target does not count
+    interval: 1m
+    input_series:
+      - series: 'geowatch_up{job="j", instance="monitor"}'
+        values: 1x5 stale
+      - series: 'up{job="j", instance="monitor"}'
+        values: 1x5 0x20
+      - series: 'geowatch_up{job="j", instance="validator"}'
+        values: 1x25
+      - series: 'up{job="j", instance="validator"}'
+        values: 1x25
+      - series: 'up{job="j", instance="other"}'
+        values: 0x25
+    alert_rule_test:
+      - {alertname: GeowatchExporterAbsent, eval_time: 7m, exp_alerts: []}
+      - alertname: GeowatchExporterAbsent
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: j, instance: monitor}
+            exp_annotations:
+              summary: "monitor is not being scraped, so its alerts cannot fire."
               runbook_url: docs/runbook.md#exporter-absent
 
   - name: no exporter was ever scraped
@@ -327,5 +350,5 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: "No geowatch exporter of this job is being scraped, so its alerts cannot fire."
+              summary: "geowatch is not being scraped, so its alerts cannot fire."
               runbook_url: docs/runbook.md#exporter-absent
