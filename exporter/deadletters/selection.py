@@ -5,13 +5,14 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import NamedTuple
 
 from exporter.deadletters.filters import Sieve
-from exporter.deadletters.letter import DeadLetter
+from exporter.deadletters.letter import DeadLetter, weight
 from exporter.deadletters.spans import narrowed, position_of
 from geowatch.api.deadletters import Position
 from geowatch.brokers import Broker, Log, Partition
 from geowatch.errors import Unavailable
 
 _READ_BYTES = 512 << 10
+_FEWEST_LETTERS = 200
 
 
 class Chunk(NamedTuple):
@@ -57,7 +58,7 @@ class Selection:
         position, end = await narrowed(self._broker, partition, log, self._sieve)
         unscanned = log.end - log.start
         while position < end:
-            letters, position = await self._read(partition, position, end)
+            letters, position = await self._gather(partition, position, end)
             unscanned -= len(letters)
             yield Chunk(letters, len(letters))
         yield Chunk([], max(unscanned, 0))
@@ -73,6 +74,16 @@ class Selection:
                 wanted.pop()
                 passed += 1
             yield Chunk(found, passed, passed - len(found))
+
+    async def _gather(self, partition: Partition, position: int, end: int) -> tuple[list[DeadLetter], int]:
+        """A broker may give one small batch a read, and each chunk costs a check, a write and a record."""
+        letters: list[DeadLetter] = []
+        size = 0
+        while position < end and len(letters) < _FEWEST_LETTERS and size < _READ_BYTES // 4:
+            more, position = await self._read(partition, position, end)
+            letters += more
+            size += sum(weight(letter.record) for letter in more)
+        return letters, position
 
     async def _read(self, partition: Partition, position: int, end: int) -> tuple[list[DeadLetter], int]:
         run = await self._broker.read(partition, position, max_bytes=_READ_BYTES)
