@@ -106,7 +106,7 @@ class Api:
     async def _parse(self, route: Route, request: web.Request, caller: Caller) -> Call[BaseModel, BaseModel]:
         data = await self._body(request)
         try:
-            query = route.query.model_validate(dict(request.query))
+            query = route.query.model_validate({name: text for name, text in request.query.items() if text})
         except ValidationError as error:
             raise BadInput(f"Bad query: {explain(route.query, error)}") from None
         try:

@@ -1,15 +1,17 @@
 """Whether producers follow a set, and whether its entries still fit their topic."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
+from geowatch.analysis.planning.adoption import in_force_since
 from geowatch.api.cells import Cells
 from geowatch.api.salting import ADOPTION_STATES, Adoption, AdoptionState, EntryAdoption
 from geowatch.routing.grids import GRIDS
 from geowatch.routing.salted import Entry, SaltedSet
-from geowatch.text import counted
+from geowatch.text import counted, duration
 
 _SUMMARIES: Mapping[AdoptionState, str] = {
     "unknown": "Too little traffic has been sampled since the change to tell whether it is followed.",
@@ -35,6 +37,16 @@ def flag(entry: Entry, partitions: int, keys: Cells | None) -> str | None:
         if main not in entry.partitioner:
             return f"Placed for {entry.partitioner}, and most traffic is now hashed by {main}: plan again."
     return None
+
+
+def settling_note(salted: SaltedSet, rate_seconds: float, now: float) -> str | None:
+    """`rate_seconds` is the time over which the monitor measures rates."""
+    left = in_force_since(salted) + rate_seconds - now
+    if left <= 0:
+        return None
+    return (
+        f"For another {duration(math.ceil(left))}, the measured skew includes traffic from before the change."
+    )
 
 
 def overall(entries: Sequence[EntryAdoption]) -> AdoptionState:

@@ -1,8 +1,9 @@
 """From a point to its key, its partition, and the lag that waits there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from exporter.monitor.snapshot import WatchedTopic
+from exporter.validator.settings import ValidatorSettings
 from geowatch.api.cells import Cells
 from geowatch.api.salting import Destination, Spot
 from geowatch.errors import Unavailable
@@ -22,8 +23,17 @@ def cell_at(spot: Spot, sampled: Cells) -> str:
     return GRIDS[sampled.scheme].cell(spot.lat, spot.lon, sampled.resolution)
 
 
-def keys_at(spot: Spot, cell: str, salted: SaltedSet, bare_key: Callable[[str], bytes]) -> list[bytes]:
-    entry = salted.by_cell().get(cell)
+def keying_topics(topic: str, validator: ValidatorSettings | None) -> list[str]:
+    """The topics whose sets shape this topic's keys, the one with the last word first."""
+    if validator is None or topic != validator.output_topic:
+        return [topic]
+    return [topic, validator.input_topic] if validator.rekey else [validator.input_topic]
+
+
+def keys_at(
+    spot: Spot, cell: str, sets: Sequence[SaltedSet], bare_key: Callable[[str], bytes]
+) -> list[bytes]:
+    entry = next(filter(None, (salted.by_cell().get(cell) for salted in sets)), None)
     if entry is None:
         return [bare_key(cell)]
     if entry.by == "entity" and spot.entity is None:

@@ -13,6 +13,7 @@ from exporter.salting.history import difference, undo_target
 from exporter.salting.store import Store
 from exporter.traffic.service import Traffic
 from exporter.validator.settings import ValidatorSettings
+from geowatch.analysis.planning.words import CANNOT_HELP
 from geowatch.api.cells import Cells
 from geowatch.api.plan import Plan, Prediction, Require
 from geowatch.api.salting import Proposal
@@ -50,7 +51,7 @@ class Previews:
     async def best(self, current: SaltedSet, require: Require | None) -> Plan:
         watched = self._monitor.watched(current.topic)
         if reason := objection(watched.topic, watched.limits):
-            return self._unpredicted(current, "Salting cannot help this topic.", advice=[reason])
+            return self._unpredicted(current, CANNOT_HELP, outcome="cannot_help", advice=[reason])
         return await self._traffic.plan(current, require)
 
     async def proposed(self, current: SaltedSet, proposal: Proposal) -> Plan:

@@ -88,11 +88,11 @@ class Routes:
         return await self.report(await self._current(call))
 
     async def _locate(self, call: Call[Spot, Nothing]) -> Location:
-        salted, spot = await self._current(call), call.query
-        topic = salted.topic
+        topic, spot = self._topic(call), call.query
+        sets = [await self.store.current(one) for one in locate.keying_topics(topic, self.previews.validator)]
         sampled = await self.traffic.cells(topic, 1)
         cell = locate.cell_at(spot, sampled)
-        keys = locate.keys_at(spot, cell, salted, lambda cell: self.traffic.bare_key(topic, cell))
+        keys = locate.keys_at(spot, cell, sets, lambda cell: self.traffic.bare_key(topic, cell))
         destinations = locate.destinations(keys, sampled, self.monitor.watched(topic))
         place = await asyncio.to_thread(self.traffic.place, spot.lat, spot.lon)
         return Location(topic=topic, cell=cell, place=place, destinations=destinations)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterable, Iterator
 
 from prometheus_client import Metric
@@ -17,6 +18,7 @@ from exporter.salting.routes import Routes
 from exporter.salting.store import Store
 from exporter.service import Service
 from exporter.traffic.service import Traffic
+from geowatch.analysis.timeline import RATE_POLLS
 from geowatch.api.salting import Adoption
 from geowatch.brokers import Broker, Need
 from geowatch.errors import NotFound, Unavailable
@@ -79,6 +81,9 @@ class Salting(Service):
         entries = []
         if salted.entries:
             notes.append(routing_note(salted.topic, self.config.validator))
+            notes.append(
+                adoption.settling_note(salted, RATE_POLLS * self.config.monitor.interval, time.time())
+            )
             keys, count = await self._previews.keys(salted.topic), len(watched.topic.partitions)
             entries = [
                 measured.model_copy(update={"flag": adoption.flag(measured.entry, count, keys)})

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, ConfigDict, Field
 
 from geowatch.api.model import Reason, Reply, Request
 
@@ -112,6 +112,10 @@ class ExportPage(Reply):
 
 
 class Position(Request):
+    """Other fields are ignored, so a record of a page can be passed as it came."""
+
+    model_config = ConfigDict(extra="ignore")
+
     partition: int = Field(ge=0)
     offset: Offset
 

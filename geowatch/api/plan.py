@@ -7,6 +7,7 @@ from geowatch.routing.salted import Entry
 
 Require = Literal["none", "entity", "cell"]
 """The order that a change must keep: none, each entity's within a cell, or the whole cell's."""
+Outcome = Literal["changes", "even", "waiting", "cannot_help"]
 
 
 class Prediction(Reply):
@@ -36,6 +37,8 @@ class Plan(Reply):
     """The place name of each cell in `changes` and `removals`."""
     window_seconds: float = 0
     sampled_records: int = 0
+    outcome: Outcome | None = None
+    """Tells an empty plan's causes apart; None for changes that a person chose."""
     summary: str = ""
     advice: list[str] = []
     """Where salting cannot help, why not and what would."""

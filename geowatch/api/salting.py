@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from pydantic import AwareDatetime, Field
 
 from geowatch.api.model import Reason, Reply, Request
-from geowatch.routing.salted import MAX_SALTS, By, Entry
+from geowatch.routing.salted import MAX_SALTS, By, Entry, Salt
 
 AdoptionState = Literal["unknown", "idle", "none", "partial", "full"]
 ADOPTION_STATES: tuple[AdoptionState, ...] = get_args(AdoptionState)
@@ -66,7 +66,9 @@ class Promotion(Request):
     """Whatever is left out, the planner chooses."""
 
     by: By | None = None
-    salts: list[int] | None = Field(default=None, min_length=1, max_length=MAX_SALTS)
+    salts: list[Salt] | None = Field(default=None, min_length=1, max_length=MAX_SALTS)
+    separator: Literal[":", "#"] | None = None
+    """Left out, that of the cell's present entry, else `:`."""
     pinned_until: AwareDatetime | None = None
     why: Reason | None = None
 

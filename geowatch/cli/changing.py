@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from geowatch.cli.options import choose_topic
+from geowatch.cli.options import choose_topic, validator_of
 from geowatch.cli.output import UNKNOWN, print_json, print_table, say
 from geowatch.errors import BadInput
 from geowatch.text import counted, duration
@@ -44,6 +44,15 @@ def request(model: Callable[..., Model], **fields: object) -> Model:
         raise BadInput(f"{first['loc'][0]}: {first['msg']}.") from None
 
 
+async def topic_to_salt(client: "Client", topic: str | None) -> str:
+    """Never by default a validator's output that is not rekeyed, where a set would have no effect."""
+    chosen = await choose_topic(client, topic)
+    validator = None if topic else await validator_of(client)
+    if validator and chosen == validator.output_topic and not validator.rekey:
+        return validator.input_topic
+    return chosen
+
+
 async def salted_topic(client: "Client", topic: str | None) -> str:
     """The named topic, else the only one whose set was ever changed.
 
@@ -57,7 +66,7 @@ async def salted_topic(client: "Client", topic: str | None) -> str:
         changed = [name for name in watched if (await client.salted(name)).version]
     if len(changed) > 1:
         raise BadInput(f"Several topics may be meant: choose one with --topic, such as {changed[0]}.")
-    return changed[0] if changed else await choose_topic(client, None)
+    return changed[0] if changed else await topic_to_salt(client, None)
 
 
 def parse_point(text: str) -> tuple[float, float]:
@@ -89,9 +98,11 @@ def show_plan(plan: "Plan") -> None:
         rows += [("remove", cell, plan.places.get(cell), "") for cell in plan.removals]
         say()
         print_table(["CHANGE", "CELL", "PLACE", "SALTS"], rows)
-    if plan.cv_before is not None:
-        say()
-        _show_prediction(plan)
+        if plan.cv_before is not None:
+            say()
+            _show_prediction(plan)
+    elif plan.sampled_records:
+        say(_basis(plan))
     for title, sentences in (("Costs", plan.costs), ("Advice", plan.advice)):
         if sentences:
             say("\n".join([f"\n{title}:", *(f"  - {sentence}" for sentence in sentences)]))
@@ -106,22 +117,24 @@ def _show_prediction(plan: "Plan") -> None:
     ]
     rows += [(f"skew of {other.topic}", other.cv_before, other.cv_after) for other in plan.downstream]
     print_table(["", ">BEFORE", ">AFTER"], [(name, figure(old), figure(new)) for name, old, new in rows])
-    say(
-        f"From {counted(plan.sampled_records, 'record')} sampled over {duration(plan.window_seconds)}. "
-        f"Traffic in cells spread over several keys: {figure(plan.spread_share, '.0%')}."
-    )
+    say(f"{_basis(plan)} Traffic in cells spread over several keys: {figure(plan.spread_share, '.0%')}.")
 
 
-def show_outcome(plan: "Plan", salted: "Salted | None", as_json: bool, how_to_apply: str) -> None:
+def _basis(plan: "Plan") -> str:
+    return f"From {counted(plan.sampled_records, 'record')} sampled over {duration(plan.window_seconds)}."
+
+
+def show_outcome(
+    plan: "Plan", salted: "Salted | None", as_json: bool, how_to_apply: str, *, undone: bool = False
+) -> None:
     """`salted` is the set after the plan was applied; None where it was only shown."""
     if as_json:
         print_json(salted or plan)
         return
     show_plan(plan)
     if salted is not None and salted.version != plan.base_version:
-        say(
-            f"\nStored as version {salted.version}, with {counted(len(salted.entries), 'salted cell')}. "
-            "`geowatch salt list` shows whether it is followed; `geowatch salt undo` takes it back."
-        )
+        say(f"\nStored as version {salted.version}, with {counted(len(salted.entries), 'salted cell')}.")
+        if not undone:
+            say("`geowatch salt list` shows whether it is followed; `geowatch salt undo` takes it back.")
     elif plan.changes or plan.removals:
         say(f"\nNothing was changed: {how_to_apply}.")

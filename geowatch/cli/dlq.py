@@ -16,7 +16,13 @@ app = command_line(
 )
 
 Topic = Annotated[
-    str | None, typer.Option("--topic", "-t", help="Needed when several dead-letter topics are configured.")
+    str | None,
+    typer.Option(
+        "--topic",
+        "-t",
+        callback=options.not_empty,
+        help="Needed when several dead-letter topics are configured.",
+    ),
 ]
 Rule = Annotated[str | None, typer.Option(help="Only this rule, as `summary` shows it.")]
 Since = Annotated[
@@ -52,7 +58,7 @@ def list_letters(
     key: Key = None,
     text: Text = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="How many to show.")] = 20,
-    cursor: Annotated[str | None, typer.Option(help="Go on where an earlier list ended.")] = None,
+    cursor: Annotated[str | None, typer.Option(help="Go on from the `next` of an earlier --json.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Print letters as they come.")] = False,
     topic: Topic = None,
     as_json: options.Json = False,

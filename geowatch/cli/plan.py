@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from geowatch.cli import options
-from geowatch.cli.changing import Why, show_outcome
+from geowatch.cli.changing import Why, show_outcome, topic_to_salt
 from geowatch.cli.frame import command_line
 from geowatch.errors import BadInput
 from geowatch.textfile import read_text
@@ -42,7 +42,7 @@ def plan(
     reviewed = _read_plan(saved) if saved else None
 
     async def work(client: "Client") -> None:
-        name = await options.choose_topic(client, topic or (reviewed.topic if reviewed else None))
+        name = await topic_to_salt(client, topic or (reviewed.topic if reviewed else None))
         chosen = reviewed or await client.plan(name, require)
         salted = await client.apply(name, chosen, why) if apply else None
         show_outcome(chosen, salted, as_json, "add --apply to do it")

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from geowatch.cli import options
-from geowatch.cli.changing import Why, figure, parse_point, request, salted_topic, show_outcome, spell_salts
+from geowatch.cli.changing import (
+    Why,
+    figure,
+    parse_point,
+    request,
+    salted_topic,
+    show_outcome,
+    spell_salts,
+    topic_to_salt,
+)
 from geowatch.cli.frame import command_line
 from geowatch.cli.output import print_json, print_table, say
 from geowatch.errors import BadInput
@@ -142,7 +151,7 @@ async def _make(
 ) -> None:
     from geowatch.api.salting import Undo
 
-    choose = salted_topic if proposal.undo or proposal.demote else options.choose_topic
+    choose = salted_topic if proposal.undo or proposal.demote else topic_to_salt
     name = await choose(client, topic)
     plan = await client.preview(name, proposal)
     if dry_run:
@@ -151,7 +160,7 @@ async def _make(
         salted = await client.undo(name, Undo(base_version=plan.base_version, why=why))
     else:
         salted = await client.apply(name, plan, why)
-    show_outcome(plan, salted, as_json, "leave out --dry-run to do it")
+    show_outcome(plan, salted, as_json, "leave out --dry-run to do it", undone=proposal.undo)
 
 
 def parse_until(text: str, now: datetime) -> datetime:

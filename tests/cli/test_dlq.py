@@ -102,6 +102,15 @@ def test_a_dry_run_then_a_replay_then_nothing(scene, dlq):
     assert "2 replayed before" in dlq("jobs")[1]
 
 
+def test_a_script_may_leave_parameters_blank_and_pass_records_on_as_they_came(scene):
+    write(scene, [scene.letter(200, "SCRIPT")])
+    records = scene.exporter.get(f"/dlq/{scene.dlq}/records?rule=&limit=&cursor=")["records"]
+    body = {"records": records[:1], "dry_run": True}
+    status, job = scene.exporter.request("POST", f"/api/v1/dlq/{scene.dlq}/replays", body)
+    assert status in (200, 202), job
+    assert records[0]["rule"] == "SCRIPT"
+
+
 @pytest.mark.guarantee
 def test_an_export_is_private_and_replaces_no_file_unasked(scene, dlq, tmp_path):
     write(
@@ -131,6 +140,7 @@ def test_no_cell_starts_a_formula_whatever_parts_the_cells(text, delimiter):
         (["replay"], "--all"),
         (["replay", "--all", "--rule", "X"], "--all"),
         (["replay", "--text", ""], "empty"),
+        (["export", "--rule", ""], "empty"),
         (["replay", "--all", "--rate", "nan"], "rate"),
         (["list", "--since", "yesterday"], "15m"),
         (["show", "12"], "PARTITION:OFFSET"),

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from geowatch.cli import options
-from geowatch.cli.changing import parse_point, salted_topic
+from geowatch.cli.changing import parse_point, salted_topic, topic_to_salt
 from geowatch.cli.main import app
 from geowatch.cli.salt import parse_until
 from geowatch.errors import BadInput
@@ -57,6 +57,26 @@ class Versions(dict):
 
     async def salted(self, topic):
         return SimpleNamespace(version=self[topic])
+
+
+class Validated(Versions):
+    """The validator's two topics, with no group to tell them apart."""
+
+    def __init__(self, rekey, **more):
+        super().__init__(raw=0, fit=0, **more)
+        self._validator = SimpleNamespace(input_topic="raw", output_topic="fit", rekey=rekey)
+
+    async def validator(self):
+        return self._validator
+
+
+@pytest.mark.parametrize(("rekey", "salted"), [(True, "fit"), (False, "raw")])
+async def test_of_a_validators_topics_the_one_whose_set_has_an_effect_is_salted(rekey, salted):
+    client = Validated(rekey)
+    assert await options.choose_topic(client, None) == await topic_to_salt(client, "fit") == "fit"
+    assert await topic_to_salt(client, None) == await salted_topic(client, None) == salted
+    with pytest.raises(BadInput, match="--topic"):
+        await topic_to_salt(Validated(rekey, other=0), None)
 
 
 async def test_an_undo_goes_to_the_only_changed_topic_and_never_guesses():

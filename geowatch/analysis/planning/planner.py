@@ -10,7 +10,7 @@ from geowatch.analysis.planning.demand import Choice, Hashing
 from geowatch.analysis.planning.layout import SMALLEST_CELL, Layout
 from geowatch.analysis.planning.search import Search, excess
 from geowatch.analysis.planning.terms import Terms, entry_for, peak, predicted, unpredicted
-from geowatch.api.plan import Plan
+from geowatch.api.plan import Outcome, Plan
 from geowatch.routing.salted import MAX_ENTRIES, SaltedSet
 from geowatch.text import counted
 
@@ -22,16 +22,15 @@ _MOST_UNSAMPLED = 0.2
 def plan(traffic: Attribution, current: SaltedSet, terms: Terms) -> Plan:
     sample = traffic.sample
     if not len(sample) or sample.unsampled_share > _MOST_UNSAMPLED:
-        return unpredicted(traffic, current, "Too little traffic has been sampled yet to plan.")
+        too_early = unpredicted(traffic, current, "Too little traffic has been sampled yet to plan.")
+        return too_early.model_copy(update={"outcome": "waiting"})
     if sample.partitions == 1:
         reason = "The topic has one partition, so no key can spread its load: add partitions."
-        return unpredicted(traffic, current, "Salting cannot help this topic.", [reason])
+        return _hopeless(traffic, current, [reason])
     if traffic.source != "key":
-        return unpredicted(
-            traffic, current, "Salting cannot help this topic.", list(words.not_cells(traffic))
-        )
+        return _hopeless(traffic, current, list(words.not_cells(traffic)))
     if traffic.mix is None:
-        return unpredicted(traffic, current, "Nothing can be predicted.", [words.NO_PARTITIONER])
+        return _hopeless(traffic, current, [words.NO_PARTITIONER], "Nothing can be predicted.")
     hashing = Hashing(traffic.mix, terms.rekeyed)
     layout = Layout(traffic, hashing, current)
     if waiting := _waiting(layout):
@@ -44,8 +43,16 @@ def plan(traffic: Attribution, current: SaltedSet, terms: Terms) -> Plan:
     removals = list(_demotions(layout, terms, changes))
     result = predicted(layout, before, [entry_for(layout, *change) for change in changes.items()], removals)
     advice = list(_advice(layout, terms, changes, capped))
-    summary = words.describe(result) if changes or removals else _why_no_change(layout, terms)
-    return result.model_copy(update={"summary": summary, "advice": advice})
+    outcome, summary = (
+        ("changes", words.describe(result)) if changes or removals else _why_no_change(layout, terms)
+    )
+    return result.model_copy(update={"outcome": outcome, "summary": summary, "advice": advice})
+
+
+def _hopeless(
+    traffic: Attribution, current: SaltedSet, advice: list[str], summary: str = words.CANNOT_HELP
+) -> Plan:
+    return unpredicted(traffic, current, summary, advice).model_copy(update={"outcome": "cannot_help"})
 
 
 def _overloaded(layout: Layout, terms: Terms) -> bool:
@@ -53,7 +60,8 @@ def _overloaded(layout: Layout, terms: Terms) -> bool:
 
 
 def _unchanged(layout: Layout, summary: str, advice: str) -> Plan:
-    return predicted(layout, layout.load, [], []).model_copy(update={"summary": summary, "advice": [advice]})
+    said = {"outcome": "waiting", "summary": summary, "advice": [advice]}
+    return predicted(layout, layout.load, [], []).model_copy(update=said)
 
 
 def _waiting(layout: Layout) -> tuple[str, str] | None:
@@ -89,9 +97,8 @@ def _balance(layout: Layout, terms: Terms) -> tuple[dict[str, Choice], bool]:
         return {}, False
     kept = {cell: Choice.of(entry) for cell, entry in layout.entries.items()}
     hottest_first = sorted(changes, key=lambda cell: (-layout.demand(cell).rate, cell))
-    return {cell: changes[cell] for cell in hottest_first if changes[cell] != kept.get(cell)}, len(
-        changes
-    ) >= most
+    new = {cell: changes[cell] for cell in hottest_first if changes[cell] != kept.get(cell)}
+    return new, len(changes) >= most
 
 
 def _demotions(layout: Layout, terms: Terms, changes: dict[str, Choice]) -> Iterator[str]:
@@ -121,15 +128,14 @@ def _demotions(layout: Layout, terms: Terms, changes: dict[str, Choice]) -> Iter
             yield entry.cell
 
 
-def _why_no_change(layout: Layout, terms: Terms) -> str:
+def _why_no_change(layout: Layout, terms: Terms) -> tuple[Outcome, str]:
     busiest = f"the busiest partition has {peak(layout.load):.2f}× the mean"
+    target = f"the target of {terms.target:g}×"
     if layout.load.max() <= terms.target * layout.mean:
-        return f"No change is needed: {busiest}, within the target of {terms.target:g}×."
+        return "even", f"No change is needed: {busiest}, within {target}."
     if not _overloaded(layout, terms):
-        return (
-            f"No change is needed yet: {busiest}, within sampling error of the target of {terms.target:g}×."
-        )
-    return f"Salting cannot help: {busiest}, and no allowed change lowers that."
+        return "even", f"No change is needed yet: {busiest}, within sampling error of {target}."
+    return "cannot_help", f"Salting cannot help: {busiest}, and no allowed change lowers that."
 
 
 def _advice(layout: Layout, terms: Terms, changes: dict[str, Choice], capped: bool) -> Iterator[str]:
@@ -138,6 +144,8 @@ def _advice(layout: Layout, terms: Terms, changes: dict[str, Choice], capped: bo
         yield from words.shortfall(layout, terms, capped)
     if crowded := words.too_few_partitions(layout, terms.capacity):
         yield crowded
+    if changes and traffic.sample.seconds < terms.hold / 4:
+        yield "The sample is young, and may promise too much: a plan made a little later is surer."
     rising = [
         cell
         for cell in changes

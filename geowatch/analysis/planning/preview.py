@@ -36,7 +36,7 @@ def preview(traffic: Attribution, current: SaltedSet, terms: Terms, wishes: Wish
     if objection and (wishes.crowd or any(not how.salts for how in wishes.promote.values())):
         raise Conflict(f"Salts cannot be chosen for this topic. {objection}")
     layout = Layout(traffic, Hashing(traffic.mix or {"murmur2": 1}, terms.rekeyed), current)
-    promote = dict(wishes.promote)
+    promote = {cell: _pinned_as_it_is(layout.entries.get(cell), how) for cell, how in wishes.promote.items()}
     if crowd := wishes.crowd:
         cells = _crowd_cells(traffic, crowd, wishes.resolution)
         for cell in cells:
@@ -54,7 +54,15 @@ def preview(traffic: Attribution, current: SaltedSet, terms: Terms, wishes: Wish
     else:
         plan = predicted(layout, before, changes, wishes.removals)
     advice = [*plan.advice, _ASSUMED] if promote and not objection and traffic.mix is None else plan.advice
-    return plan.model_copy(update={"summary": words.describe(plan), "advice": advice})
+    summary = words.describe(plan) + (" The figures include the crowd." if crowd and plan.rates_after else "")
+    return plan.model_copy(update={"summary": summary, "advice": advice})
+
+
+def _pinned_as_it_is(entry: Entry | None, how: Promotion) -> Promotion:
+    """To pin a cell that is salted already must not cost it its order."""
+    if entry is None or how.pinned_until is None or how.by or how.salts or how.separator:
+        return how
+    return how.model_copy(update={"by": entry.by, "salts": list(entry.salts)})
 
 
 def _objection(traffic: Attribution) -> str | None:
@@ -95,7 +103,7 @@ def _promoted(layout: Layout, terms: Terms, promote: Mapping[str, Promotion]) ->
 def _choice(layout: Layout, terms: Terms, demand: Demand, how: Promotion) -> Choice:
     """A cold cell is promoted because something is expected there, so it is spread rather than moved."""
     present = layout.entries.get(demand.cell)
-    separator = present.separator if present else ":"
+    separator = how.separator or (present.separator if present else ":")
     if how.salts:
         return Choice(how.by or "entity", tuple(how.salts), separator)
     if how.by == "child":

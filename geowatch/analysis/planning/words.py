@@ -13,6 +13,7 @@ from geowatch.api.plan import Plan
 from geowatch.routing.grids import GRIDS
 from geowatch.text import counted, printable
 
+CANNOT_HELP = "Salting cannot help this topic."
 NO_PARTITIONER = (
     "No known partitioner (murmur2, CRC32, FNV-1a) puts these keys where they were seen, so nothing can be "
     "predicted. The producers may choose partitions themselves, or use no key hash, as kafka-go by default."
@@ -82,6 +83,8 @@ def shortfall(layout: Layout, terms: Terms, capped: bool) -> Iterator[str]:
 def _loosen(terms: Terms) -> str:
     if terms.require == "entity":
         return "Set the stream's entity_field, so that cells can be spread by entity."
+    if terms.entity_field is None:
+        return 'With require = "none" it could be split, keeping each sub-area in order.'
     return 'With require = "entity" it could be spread, keeping each entity in order.'
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from geowatch.api.client import Client
 from geowatch.api.deadletters import Filter, Letter, LetterDetail, Page, PageQuery, Position
-from geowatch.cli.letters.choosing import choose_topic, spelled
+from geowatch.cli.letters.choosing import NO_MATCH, choose_topic, spelled
 from geowatch.cli.output import UNKNOWN, print_json, print_table, say
 from geowatch.text import counted, duration, printable
 
@@ -60,7 +60,7 @@ async def page(
     if as_json:
         print_json(Page(records=letters, next=cursor, scanned=scanned))
     elif not letters:
-        say("No dead letter matches." if wanted != Filter() else f"{printable(topic)} holds no dead letters.")
+        say(NO_MATCH if wanted != Filter() else f"{printable(topic)} holds no dead letters.")
     else:
         print_table(_COLUMNS, map(_row, letters))
         if cursor:

@@ -10,6 +10,7 @@ from geowatch.cli.changing import request
 from geowatch.errors import BadInput, NotFound
 from geowatch.text import printable
 
+NO_MATCH = "No dead letter matches: `geowatch dlq summary` shows the rules and times that there are."
 _POSITION = re.compile(r"([0-9]{1,9}):([0-9]{1,20}(?:-[0-9]{1,20})?)")
 
 
@@ -27,8 +28,9 @@ async def choose_topic(client: Client, topic: str | None) -> str:
 def wanted(
     rule: str | None, since: str | None, until: str | None, key: str | None, text: str | None
 ) -> Filter:
-    if text == "":
-        raise BadInput("--text is empty, which every letter would match: give some text, or leave it out.")
+    for flag, value in (("--rule", rule), ("--key", key), ("--text", text)):
+        if value == "":
+            raise BadInput(f"{flag} is empty, which every letter would match: fill it in, or leave it out.")
     now = datetime.now(UTC)
     start, end = (None if time is None else parse_moment(time, now) for time in (since, until))
     return request(Filter, rule=rule, since=start, until=end, key=key, text=text)

@@ -7,7 +7,7 @@ import sys
 from geowatch.api.client import Client
 from geowatch.api.deadletters import Job, ReplayRequest
 from geowatch.cli.frame import CANNOT_RUN, complain
-from geowatch.cli.letters.choosing import choose_topic, spelled
+from geowatch.cli.letters.choosing import NO_MATCH, choose_topic, spelled
 from geowatch.cli.output import print_json, print_table, say
 
 _POLL_SECONDS = 0.3
@@ -35,7 +35,7 @@ async def run(client: Client, topic: str | None, request: ReplayRequest, as_json
     if as_json:
         print_json(job)
     else:
-        say(job.summary)
+        say(NO_MATCH if job.state == "done" and not job.matched else job.summary)
         if job.refused:
             say(f"Refused: {' '.join(map(spelled, job.refused))}")
     if job.error:

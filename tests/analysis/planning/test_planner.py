@@ -95,6 +95,7 @@ def test_under_rekey_salts_are_placed_for_murmur2_whatever_the_producers_use():
     ("require", "entity_field", "kinds", "advice"),
     [
         ("cell", "vehicle_id", {"move"}, "resolution 8"),
+        ("cell", None, {"move"}, 'require = "none"'),
         ("entity", None, {"move"}, "entity_field"),
         ("entity", "vehicle_id", {"move", "entity"}, ""),
     ],
@@ -124,7 +125,7 @@ def test_chance_unevenness_gets_no_plan(seed):
 def test_a_followed_plan_is_left_alone(first):
     current = applied(first)
     again = plan(attributed(routed(LATER, current)), current, FLEET)
-    assert (again.changes, again.removals, again.base_version) == ([], [], 1)
+    assert (again.changes, again.removals, again.base_version, again.outcome) == ([], [], 1, "even")
     assert again.spread_share == pytest.approx(0.3, abs=0.02)
 
 
@@ -154,6 +155,7 @@ def test_nor_on_top_of_one_that_only_some_follow(first):
     traffic = attributed([pair[number % 5 > 1] for number, pair in pairs])
     assert following(traffic, current)[HOT] == ("partial", pytest.approx(0.6, abs=0.05))
     again = plan(traffic, current, FLEET)
+    assert again.outcome == "waiting"
     assert not again.changes and again.summary.startswith("Only some producers")
 
 
@@ -234,6 +236,7 @@ def test_one_giant_entity_is_named_as_the_obstacle():
     made = plan(attributed(routed(events)), EMPTY, strict)
     assert "One vehicle_id in cell" in made.advice[0]
     again = plan(attributed(routed(events, applied(made))), applied(made), strict)
+    assert (made.outcome, again.outcome) == ("changes", "cannot_help")
     assert not again.changes and again.summary.startswith("Salting cannot help")
 
 
@@ -258,3 +261,8 @@ def test_where_salting_cannot_help_nothing_is_predicted(records, partitions, wor
     made = plan(attributed(records, partitions), EMPTY, FLEET)
     assert (made.changes, made.cv_after, made.rates_after) == ([], None, [])
     assert words in " ".join([made.summary, *made.advice])
+    assert made.outcome == ("cannot_help" if records else "waiting")
+
+
+def test_a_plan_from_a_small_part_of_the_window_says_so():
+    assert "sample is young" in plan(attributed(routed(EVENTS)), EMPTY, terms(hold=10 * SECONDS)).advice[0]

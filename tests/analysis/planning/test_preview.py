@@ -65,6 +65,13 @@ def test_given_entries_and_removals_are_replayed():
     assert undone.spread_share == 0
 
 
+def test_pinning_a_salted_cell_keeps_its_keys():
+    current = applied(preview(TRAFFIC, EMPTY, FLEET, Wishes(entries=[ENTRY])))
+    until = NOW + timedelta(hours=3)
+    [pinned] = preview(TRAFFIC, current, FLEET, Wishes(promote={HOT: Promotion(pinned_until=until)})).changes
+    assert pinned.routes_like(ENTRY) and pinned.pinned_until == until
+
+
 def test_the_same_keys_on_a_topic_of_another_size():
     made = preview(TRAFFIC.rehashed(5), EMPTY, FLEET, Wishes(entries=[ENTRY]))
     assert made.rates_before == rates(EMPTY, 5) and made.rates_after == rates(applied(made), 5)

@@ -2,15 +2,17 @@ from datetime import UTC, datetime
 
 import pytest
 
-from exporter.salting.adoption import adoption, flag
+from exporter.salting.adoption import adoption, flag, settling_note
 from exporter.salting.drafts import Signature, draft
 from exporter.salting.history import undo_target
+from exporter.salting.locate import keying_topics, keys_at
+from exporter.validator.settings import ValidatorSettings
 from geowatch.api.cells import Cells
 from geowatch.api.plan import Plan
-from geowatch.api.salting import EntryAdoption
+from geowatch.api.salting import EntryAdoption, Spot
 from geowatch.errors import Conflict
 from geowatch.routing.stored import Stored, encode
-from tests.support.salting import moved
+from tests.support.salting import CELL, moved
 
 [ENTRY] = moved(1).entries
 
@@ -39,6 +41,20 @@ def test_an_entry_is_flagged_when_the_keys_have_changed(placed_for, resolution, 
     keys = Cells(topic="rides", scheme="h3", source="key", resolution=resolution, partitioners=mix, cells=[])
     found = flag(ENTRY.model_copy(update={"partitioner": placed_for}), 12, keys)
     assert words in found if words else found is None
+
+
+def test_a_note_says_how_long_the_measured_skew_lags_a_change():
+    salted = moved(1, when=datetime.fromtimestamp(1000, UTC))
+    assert "another 30 s" in settling_note(salted, 60, now=1032)
+    assert settling_note(salted, 60, now=1063) is None
+
+
+@pytest.mark.parametrize(("rekey", "salt"), [(True, 2), (False, 1)])
+def test_a_point_on_the_validators_output_has_the_key_that_really_reaches_it(rekey, salt):
+    validator = ValidatorSettings(input_topic="raw", output_topic="fit", dlq_topic="dlq", rekey=rekey)
+    sets = {"raw": moved(1, topic="raw"), "fit": moved(2, topic="fit")}
+    keying = [sets[topic] for topic in keying_topics("fit", validator)]
+    assert keys_at(Spot(lat=0, lon=0), CELL, keying, str.encode) == [f"{CELL}:{salt}".encode()]
 
 
 def test_an_entry_is_signed_by_the_caller_and_its_time_moves_only_with_its_keys():

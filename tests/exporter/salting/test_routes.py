@@ -92,7 +92,8 @@ def plan_for(topic, **entry):
 
 def test_undo_walks_back_through_the_history(quiet):
     quiet.send("PUT", f"salted/{CELL.upper()}", {"salts": [1], "why": "first"})
-    quiet.send("PUT", f"salted/{OTHER_CELL}", {"salts": [2, 3]})
+    _, salted = quiet.send("PUT", f"salted/{OTHER_CELL}", {"salts": [2, 3], "separator": "#"})
+    assert [entry["separator"] for entry in salted["entries"]] == [":", "#"]
     quiet.send("DELETE", f"salted/{CELL}?why=cooled")
     assert quiet.send("POST", "undo", {"base_version": 2})[0] == 409
     for salts in ({CELL: [1], OTHER_CELL: [2, 3]}, {CELL: [1]}):
@@ -118,6 +119,7 @@ def test_a_wrong_change_is_refused_and_stores_nothing(quiet):
         (400, "PUT", "salted/not-a-cell", {}),
         (400, "PUT", f"salted/{CELL}", {"salts": []}),
         (400, "PUT", f"salted/{CELL}", {"salts": [-1]}),
+        (400, "PUT", f"salted/{CELL}", {"salts": [True]}),
         (400, "PUT", f"salted/{CELL}", {"by": "child", "salts": [1, 2]}),
         (404, "DELETE", f"salted/{CELL}", None),
         (400, "POST", "plan", plan_for(quiet, cell="882a100d6ffffff")),
