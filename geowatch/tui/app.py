@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from textual import events
 from textual.app import App
 from textual.binding import BindingType
 
@@ -30,6 +31,14 @@ class Dashboard(App[None]):
 
     def get_default_screen(self) -> Console:
         return Console(self.session)
+
+    async def on_event(self, event: events.Event) -> None:
+        # Textual hands input to the top screen, and raises if the screens have been closed meanwhile.
+        if isinstance(event, events.InputEvent | events.Paste) and not self.is_running:
+            return
+        if isinstance(event, events.Key | events.MouseDown):
+            self.session.touched = True
+        await super().on_event(event)
 
     async def action_quit(self) -> None:
         self.session.requests.stop()

@@ -71,6 +71,8 @@ class Session:
         self.topic: str | None = None
         self.partition: int | None = None
         """The partition of `topic` that the Cells screen is narrowed to."""
+        self.touched = False
+        """A key has been pressed, or the mouse clicked."""
         self.flash: Flash | None = None
         self.changes_made = 0
         """Screens ask again at once when this moves."""

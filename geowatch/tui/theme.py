@@ -7,6 +7,7 @@ from textual.color import Color
 from textual.theme import BUILTIN_THEMES, Theme
 
 HEAT_STEPS = 8
+FADE_STEPS = 12
 
 _ATTRIBUTES = {name: Style.parse(name) for name in ("bold", "reverse", "strike", "underline")}
 
@@ -32,7 +33,11 @@ def _coloured(name: str, heat: Sequence[str], **colours: str) -> Palette:
     ground = Color.parse(colours["ground"])
     colours |= {f"edge{step}": Color.parse(colour).blend(ground, 0.4).hex for step, colour in enumerate(heat)}
     signals = ("accent", "calm", "good", "warn", "bad")
-    colours |= {f"soft_{ink}": Color.parse(colours[ink]).blend(ground, 0.72).hex for ink in signals}
+    colours |= {
+        f"{ink}{fade}": Color.parse(colours[ink]).blend(ground, 0.65 * fade / FADE_STEPS).hex
+        for ink in signals
+        for fade in range(FADE_STEPS)
+    }
     styles = {ink: Style(color=colour) for ink, colour in colours.items()}
     styles |= {f"on_{ink}": Style(bgcolor=colour) for ink, colour in colours.items()}
     styles |= {"cursor": styles["on_selected"] + Style(bold=True), "resting": styles["on_raised"]}

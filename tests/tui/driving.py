@@ -138,7 +138,12 @@ async def seated(client, size=SMALL, host=None, *, read_only=False, ready="Strea
     app = Dashboard(Session(client, read_only=read_only, host=host or fixed_host()))
     async with app.run_test(size=size) as pilot:
         seat = Seat(app, pilot)
-        await seat.until(lambda: seat.session.state.value or seat.session.state.error)
-        await seat.settle()
-        await seat.sees(ready)
-        yield seat
+        try:
+            await seat.until(lambda: seat.session.state.value or seat.session.state.error)
+            await seat.settle()
+            await seat.sees(ready)
+            yield seat
+        finally:
+            # As outside a test, the app stops taking messages before its screens are closed.
+            app.exit()
+            await eventually(lambda: not app.is_running, every=0.005)

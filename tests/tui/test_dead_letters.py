@@ -116,7 +116,7 @@ async def test_a_replay_sends_what_its_dry_run_showed():
         await open_letters(seat)
         seat.send("space", "j", "space", "r")
         await seat.sees("Replay 2 dead letters", "Replay 150 events")
-        await seat.click("Also send those that were replayed")
+        await seat.press("shift+tab", "shift+tab", "space")
         await seat.until(lambda: len(client.asked("replay")) == 2)
         await seat.press("tab", "tab")
         await seat.confirm()

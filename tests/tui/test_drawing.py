@@ -10,7 +10,7 @@ from geowatch.tui.draw.cellmap import CellMap
 from geowatch.tui.draw.charts import bar, partition_chart, sparkline
 from geowatch.tui.draw.figures import percent
 from geowatch.tui.draw.history import draw_history
-from geowatch.tui.draw.lines import Span, fit, plain, width_of, wrap
+from geowatch.tui.draw.lines import Span, abridged, fit, plain, width_of, wrap
 from geowatch.tui.draw.viewport import framing
 from tests.tui import scenes
 
@@ -96,3 +96,13 @@ def test_cells_all_over_the_world_each_get_a_dot(scheme):
     points = [(89.9, 0), (-60, 170), (10, -100), (0, 20)]
     _, lines = drawn([cell_at("h3", 7, lat, lon, 1, "") for lat, lon in points], scheme)
     assert sum(letter in "◆•█" for letter in "".join(lines[:-1])) == 4
+
+
+def test_long_names_keep_their_ends():
+    assert abridged(Span("company.production.rides.validated"), 16).text == "compa….validated"
+
+
+@pytest.mark.parametrize(("count", "hot"), [(12, 11), (256, 137), (1000, 999)])
+def test_the_tallest_partition_is_always_numbered(count, hot):
+    rates = [9 if n == hot else 1 for n in range(count)]
+    assert str(hot) in plain(partition_chart(rates, 9, 37, 5, lambda _: "calm")[-1]).split()

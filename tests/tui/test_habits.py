@@ -156,6 +156,11 @@ def contrast(style):
     return max(ratio, 1 / ratio)
 
 
+def illegible(seat):
+    words = [segment for strip in seat.strips for segment in strip if any(map(str.isalnum, segment.text))]
+    return [segment.text for segment in words if contrast(segment.style) < 3.5]
+
+
 async def test_all_text_is_legible_in_the_light_theme_and_in_the_dark(monkeypatch):
     monkeypatch.setenv("GEOWATCH_THEME", "light")
     async with seated(Staged()) as seat:
@@ -166,8 +171,7 @@ async def test_all_text_is_legible_in_the_light_theme_and_in_the_dark(monkeypatc
                 await seat.until(
                     lambda light=light: (styles(seat)[-1].bgcolor.get_truecolor().red > 128) == light
                 )
-                words = [s for strip in seat.strips for s in strip if any(map(str.isalnum, s.text))]
-                assert [s.text for s in words if contrast(s.style) < 3.5] == []
+                await seat.until(lambda: not illegible(seat))
             await seat.press("T")
 
 

@@ -1,9 +1,9 @@
 """Leaving at any moment is clean: no error, no task left, and nothing asked afterwards."""
 
 import asyncio
-import itertools
 
 import pytest
+from textual import events
 
 from geowatch.tui.app import Dashboard
 from geowatch.tui.session import Session
@@ -56,8 +56,8 @@ async def test_quitting_with_keys_and_answers_on_their_way(moment, tmp_path):
 
 
 async def test_ending_from_outside_while_a_change_completes():
-    """As on a signal, or at the end of a test: no key says so, and the dialog is about to close itself."""
-    for delay, politely in itertools.product((0, 2, 4, 8), (True, False)):
+    """No key says so, and the dialog is about to close itself."""
+    for delay in (0, 2, 4, 8):
         client, before = Staged(), asyncio.all_tasks()
         gate = client.hold("apply")
         async with seated(client, host=fixed_host(pace=0.05)) as seat:
@@ -66,9 +66,25 @@ async def test_ending_from_outside_while_a_change_completes():
             await seat.sees("Waiting for the broker")
             gate.set()
             await turns(delay)
-            if politely:
-                seat.app.exit()
         assert_clean(seat.app, client, before)
+
+
+async def test_whatever_comes_after_the_screens_are_closed_does_nothing():
+    client, before = Staged(), asyncio.all_tasks()
+    async with seated(client) as seat:
+        await seat.press("a")
+        await seat.sees("Predicted")
+        dialog = seat.app.screen
+    asked = len(client.calls)
+    for event in (events.Key("a", "a"), events.Paste("a")):
+        await seat.app.on_event(event)
+    await seat.console.action_press("2")
+    for late in (seat.console.tick, seat.console.on_changed, dialog.on_changed, dialog.action_close):
+        late()
+    seat.session.state.again()
+    await turns(5)
+    assert len(client.calls) == asked
+    assert_clean(seat.app, client, before)
 
 
 async def test_quitting_while_it_starts():

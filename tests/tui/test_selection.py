@@ -84,6 +84,18 @@ async def test_nothing_is_held_selected_before_there_is_a_verdict():
         await seat.sees("SKEWED spatial.validated › dispatch")
 
 
+@pytest.mark.parametrize("touched", [False, True])
+async def test_the_first_trouble_is_gone_to_unless_a_key_was_pressed(touched):
+    calm = scenes.topic("alpha", [5], [scenes.group("first", "healthy", "Keeping up.", [5], 9)])
+    state = scenes.state()
+    client = Staged(state=state.model_copy(update={"topics": [calm]}))
+    async with seated(client, ready="Keeping up.") as seat:
+        await seat.press(*"h" * touched)
+        client.answers["state"] = state.model_copy(update={"topics": [calm, *state.topics]})
+        await seat.refresh()
+        await seat.sees("Streams · 4", "HEALTHY alpha" if touched else "SKEWED spatial.validated › dispatch")
+
+
 @pytest.mark.guarantee
 async def test_the_cell_promoted_is_the_one_selected_whatever_the_ranking_does():
     client, cells = Staged(), scenes.cells()

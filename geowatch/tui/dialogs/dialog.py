@@ -14,7 +14,7 @@ from textual.widgets import Button, Checkbox, Input
 from geowatch.text import printable
 from geowatch.tui.commands import in_order
 from geowatch.tui.draw.frame import dialog_header
-from geowatch.tui.draw.lines import Line, wrap
+from geowatch.tui.draw.lines import Line, Span, joined, wrap
 from geowatch.tui.session import Session
 from geowatch.tui.widgets.canvas import MOVES, Canvas, Reader
 
@@ -132,8 +132,12 @@ class Dialog(Modal):
         self.remark.redraw()
 
     def _draw_remark(self, width: int, _height: int) -> list[Line]:
-        more = wrap("↓ scrolls on", width, "muted") if self.body.goes_on() else []
-        return wrap(self.obstacle() or "", width, "warn", most=1) or more
+        keys = [("↓", "More")] * self.body.goes_on()
+        keys += [("tab", "Next"), ("⏎", "Press")] * self.confirm.display
+        hints = (
+            [Span(key, "accent bold"), Span(f" {does}", "muted")] for key, does in [*keys, ("esc", "Close")]
+        )
+        return wrap(self.obstacle() or "", width, "warn", most=1) or [joined(hints, width - 1)]
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         if event.button is self.cancel:

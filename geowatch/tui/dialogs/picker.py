@@ -23,7 +23,7 @@ class Choice:
     key: str = ""
 
 
-_NAME: Column[Choice] = Column("NAME", 14, lambda choice: choice.name, grow=1)
+_NAME: Column[Choice] = Column("NAME", 14, lambda choice: choice.name, names=True, grow=1)
 _COMMAND: list[Column[Choice]] = [
     Column("KEY", 5, lambda choice: choice.key, lambda choice: Span(choice.key, "accent bold")),
     Column("COMMAND", 12, lambda choice: choice.name),

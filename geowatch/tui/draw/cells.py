@@ -68,10 +68,6 @@ def _fair(source: Source) -> float | None:
     return source.cell.fair_shares if source.cell else None
 
 
-def _margin(source: Source) -> float | None:
-    return source.cell.margin if source.cell else None
-
-
 def _trend(source: Source) -> str | None:
     return source.cell.trend if source.cell else None
 
@@ -85,7 +81,6 @@ COLUMNS: list[Column[Source]] = [
     PLACE,
     NAME,
     RATE,
-    Column("±", 5, _margin, lambda s: figure(_margin(s), compact, "muted"), right=True, optional=5),
     SHARE,
     Column("FAIR", 5, _fair, lambda s: figure(_fair(s), times), right=True, optional=3),
     Column("TREND", 6, _trend, lambda s: _TRENDS.get(_trend(s) or "", UNKNOWN), optional=4),
@@ -116,9 +111,11 @@ def heading(topic: str, cells: Cells | None, selected: Source | None, width: int
 
 
 def _facts(source: Source) -> list[Line]:
-    margin, fair = _margin(source), _fair(source)
+    place, fair = Span(source.place), _fair(source)
+    margin = source.cell.margin if source.cell else None
     on = ", ".join(f"{on.partition} ({percent(on.share)})" for on in source.seen.partitions[:8])
     return [
+        fit([place], min(place.width, 32)),
         [Span(source.name, "accent")],
         [figure(source.seen.rate), Span("/s" if margin is None else f" ± {compact(margin)}/s")],
         []

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from geowatch.text import compact
 from geowatch.tui.draw.lines import Line, Span, apart, fit
+from geowatch.tui.theme import FADE_STEPS
 
 Series = Sequence[float | None]
 Dot = tuple[str, str]
@@ -51,7 +52,7 @@ def columns(
     *,
     area: bool = False,
 ) -> list[Line]:
-    """A column for each value. An empty ink leaves its column blank. An `area` is bright only at its top."""
+    """A column for each value. An empty ink leaves its column blank. An `area` fades toward its foot."""
     levels = [
         None if v is None else math.ceil(min(v / top, 1) * height * 8) if top > 0 else 0 for v in values
     ]
@@ -59,7 +60,10 @@ def columns(
 
     def dot(level: int | None, ink: str, row: int) -> Dot:
         if ink and level and level > row * 8:
-            return EIGHTHS[min(level - row * 8, 8)], f"soft_{ink}" if area and level > row * 8 + 11 else ink
+            eighths = min(level - row * 8, 8)
+            shade = f"{ink}{(height - 1 - row) * FADE_STEPS // height}" if area else ink
+            crossed = area and row == limit_row and eighths == 8
+            return ("┄", f"text on_{shade}") if crossed else (EIGHTHS[eighths], shade)
         if ink and row == 0:
             return ("·", "muted") if level is None else ("_", "muted")
         return ("┄", "warn") if row == limit_row else (" ", "")
@@ -124,11 +128,19 @@ def partition_chart(
         slots = [max(group, key=lambda n: -1 if values[n] is None else values[n] or 0) for group in groups]
     shown = [None if n is None else values[n] for n in slots]
     rows = columns(shown, top, height - 1, ["" if n is None else ink(n) for n in slots], limit)
-    numbers = ""
-    for x, n in enumerate(slots):
-        starts = (
-            n is not None and (not step or x % step == 0) and (not x or x > len(numbers) + 3 * (not step))
-        )
-        if starts and len(label := str(names[x // step if step else x * count // room])) + x <= room:
-            numbers = numbers.ljust(x) + label
+    starts = [(x, n) for x, n in enumerate(slots) if n is not None and x % (step or 1) == 0]
+    tallest = sorted(starts, key=lambda start: -(values[start[1]] or 0))[:1]
+    ticks = starts if step else [(x, x * count // room) for x in range(room)]
+    numbers = _numbers([(x, str(names[n])) for x, n in tallest + ticks], room, gap=1 if step else 4)
     return [*with_axis(rows, top), [Span(" " * AXIS + numbers, "muted")]]
+
+
+def _numbers(labels: list[tuple[int, str]], room: int, gap: int) -> str:
+    """Each label at its column, unless an earlier one is in the way. The first always shows."""
+    line = " " * room
+    for rank, (x, label) in enumerate(labels):
+        start = x if rank else max(min(x, room - len(label)), 0)
+        end = start + len(label)
+        if end <= room and line[max(start - gap, 0) : end + gap].isspace():
+            line = line[:start] + label + line[end:]
+    return line.rstrip()

@@ -101,13 +101,14 @@ def draw_letter(letter: Letter, detail: LetterDetail | None, width: int) -> list
         *_payload(detail, width),
     ]
     lines += [[], [Span("Headers", "accent bold"), Span(f"  {len(detail.headers)}", "muted")]]
-    room = min(max((len(name) for name, _ in detail.headers), default=0), width // 2)
+    room = min(max((len(name) for name, _ in detail.headers[:HEADERS_SHOWN]), default=0), width // 2)
     for name, value in detail.headers[:HEADERS_SHOWN]:
         pieces = wrap("null" if value is None else value, width - room - 1, most=4) or [[]]
         lines += [
             [*fit([Span("" if n else name, "muted")], room), Span(" "), *p] for n, p in enumerate(pieces)
         ]
-    return lines
+    more = len(detail.headers) - HEADERS_SHOWN
+    return lines + wrap(f"… and {more:,} more. Export (e) writes them all." * (more > 0), width, "warn")
 
 
 def progress(job: Job, width: int) -> Line:

@@ -8,6 +8,14 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from geowatch.text import printable
 
 LONGEST = 4000
+WIDEST = 1000
+"""Characters in a span: more than any terminal is wide."""
+_LETTERS_IN_A_COLUMN = 2
+"""Room for combining marks. Measuring text is slow, so what cannot show is cut before it is measured."""
+
+
+def _harmless(text: str, limit: int) -> str:
+    return printable(text[: limit + 1], limit)
 
 
 class Span:
@@ -16,8 +24,8 @@ class Span:
     __slots__ = ("ink", "key", "text", "width")
 
     def __init__(self, text: str, ink: str = "", key: str | None = None) -> None:
-        simple = text.isascii() and len(text) <= LONGEST and text.isprintable()
-        self.text = text if simple else printable(text, LONGEST)
+        simple = text.isascii() and len(text) <= WIDEST and text.isprintable()
+        self.text = text if simple else _harmless(text, WIDEST)
         self.width = len(text) if simple else cell_len(self.text)
         self.ink = ink
         self.key = key
@@ -52,10 +60,20 @@ def fit(line: Line, width: int, *, right: bool = False) -> Line:
     kept: Line = []
     for span in line:
         if span.width >= width:
-            return [*kept, Span(set_cell_size(span.text, width - 1) + "…", span.ink)] if width > 0 else []
+            start = span.text[: _LETTERS_IN_A_COLUMN * width]
+            return [*kept, Span(set_cell_size(start, width - 1) + "…", span.ink)] if width > 0 else []
         kept.append(span)
         width -= span.width
     return kept
+
+
+def abridged(span: Span, width: int) -> Span:
+    """Cut in the middle: topics and groups often differ only at their ends."""
+    if span.width <= width or width < 4:
+        return span
+    head = (width - 1) // 3
+    tail = set_cell_size(span.text[::-1][: _LETTERS_IN_A_COLUMN * width], width - 1 - head)[::-1]
+    return Span(f"{set_cell_size(span.text[:width], head)}…{tail}", span.ink)
 
 
 def apart(left: Line, right: Line, width: int) -> Line:
@@ -78,7 +96,7 @@ def wrap(text: str, width: int, ink: str = "", *, most: int | None = None, lead:
     """Broken between words where it can be, and hanging from `lead`."""
     room = max(width - len(lead), 2)
     rows = [""]
-    for word in printable(text, LONGEST).split():
+    for word in _harmless(text, _LETTERS_IN_A_COLUMN * room * most if most else LONGEST).split():
         if cell_len(rows[-1]) + 1 + cell_len(word) <= room and rows[-1]:
             rows[-1] += f" {word}"
         else:

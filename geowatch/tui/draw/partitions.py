@@ -14,6 +14,7 @@ from geowatch.tui.widgets.rows import Column
 
 _TRENDS = {"growing": ("↑", "bad"), "steady": ("→", "muted"), "shrinking": ("↓", "good")}
 _NOTABLE_SECONDS = 15
+_FULL_BAR_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ def partitions_of(stream: Stream) -> list[Partition]:
     lags = {lag.partition: lag for lag in stream.group.partitions}
     rates = [partition.rate for partition in stream.topic.partitions]
     limit = skew_limit(rates)
-    scale = Scale(max(highest(rates), limit or 0), highest(lag.lag for lag in lags.values()), limit)
+    # A few records in flight must not fill the bar.
+    longest = max(highest(lag.lag for lag in lags.values()), round(highest(rates) * _FULL_BAR_SECONDS))
+    scale = Scale(max(highest(rates), limit or 0), longest, limit)
     unread = PartitionLag(partition=0, committed=None, lag=None, lag_seconds=None)
     rows = [Partition(log, lags.get(log.partition, unread), scale) for log in stream.topic.partitions]
     return sorted(rows, key=lambda p: (-(p.group.lag or 0) * p.late, -(p.log.rate or 0), p.number))

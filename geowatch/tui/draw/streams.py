@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from geowatch.analysis.skew import SKEWED_PEAK
 from geowatch.api.state import SEVERITY, GroupState, State, TopicState, Verdict
-from geowatch.text import duration
+from geowatch.text import counted, duration
 from geowatch.tui.draw.figures import badge, figure, labelled, per_second, skew, times
 from geowatch.tui.draw.lines import Line, Span, joined, width_of, wrap
 from geowatch.tui.widgets.rows import Column
@@ -20,6 +20,8 @@ _LOOKS: dict[Verdict, tuple[str, str]] = {
     "unknown": ("○", "muted"),
     "healthy": ("●", "good"),
 }
+_READABLE = 110
+"""Columns in a line of prose."""
 _NO_GROUP = GroupState(
     group="", verdict="unknown", summary="No consumer group commits on this topic.", lag=None, partitions=[]
 )
@@ -74,8 +76,8 @@ def _behind(group: GroupState) -> Span:
 
 COLUMNS: list[Column[Stream]] = [
     Column("VERDICT", 15, lambda s: (s.rank, s.look[1]), lambda s: Span(" ".join(s.look[:2]), s.look[2])),
-    Column("TOPIC", 17, lambda s: s.topic.topic, grow=1),
-    Column("GROUP", 18, lambda s: s.group.group, grow=1),
+    Column("TOPIC", 17, lambda s: s.topic.topic, names=True, grow=1),
+    Column("GROUP", 18, lambda s: s.group.group, names=True, grow=1),
     Column("LAG", 5, lambda s: s.group.lag, lambda s: figure(s.group.lag), right=True),
     Column("BEHIND", 7, lambda s: s.group.lag_seconds, lambda s: _behind(s.group), right=True),
     Column("RATE/S", 7, lambda s: s.topic.rate, lambda s: figure(s.topic.rate), right=True, optional=1),
@@ -86,7 +88,16 @@ COLUMNS: list[Column[Stream]] = [
 ]
 
 
-def verdict(stream: Stream, worst: Stream | None, notes: list[str], width: int, *, tall: bool) -> list[Line]:
+def footnote(notes: list[str], width: int) -> str:
+    """The first of the exporter's notes, where it fits in the panel's border."""
+    if not notes:
+        return ""
+    brief = f"i shows {counted(len(notes), 'note')}"
+    whole = f"{notes[0].removesuffix('.')} · {brief}"
+    return whole if len(whole) <= width - 8 else brief
+
+
+def verdict(stream: Stream, worst: Stream | None, width: int) -> list[Line]:
     """The sentence that names the cause. A worse stream than the selected one is never left unmentioned."""
     _, word, ink = stream.look
     topic = stream.topic
@@ -96,9 +107,8 @@ def verdict(stream: Stream, worst: Stream | None, notes: list[str], width: int, 
         labelled("skew", skew(topic.skew_cv)),
         labelled("peak", _peak(topic)),
     ]
-    lines = [title + joined(facts, width - width_of(title)), *wrap(stream.group.summary, width, most=4)]
-    for note in notes[:2] if tall else ():
-        lines += wrap(note, width, "muted", most=2, lead="! ")
+    sentence = wrap(stream.group.summary, min(width, _READABLE), most=4)
+    lines = [title + joined(facts, width - width_of(title)), *sentence]
     if worst is not None and worst.troubled and worst.rank < stream.rank:
         text = f" goes to the worst: {worst.name} ({worst.look[1]})"
         lines.append([Span("w", "accent bold", "w"), Span(text, worst.look[2], "w")])

@@ -49,8 +49,8 @@ class CellsView(Changing):
 
     def compose(self) -> ComposeResult:
         yield self.heading
-        yield Horizontal(self.ranking, self.map)
         yield self.buttons("p", "d", "a", "e")
+        yield Horizontal(self.ranking, self.map)
 
     def load(self) -> None:
         topic, partition = self.session.topic, self.session.partition

@@ -79,7 +79,7 @@ class DeadLettersView(View):
         ]
 
     def compose(self) -> ComposeResult:
-        yield from (self.rules, Horizontal(self.letters, self.letter, id="reading"), self.replaying)
+        yield from (self.replaying, self.rules, Horizontal(self.letters, self.letter, id="reading"))
 
     def _is_worth_holding(self, page: dlq.Page) -> bool:
         return not self.following and bool(page.records or self.place.typed or self.place.cursors)

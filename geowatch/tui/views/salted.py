@@ -37,7 +37,7 @@ class SaltedView(Changing):
         ]
 
     def compose(self) -> ComposeResult:
-        yield from (self.outcome, self.entries, self.changes, self.buttons("u", "d", "a"))
+        yield from (self.outcome, self.buttons("u", "d", "a"), self.entries, self.changes)
 
     def load(self) -> None:
         if (topic := self.session.topic) is not None:

@@ -1,13 +1,13 @@
 """Streams: what is wrong, on which partition, and which place is behind it."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from geowatch.api.cells import Cells
 from geowatch.api.state import History, State
-from geowatch.text import counted, duration
+from geowatch.text import duration
 from geowatch.tui.commands import Command, Pressed
 from geowatch.tui.dialogs.dialog import Page
 from geowatch.tui.draw import cells, partitions, streams
@@ -18,6 +18,7 @@ from geowatch.tui.session import Session
 from geowatch.tui.views.changing import Changing
 from geowatch.tui.views.view import absence
 from geowatch.tui.widgets.canvas import Banner, Canvas
+from geowatch.tui.widgets.rows import Row, Rows
 from geowatch.tui.widgets.table import Table
 
 CELLS_SHOWN = 30
@@ -70,13 +71,11 @@ class StreamsView(Changing):
             ranked = self.partitions.rows.chosen or any(p.log.rate for p in self._partitions)
             self._stream, self._partitions = stream, partitions.partitions_of(stream) if stream else []
             self.partitions.rows.update(self._partitions, stream and stream.key)
-            if not ranked:
+            if not ranked or self._misses_trouble(self.partitions.rows, lambda one: one.late):
                 self.partitions.rows.rewind()
         partition = self.partitions.rows.selected
-        notes = len(self._all_notes(stream))
-        self.streams.entitle(
-            f"Streams · {self.streams.count}", f"i shows {counted(notes, 'note')}" if notes else ""
-        )
+        note = streams.footnote(self._all_notes(stream), self.app.size.width)
+        self.streams.entitle(f"Streams · {self.streams.count}", note)
         self.streams.empty = absence(self.session.state, "The exporter watches no topic yet.")
         self.partitions.entitle(
             f"Partitions · {self.partitions.count}{partitions.legend(self._partitions)}",
@@ -92,13 +91,19 @@ class StreamsView(Changing):
             ranked = rows.chosen or (rows.selected is not None and rows.selected.group.verdict != "unknown")
             self._state = state
             rows.update(streams.worst_first(state))
-            if not ranked:
+            if not ranked or self._misses_trouble(rows, lambda stream: stream.troubled):
                 rows.rewind()
         if self.session.topic != self._topic:
             rows.narrow("")
             rows.select(lambda stream: stream.topic.topic == self.session.topic)
         self._topic = rows.selected.topic.topic if rows.selected else None
         self.session.choose(self._topic)
+
+    def _misses_trouble(self, rows: Rows[Row], troubled: Callable[[Row], bool]) -> bool:
+        """Until the first key or click the selection is nobody's, so it may go to what goes wrong."""
+        if self.session.touched or rows.selected is None:
+            return False
+        return not troubled(rows.selected) and any(map(troubled, rows.all[:1]))
 
     def _load_causes(self, topic: str | None, partition: int | None) -> None:
         if topic is None:
@@ -128,10 +133,9 @@ class StreamsView(Changing):
             return wrap(
                 f"{rows.selected.name} is no longer there. These are its last figures.", width, "warn"
             )
-        notes = self._all_notes(rows.selected)
         if rows.selected is None:
-            return wrap(" ".join(notes), width, "warn", most=5)
-        return streams.verdict(rows.selected, rows.all[0], notes, width, tall=self.verdict.tall)
+            return wrap(" ".join(self._all_notes(None)), width, "warn", most=5)
+        return streams.verdict(rows.selected, rows.all[0], width)
 
     def _draw_overview(self, width: int, height: int) -> list[Line]:
         return partitions.overview(self._partitions, width, height)

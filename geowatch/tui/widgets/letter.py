@@ -1,7 +1,6 @@
 """One dead letter: its reason, source, payload and headers."""
 
 from collections.abc import Callable
-from functools import partial
 
 from geowatch.api.deadletters import Letter, LetterDetail
 from geowatch.tui.draw.letters import draw_letter, position
@@ -11,28 +10,40 @@ from geowatch.tui.session import Session
 from geowatch.tui.widgets.canvas import Reader
 
 
-def _write(letter: Letter, detail: Call[LetterDetail], width: int) -> list[Line]:
-    if detail.value is not None:
-        return draw_letter(letter, detail.value, width)
-    return [*draw_letter(letter, None, width), [], *wrap(str(detail.error or "Loading…"), width, "muted")]
+class _Text:
+    """Laid out once: a large letter would otherwise hold up every key and every poll."""
+
+    def __init__(self, letter: Letter, detail: Call[LetterDetail]) -> None:
+        self.letter = letter
+        self._detail = detail
+        self._made_from: object = None
+        self._lines: list[Line] = []
+
+    def __call__(self, width: int) -> list[Line]:
+        detail, error = self._detail.value, self._detail.error
+        if (detail, error, width) != self._made_from:
+            self._made_from, self._lines = (detail, error, width), draw_letter(self.letter, detail, width)
+            if detail is None:
+                self._lines += [[], *wrap(str(error or "Loading…"), width, "muted")]
+        return self._lines
 
 
 def letter_text(session: Session, topic: str, letter: Letter) -> Callable[[int], list[Line]]:
     """For a dialog, whose letter stays the same whatever the list does."""
     detail: Call[LetterDetail] = Call(session.requests)
     detail.start(lambda: session.client.dead_letter(topic, letter.partition, letter.offset))
-    return partial(_write, letter, detail)
+    return _Text(letter, detail)
 
 
 class LetterPane(Reader):
     def __init__(self, session: Session) -> None:
         super().__init__(session, self._write_letter, "letter", "panel")
         self.detail: Feed[LetterDetail] = Feed(session.requests, final=lambda _: True)
-        self._letter: Letter | None = None
+        self._shown: _Text | None = None
 
     def show(self, topic: str, letter: Letter | None) -> None:
-        if letter != self._letter:
-            self._letter, self.top = letter, 0
+        if letter != (self._shown.letter if self._shown else None):
+            self._shown, self.top = _Text(letter, self.detail) if letter else None, 0
         if letter is not None:
             self.detail.follow(self.session.client.dead_letter, topic, letter.partition, letter.offset)
         else:
@@ -40,4 +51,4 @@ class LetterPane(Reader):
         self.entitle(f"Letter {position(letter)}" if letter else "Letter", "⏎ opens it" if letter else "")
 
     def _write_letter(self, width: int) -> list[Line]:
-        return _write(self._letter, self.detail, width) if self._letter else []
+        return self._shown(width) if self._shown else []

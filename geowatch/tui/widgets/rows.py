@@ -22,6 +22,8 @@ class Column(Generic[Row]):
     """In place of `draw`, for what fills the column's width."""
     right: bool = False
     """Aligned right, and sorted largest first."""
+    names: bool = False
+    """A value that is too long loses its middle, not its end."""
     grow: int = 0
     """Its share of the spare width."""
     most: int = 1000

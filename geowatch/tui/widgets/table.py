@@ -5,7 +5,7 @@ from typing import Generic
 
 from geowatch.tui.commands import Pressed
 from geowatch.tui.draw.figures import UNKNOWN
-from geowatch.tui.draw.lines import Line, Span, fit, inked, notice, plain, with_scrollbar
+from geowatch.tui.draw.lines import WIDEST, Line, Span, abridged, fit, inked, notice, plain, with_scrollbar
 from geowatch.tui.session import Session
 from geowatch.tui.widgets.canvas import Scrolling
 from geowatch.tui.widgets.rows import Column, Row, Rows, lay_out
@@ -18,7 +18,9 @@ def _cell(column: Column[Row], row: Row, width: int) -> Line:
         return column.chart(row, width)
     if column.draw:
         return [column.draw(row)]
-    return [UNKNOWN if (value := column.value(row)) is None else Span(str(value))]
+    if (value := column.value(row)) is None:
+        return [UNKNOWN]
+    return [abridged(Span(str(value)), width) if column.names else Span(str(value))]
 
 
 class Table(Scrolling, Generic[Row]):
@@ -53,7 +55,9 @@ class Table(Scrolling, Generic[Row]):
         """The selected row, with a tab between columns."""
         if (row := self.rows.selected) is None:
             return None
-        return "\t".join(plain(_cell(column, row, 0)) for column in self.rows.columns if not column.chart)
+        return "\t".join(
+            plain(_cell(column, row, WIDEST)) for column in self.rows.columns if not column.chart
+        )
 
     def wanted_height(self, width: int, most: int) -> int:
         return 1 + max(min(len(self.rows.shown), most // 4 - 3), 1)
