@@ -6,6 +6,8 @@ from exporter.config import Config
 from exporter.monitor.settings import StreamSettings
 from geowatch.brokers import Need
 
+_ABOUT_THE_EVENTS = {"entity_field", "require", "grid", "resolution", "sample"}
+
 
 class Watchlist:
     def __init__(self, config: Config) -> None:
@@ -17,7 +19,10 @@ class Watchlist:
         for stream in config.streams:
             if stream.topic is not None:
                 self.named.setdefault(stream.topic, set()).update(stream.groups or ())
+        self._twins: dict[str, str] = {}
         if (validator := config.validator) is not None:
+            ends = validator.input_topic, validator.output_topic
+            self._twins = dict(zip(ends, reversed(ends), strict=True))
             self.named.setdefault(validator.input_topic, set()).add(validator.reading_group)
             self.named.setdefault(validator.output_topic, set())
 
@@ -29,7 +34,12 @@ class Watchlist:
         covering = [stream for stream in self._streams if stream.covers(topic)]
         if covering:
             return [stream for stream in covering if stream.topic == covering[0].topic]
-        return [StreamSettings(topic=topic)] if topic in self.named else []
+        return [self._implied(topic)] if topic in self.named else []
+
+    def _implied(self, topic: str) -> StreamSettings:
+        """The validator's two topics carry the same events, so what is said of one's holds for the other."""
+        twin = next((stream for stream in self._streams if stream.covers(self._twins[topic])), None)
+        return StreamSettings(topic=topic, **(twin.model_dump(include=_ABOUT_THE_EVENTS) if twin else {}))
 
     def needs(self) -> Iterator[Need]:
         """Only for what is named: the broker hides from a pattern whatever may not be described."""

@@ -11,6 +11,7 @@ from confluent_kafka import Producer
 
 from exporter.assembly import Assembly
 from exporter.config import Config
+from exporter.monitor.watchlist import Watchlist
 from geowatch.brokers import Outgoing
 from geowatch.routing.partitioners import PARTITIONERS
 from tests.support.exporter import exporters
@@ -255,3 +256,12 @@ def test_read_is_needed_only_on_the_topics_that_are_sampled():
     config = Config.model_validate({"kafka": {"bootstrap": "127.0.0.1:1"}, "streams": streams})
     needs = list(Assembly(config, config.connect()).traffic.needs())
     assert [(need.name, need.access, need.optional) for need in needs] == [("a", "read", True)]
+
+
+@pytest.mark.parametrize(("listed", "implied"), [("fit", "raw"), ("raw", "fit")])
+def test_the_order_required_on_one_of_the_validators_topics_is_kept_on_the_other(listed, implied):
+    stream = {"topic": listed, "groups": ["dispatch"], "entity_field": "bus", "require": "entity"}
+    validator = {"input_topic": "raw", "output_topic": "fit", "dlq_topic": "dlq"}
+    sections = {"kafka": {"bootstrap": "127.0.0.1:1"}, "streams": [stream], "validator": validator}
+    [other] = Watchlist(Config.model_validate(sections)).streams(implied)
+    assert (other.topic, other.entity_field, other.require, other.groups) == (implied, "bus", "entity", None)
