@@ -108,6 +108,7 @@ def mixed(kafka, window):
         (
             "mixed: worst error of the top ten shares",
             f"{100 * worst:.2f} points, reading {read:.0%}",
+            "2 points",
             worst <= 0.02,
         )
     ]
@@ -133,11 +134,13 @@ def regional(kafka, window):
         (
             "regional: 95% margins that cover the truth",
             f"{sum(covered)} of {len(covered)}",
+            "90%",
             statistics.mean(covered) >= 0.9,
         ),
         (
             "ten times the traffic: budget used",
             f"{used:.0%} at {times:.1f} times the traffic",
+            "100%, and 5% for timing",
             used <= 1.05 if times >= 9 else None,
         ),
     ]
@@ -182,18 +185,20 @@ def wide(kafka, window, others):
         memory = psutil.Process(exporter.process.pid).memory_info().rss / 1e6
     enough = count >= 50_000
     return [
-        ("a crowd of 5% on 1 of 256 partitions: listed first", f"after {named:.0f} s", named <= 60),
+        ("a crowd of 5% on 1 of 256 partitions: listed first", f"after {named:.0f} s", "60 s", named <= 60),
         (
             f"slowest plan for {count:,} sampled cells",
             f"{max(plans):.2f} s",
+            "2 s for 50,000",
             max(plans) < 2 if enough else None,
         ),
         (
             "slowest scrape, planning / not",
             f"{1000 * max(busy):.0f} / {1000 * max(calm):.0f} ms",
+            "100 ms more",
             max(busy) < max(calm) + 0.1,
         ),
-        ("the exporter's memory", f"{memory:.0f} MB", memory < 250),
+        ("the exporter's memory", f"{memory:.0f} MB", "250 MB", memory < 250),
     ]
 
 
@@ -239,9 +244,7 @@ def main():
             last = wide(kafka, window, parts)
         rows = [*parts[0].result(), *parts[1].result(), *last]
     verdicts = {True: "met", False: "MISSED", None: "not judged: too little load"}
-    print_table(
-        ["MEASURE", "RESULT", "TARGET"], [(what, result, verdicts[met]) for what, result, met in rows]
-    )
+    print_table(["MEASURE", "RESULT", "TARGET", ""], [(*figures, verdicts[met]) for *figures, met in rows])
 
 
 if __name__ == "__main__":
