@@ -42,7 +42,7 @@ def rival(module, apart=False, **options):
         job = {"bootstrap": getattr(backend, "bootstrap", None), "url": getattr(backend, "url", None)}
         job |= {"source": pipeline.input, "output": pipeline.output, "dlq": pipeline.dlq, "zones": str(ZONES)}
         python = BENCH_PYTHON if apart else sys.executable
-        command = [python, "-m", f"tests.bench.rivals.{module}", json.dumps(job | options)]
+        command = [python, "-W", "ignore", "-m", f"tests.bench.rivals.{module}", json.dumps(job | options)]
         with subprocess.Popen(command, cwd=ROOT) as process:
             try:
                 yield psutil.Process(process.pid)
@@ -84,20 +84,23 @@ class Contest:
         return topic, count
 
     async def speed(self, contender, backlog, whole=False):
-        """From its first outcomes until the backlog is done or, unless `whole`, the time is up."""
+        """Until the backlog is done or, unless `whole`, the time is up. The first quarter is a warm-up."""
         source, count = backlog
         marks = []
         async with self._running(contender, source) as (pipeline, process):
-            while not marks or (
-                marks[-1][0] < count and (whole or marks[-1][1] < marks[0][1] + self._seconds)
-            ):
+            while not marks or (marks[-1][0] < count and (whole or not self._time_is_up(marks))):
                 await asyncio.sleep(0.04)
                 passed, rejected = await self._outcomes(pipeline, process)
                 if passed + rejected > (marks[-1][0] if marks else 0):
                     marks.append((passed + rejected, time.monotonic(), sum(process.cpu_times()[:2])))
             peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-        events, seconds, cpu = np.subtract(marks[-1], marks[0])
+        events, seconds, cpu = np.subtract(marks[-1], marks[len(marks) // 4])
         return Speed(events / seconds, events / cpu, int(peak[1]) / 1024, rejected / (passed + rejected))
+
+    def _time_is_up(self, marks):
+        """A contender that mostly waits, for the broker or for a core, gets up to twice as long."""
+        _, seconds, cpu = np.subtract(marks[-1], marks[0])
+        return cpu >= self._seconds or seconds >= 2 * self._seconds
 
     async def p99(self, contender, taxis):
         """Milliseconds from the producer's call to the broker's append of the outcome."""

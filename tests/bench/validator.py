@@ -2,8 +2,8 @@
 
 Each contender is a process that works off the same backlog on 12 partitions; for geowatch it is the one
 worker of a real exporter. It is watched from outside: outcomes are the end offsets of its two
-topics, CPU time is that of all its threads, memory is its peak resident size. Counting starts at its
-first outcomes, so start-up is left out. The brokers' own CPU time is not counted.
+topics, CPU time is that of all its threads, memory is its peak resident size. Start-up, and the
+first quarter of each run, are left out. The brokers' own CPU time is not counted.
 
 Latency is taken in a second run at 10,000 events a second, from the producer's call to the broker's
 append of the outcome, for the contenders that can keep up. The polygons are hexagons 20 m across;
