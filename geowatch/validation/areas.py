@@ -19,6 +19,9 @@ SPAN_TOLERANCE = 1e-6
 _MOST_JOINED_VERTICES = 500_000
 """A layer up to this size is joined whole, once. Of a larger one only the areas near a shape are."""
 
+_holds = shapely.contains_properly
+"""Unlike `covers` it stays quick where a shape meets an edge. A joined layer's margin holds its own edge."""
+
 
 class Areas:
     """An immutable layer of valid polygons within ±180°, in the order of its file.
@@ -77,9 +80,9 @@ class Areas:
         `indexes` gives the likeliest area for each.
         """
         with self._lock:
-            covered = shapely.covers(self._ranked[self._rank_of_index[indexes]], shapes)
+            covered = _holds(self._ranked[self._rank_of_index[indexes]], shapes)
             if self._all_ranks and not covered.all():
-                covered[~covered] = shapely.covers(self._join(self._all_ranks), shapes[~covered])
+                covered[~covered] = _holds(self._join(self._all_ranks), shapes[~covered])
             return covered
 
     def cover(self, parts: NDArray[Any]) -> bool:
@@ -88,9 +91,7 @@ class Areas:
             ranks = self._all_ranks or self._ranks_near(parts)
             if not ranks:
                 return False
-            # A part that sticks out costs far more than one inside, so stop soon after the first.
-            union = self._join(ranks)
-            return all(shapely.covers(union, parts[at : at + 64]).all() for at in range(0, len(parts), 64))
+            return bool(_holds(self._join(ranks), parts).all())
 
     def _ranks_near(self, parts: NDArray[Any]) -> tuple[int, ...]:
         near = self._tree.query(parts, predicate="dwithin", distance=SPAN_TOLERANCE)[1]

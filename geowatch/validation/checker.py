@@ -17,7 +17,7 @@ from geowatch.validation.settings import RuleSettings
 from geowatch.validation.stamp import ending
 
 _STEP_CASES, _STEP_BYTES = 256, 128 << 10
-"""A shape that leaves the areas can cost milliseconds, and decoded JSON is up to thirty times larger."""
+"""An intricate shape can cost milliseconds, and decoded JSON is up to thirty times larger."""
 
 
 class Checker:
