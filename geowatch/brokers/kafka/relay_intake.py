@@ -29,6 +29,8 @@ EXPAND_RECORDS = 20_000
 LONG_POLL = 0.5
 RETRY_PAUSE = 0.2
 _BEFORE_LENGTH_COUNTS = 12
+_HEADER_BYTES = 64
+"""What even an empty header takes in memory."""
 
 log = logging.getLogger(__name__)
 
@@ -187,6 +189,5 @@ def _within(records: list[Record], room: int) -> tuple[list[Record], int]:
 
 def _size(records: list[Record]) -> int:
     size = sum([len(record.value or b"") + len(record.key or b"") for record in records])
-    return size + sum(
-        [len(n) + len(v or b"") for record in records if record.headers for n, v in record.headers]
-    )
+    headers = [header for record in records if record.headers for header in record.headers]
+    return size + sum([_HEADER_BYTES + len(name) + len(value or b"") for name, value in headers])
