@@ -1,5 +1,6 @@
 """A validator's three topics, numbered events for them, and what came out."""
 
+import contextlib
 import json
 import os
 import textwrap
@@ -112,14 +113,24 @@ class Pipeline:
 
     async def drained(self, group=None):
         async def all_committed():
-            ends = sum(log.end for log in (await self.broker.logs([self.input])).values())
+            ends = sum(log.end for log in (await self._logs(self.input)).values())
             return await self.committed(group) == ends >= self.sent
 
         await eventually(all_committed, "the validator has committed all its input", timeout=180)
 
+    async def _logs(self, topic):
+        """Of every partition: one that is between leaders must not look empty."""
+
+        async def whole():
+            with contextlib.suppress(BrokerError):
+                known, logs = await self.broker.topics([topic]), await self.broker.logs([topic])
+                return topic in known and len(logs) == len(known[topic].partitions) and logs
+
+        return await eventually(whole, f"every partition of {topic} answers")
+
     async def partitions(self, topic):
         found = defaultdict(list)
-        for partition, log in (await self.broker.logs([topic])).items():
+        for partition, log in (await self._logs(topic)).items():
             async for record in self.broker.scan(partition, log.start_position, log.end_position):
                 found[partition.number].append(record)
         return found

@@ -90,6 +90,14 @@ async def test_reading_goes_on_from_the_start_of_the_log_when_the_commit_has_exp
     assert "Offset 10 of" in caplog.text
 
 
+async def test_a_worker_that_stops_leaves_the_group_at_once(pipeline, monkeypatch):
+    monkeypatch.setattr("geowatch.brokers.kafka.relay_seat.LEAVE_SECONDS", 60)
+    await pipeline.create().send(10)
+    async with working(pipeline):
+        await pipeline.drained()
+    assert (await pipeline.broker.members(pipeline.group)).members == 0
+
+
 async def test_added_partitions_are_read_too(pipeline, monkeypatch):
     monkeypatch.setattr("geowatch.brokers.kafka.relay.LAYOUT_SECONDS", 0.2)
     pipeline.create(partitions=1)
