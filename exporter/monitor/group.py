@@ -53,13 +53,15 @@ class GroupTracker:
         self._settled = Settled()
         self._left = False
         self._places: dict[int, Place] = {}
-        """By column, from `observe` to `conclude`."""
+        self._brackets: dict[int, Bracket] = {}
+        """Both by column, from `observe` to `conclude`."""
 
     def observe(self, scene: Scene) -> Iterator[tuple[Spot, int]]:
         """Yields each spot whose first record is worth a look, with the lag there."""
         self._places = dict(_places(scene.survey, scene.survey.groups[self.name]))
         lagging = {column: place for column, place in self._places.items() if place.reading.lag}
         brackets = scene.timeline.ages(list(lagging), [one.reading.next_offset for one in lagging.values()])
+        self._brackets = dict(zip(lagging, brackets, strict=True))
         for (reading, spot), bracket in zip(lagging.values(), brackets, strict=True):
             if not polls_tell(bracket, scene.timing) or self._lingers(spot, reading, bracket, scene.timing):
                 yield spot, reading.lag
@@ -69,7 +71,7 @@ class GroupTracker:
     ) -> GroupState:
         membership = scene.survey.groups[self.name].membership
         standings = list(self._standings(scene, self._ages(scene, sightings)))
-        self._places = {}
+        self._places, self._brackets = {}, {}
         moves = [one.moved_at for one in self._progress.values() if one.moved_at is not None]
         quiet_for = scene.now - max(moves) if moves else None
         members = membership.members if membership else None
@@ -99,16 +101,14 @@ class GroupTracker:
 
     def _ages(self, scene: Scene, sightings: Mapping[Spot, Sighting]) -> dict[int, Age]:
         """For the columns in which a record waits, or may."""
-        offsets = {}
-        for column, (reading, spot) in self._places.items():
-            offset = max(reading.next_offset, sightings.get(spot, UNSEEN).empty_until)
-            if offset < reading.end:
-                offsets[column] = offset
         ages = {}
-        brackets = scene.timeline.ages(list(offsets), list(offsets.values()))
-        for column, bracket in zip(offsets, brackets, strict=True):
+        for column, bracket in self._brackets.items():
             reading, spot = self._places[column]
             seen = sightings.get(spot, UNSEEN)
+            if seen.empty_until >= reading.end:
+                continue
+            if seen.empty_until > reading.next_offset:
+                (bracket,) = scene.timeline.ages([column], [seen.empty_until])
             if seen is UNSEEN and reading.lag == 1 and reading.committed and bracket.least > 0:
                 ages[column] = MAYBE_A_MARKER
             else:
@@ -155,7 +155,7 @@ def _places(topic: TopicSurvey, group: GroupSurvey) -> Iterator[tuple[int, Place
         if log is None or (commit is not None and commit.offset is None):
             continue
         position = log.start_position if commit is None else max(commit.position, log.start_position)
-        reading = Reading(log.start, log.end, None if commit is None else commit.offset)
+        reading = Reading.of(log.start, log.end, None if commit is None else commit.offset)
         yield column, Place(reading, Spot(Partition(topic.topic.name, number), position))
 
 

@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Callable, Iterator
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, get_args
 
 from prometheus_client import Metric, ProcessCollector
@@ -61,6 +61,16 @@ class PollStats(NamedTuple):
         return PollStats(self.succeeded + up, self.failed + (not up), seconds)
 
 
+class _Labelled(NamedTuple):
+    """Each partition's labels, spelt once for all its metrics."""
+
+    series: list[str]
+    figures: list[object]
+
+    def column(self, field: str) -> Rows:
+        return zip(self.series, map(attrgetter(field), self.figures), strict=True)
+
+
 def daemon_metrics(state: State | None, stats: PollStats, fresh_until: float) -> Iterator[Metric]:
     up = state is not None and state.broker.up
     yield Table(
@@ -89,15 +99,17 @@ def stream_metrics(state: State, kafka_exporter: bool, fresh_until: float) -> It
         yield table(name, text, _by_topic(state, attrgetter(field)))
     silent = _by_topic(state, lambda topic: sum(one.end_offset is None for one in topic.partitions))
     yield table("spatial_topic_unreadable_partitions", "Partitions that did not answer the poll.", silent)
+    partitions = _partition_rows(state)
     for name, field, text in _PARTITIONS:
-        yield table(name, text, _by_partition(state, field))
+        yield table(name, text, partitions.column(field))
     yield table("spatial_consumer_verdict", "1 for the group's verdict, 0 for the others.", _verdicts(state))
     for name, field, text in _GROUPS:
         yield table(name, text, _by_group(state, field))
+    lags = _lag_rows(state, "group")
     for name, field, text in _LAGS:
-        yield table(name, text, _by_lag(state, field))
+        yield table(name, text, lags.column(field))
     for name, field, text in _RARE_LAGS:
-        yield table(name, text, _by_lag(state, field, zeros=False))
+        yield table(name, text, filter(itemgetter(1), lags.column(field)))
     if kafka_exporter:
         yield from _kafka_exporter_metrics(state, table)
 
@@ -106,10 +118,11 @@ def _kafka_exporter_metrics(state: State, table: Callable[[str, str, Rows], Tabl
     yield table(
         "kafka_topic_partitions", "Partitions.", _by_topic(state, lambda topic: len(topic.partitions))
     )
+    partitions, lags = _partition_rows(state), _lag_rows(state, "consumergroup")
     for name, field, text in _KAFKA_PARTITIONS:
-        yield table(name, text, _by_partition(state, field))
+        yield table(name, text, partitions.column(field))
     for name, field, text in _KAFKA_LAGS:
-        yield table(name, text, _by_lag(state, field, "consumergroup"))
+        yield table(name, text, lags.column(field))
     yield table("kafka_consumergroup_lag_sum", "The group's lag.", _by_group(state, "lag", "consumergroup"))
     members = {g.group: g.members for topic in state.topics for g in topic.groups if g.members is not None}
     rows = [(labels(consumergroup=group), count) for group, count in members.items()]
@@ -120,11 +133,13 @@ def _by_topic(state: State, figure: Callable[[Any], float | None]) -> Rows:
     return ((labels(topic=topic.topic), figure(topic)) for topic in state.topics)
 
 
-def _by_partition(state: State, field: str) -> Rows:
+def _partition_rows(state: State) -> _Labelled:
+    rows = _Labelled([], [])
     for topic in state.topics:
         shared = labels(topic=topic.topic)
-        for one in topic.partitions:
-            yield f'partition="{one.partition}",{shared}', getattr(one, field)
+        rows.series.extend([f'partition="{one.partition}",{shared}' for one in topic.partitions])
+        rows.figures.extend(topic.partitions)
+    return rows
 
 
 def _by_group(state: State, field: str, label: str = "group") -> Rows:
@@ -133,13 +148,14 @@ def _by_group(state: State, field: str, label: str = "group") -> Rows:
             yield labels(**{label: group.group}, topic=topic.topic), getattr(group, field)
 
 
-def _by_lag(state: State, field: str, label: str = "group", zeros: bool = True) -> Rows:
+def _lag_rows(state: State, label: str) -> _Labelled:
+    rows = _Labelled([], [])
     for topic in state.topics:
         for group in topic.groups:
             before, after = labels(**{label: group.group}), labels(topic=topic.topic)
-            for one in group.partitions:
-                if (value := getattr(one, field)) or zeros:
-                    yield f'{before},partition="{one.partition}",{after}', value
+            rows.series.extend([f'{before},partition="{one.partition}",{after}' for one in group.partitions])
+            rows.figures.extend(group.partitions)
+    return rows
 
 
 def _verdicts(state: State) -> Rows:

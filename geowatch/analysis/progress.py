@@ -1,10 +1,13 @@
 """What is remembered of one group on one partition, from poll to poll."""
 
 from array import array
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from geowatch.analysis.timeline import RATE_POLLS, RECENT_POLLS
+
+Packed: TypeAlias = "array[float]"
+"""Thirty Python numbers for each of 10,000 partitions would weigh five times as much."""
+_NONE: Packed = array("d")
 
 
 class Timing(NamedTuple):
@@ -31,28 +34,26 @@ class Reading(NamedTuple):
     end: int
     committed: int | None
     """None if the group never committed here."""
+    next_offset: int
+    """Of the first record that the group has yet to finish and can still read."""
+    lag: int
+    expired: int
 
-    @property
-    def next_offset(self) -> int:
-        """Of the first record that the group has yet to finish and can still read."""
-        return self.start if self.committed is None or self.committed < self.start else self.committed
-
-    @property
-    def lag(self) -> int:
-        lag = self.end - self.next_offset
-        return lag if lag > 0 else 0
-
-    @property
-    def expired(self) -> int:
-        return 0 if self.committed is None else max(self.start - self.committed, 0)
+    @classmethod
+    def of(cls, start: int, end: int, committed: int | None) -> "Reading":
+        if committed is None or committed < start:
+            return cls(
+                start, end, committed, start, end - start, 0 if committed is None else start - committed
+            )
+        return cls(start, end, committed, committed, end - committed if end > committed else 0, 0)
 
 
 class Marks(NamedTuple):
     """The polls that found a fresh commit. Between commits lag rises whatever the consumer does."""
 
-    times: Sequence[float] = ()
-    consumed: Sequence[float] = ()
-    backlogs: Sequence[float] = ()
+    times: Packed = _NONE
+    consumed: Packed = _NONE
+    backlogs: Packed = _NONE
     """Arrived less consumed. Unlike lag, retention does not lessen it."""
 
     def extended(self, now: float, consumed: int, end: int) -> "Marks":
@@ -119,8 +120,7 @@ def advance(past: Progress | None, reading: Reading, waits: bool, now: float, ti
     return Progress(reading, now, still_since, moved_at, gap, skipped, rewinds, marks, trimmed)
 
 
-def _shifted(values: Sequence[float], value: float) -> Sequence[float]:
-    """Packed, since thirty Python numbers for each of 10,000 partitions weigh five times as much."""
-    packed = array("d", values[1 - RECENT_POLLS :])
-    packed.append(value)
-    return packed
+def _shifted(values: Packed, value: float) -> Packed:
+    copy = values[1 - RECENT_POLLS :]
+    copy.append(value)
+    return copy
