@@ -31,21 +31,35 @@ def _off_cube(face: int, u: float, v: float) -> tuple[float, float]:
 def _leaf(u: float) -> int:
     """The finest cell along one axis of a face, after the warp that evens out the cells' areas."""
     s = 0.5 * math.sqrt(1 + 3 * u) if u >= 0 else 1 - 0.5 * math.sqrt(1 - 3 * u)
-    return min(max(math.floor(s * (1 << _LEVELS)), 0), (1 << _LEVELS) - 1)
+    return int(s * (1 << _LEVELS)) if s < 1 else (1 << _LEVELS) - 1
 
 
 def _unwarp(s: float) -> float:
     return (4 * s * s - 1) / 3 if s >= 0.5 else (1 - 4 * (1 - s) ** 2) / 3
 
 
+def _three_levels(orientation: int, i: int, j: int) -> tuple[int, int]:
+    """The turns that three bits of each axis take, and the orientation after them."""
+    turns = 0
+    for bit in (2, 1, 0):
+        turn = _TURNS[orientation][(i >> bit & 1) << 1 | j >> bit & 1]
+        turns = turns << 2 | turn
+        orientation ^= _TWISTS[turn]
+    return turns, orientation
+
+
+# Looking up three levels at a time spares every key most of the walk.
+_STRIDES = [[[_three_levels(way, i, j) for j in range(8)] for i in range(8)] for way in range(4)]
+
+
 def s2_token(lat: float, lon: float, level: int) -> str:
     face, u, v = _on_cube(lat, lon)
     i, j = _leaf(u), _leaf(v)
     number, orientation = face, face & 1
-    for bit in range(_LEVELS - 1, _LEVELS - 1 - level, -1):
-        turn = _TURNS[orientation][(i >> bit & 1) << 1 | j >> bit & 1]
-        number = number << 2 | turn
-        orientation ^= _TWISTS[turn]
+    for bit in range(_LEVELS - 3, _LEVELS - 3 - level, -3):
+        turns, orientation = _STRIDES[orientation][i >> bit & 7][j >> bit & 7]
+        number = number << 6 | turns
+    number >>= 2 * (-level % 3)
     return f"{(number << 1 | 1) << 2 * (_LEVELS - level):016x}".rstrip("0")
 
 
