@@ -1,6 +1,6 @@
 """Looks at the first waiting record, where the polls cannot tell whether there is one or how old it is."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -52,17 +52,20 @@ class Lookups:
             spot: seen for spot, seen in self.sightings.items() if spot.partition.topic != topic
         }
 
-    async def refresh(
-        self, doubts: Mapping[Spot, int], logs: Mapping[Partition, Log], budget: int, patience: float
-    ) -> None:
-        """`doubts` gives the lag at each spot; the budget goes to the largest first."""
+    def choose(self, doubts: Mapping[Spot, int], logs: Mapping[Partition, Log]) -> list[Spot]:
+        """Once a poll. `doubts` gives the lag at each spot, and the largest come first."""
         self.sightings = {spot: seen for spot, seen in self.sightings.items() if spot in doubts}
         self._polls += 1
         self.refusals = {topic: one for topic, one in self.refusals.items() if one.until_poll > self._polls}
         wanted = [spot for spot in doubts if self._is_open(spot, logs[spot.partition])]
-        if not wanted or not budget:
+        return sorted(wanted, key=doubts.__getitem__, reverse=True)[:MAX_LOOKUPS]
+
+    async def look(
+        self, spots: Sequence[Spot], logs: Mapping[Partition, Log], budget: int, patience: float
+    ) -> None:
+        if not spots or not budget:
             return
-        rounds = _in_rounds(sorted(wanted, key=doubts.__getitem__, reverse=True)[:MAX_LOOKUPS])
+        rounds = _in_rounds(spots)
         share = budget / sum(map(len, rounds))
         calls = {
             number: partial(self._broker.waiting, positions, max(int(share * len(positions)), 1))

@@ -171,15 +171,14 @@ class Monitor(Service):
         for tracker in self._trackers.values():
             doubts.update(tracker.observe(survey, settings.timing))
             await asyncio.sleep(0)
-        await self._lookups.refresh(doubts, survey.logs, settings.lookup_bytes, patience)
-        topics = {}
-        for name, one in survey.topics.items():
-            tracker = self._trackers[name]
-            found = tracker.conclude(self._lookups, partial(self._remedy, one))
-            topics[name] = WatchedTopic(
-                one.topic, one.streams[0], one.limits or TopicLimits(), found, tracker.epoch
-            )
-            await asyncio.sleep(0)
+        spots = self._lookups.choose(doubts, survey.logs)
+        looked_at = {spot.partition.topic for spot in spots}
+        # The topics that need no look are judged while the broker fetches for the others.
+        _, topics = await asyncio.gather(
+            self._lookups.look(spots, survey.logs, settings.lookup_bytes, patience),
+            self._conclude(survey, survey.topics.keys() - looked_at),
+        )
+        topics = dict(sorted((topics | await self._conclude(survey, looked_at)).items()))
         state = State(
             generated_at=datetime.fromtimestamp(survey.wall_time, UTC),
             interval=settings.interval,
@@ -188,6 +187,17 @@ class Monitor(Service):
             topics=[one.state for one in topics.values()],
         )
         return Snapshot(survey.taken_at, state, topics, survey.logs)
+
+    async def _conclude(self, survey: Survey, names: Iterable[str]) -> dict[str, WatchedTopic]:
+        topics = {}
+        for name in names:
+            one, tracker = survey.topics[name], self._trackers[name]
+            found = tracker.conclude(self._lookups, partial(self._remedy, one))
+            topics[name] = WatchedTopic(
+                one.topic, one.streams[0], one.limits or TopicLimits(), found, tracker.epoch
+            )
+            await asyncio.sleep(0)
+        return topics
 
     def _tracker(self, survey: TopicSurvey) -> TopicTracker:
         tracker = self._trackers.get(survey.topic.name)

@@ -60,9 +60,12 @@ async def logs(cluster: Cluster, topics: Collection[str]) -> dict[Partition, Log
 
 
 async def _logs_on(cluster: Cluster, node: int, partitions: Numbers) -> dict[Partition, Log]:
-    """Starts are read first, so that retention cannot put one beyond its end."""
-    starts: Offsets = await cluster.ask(node, ListOffsetsCall(partitions, EARLIEST))
-    ends: Offsets = await cluster.ask(node, ListOffsetsCall(partitions, LATEST))
+    """Both are asked at once. Should retention put a start beyond the end just read, that log is left out."""
+    questions = {edge: cluster.ask(node, ListOffsetsCall(partitions, edge)) for edge in (EARLIEST, LATEST)}
+    told, failures = await timely_answers(questions, None)
+    if failures:
+        raise next(iter(failures.values()))
+    starts, ends = told[EARLIEST], told[LATEST]
     found = {}
     for topic, rows in ends.items():
         first = {number: offset for number, error, offset in starts.get(topic, ()) if not error}
