@@ -36,6 +36,7 @@ from exporter.exposition import Exposition
 from exporter.monitor.history import MAX_POINTS
 from exporter.monitor.service import Monitor
 from geowatch.analysis.timeline import RECENT_POLLS
+from tests.support import jvm
 from tests.support.embedded import Embedded
 from tests.support.exporter import Exporter
 from tests.support.kafka import KafkaCluster
@@ -46,6 +47,8 @@ from tests.support.watching import await_group
 GROUPS = 50
 BACKLOG = 40
 TOOL = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
+STOCK_JVM = ["-server", "-XX:+UseG1GC"]
+"""The compiler and collector that Kafka's own scripts choose."""
 
 
 class Fleet:
@@ -116,11 +119,10 @@ async def time_polls(fleet, count):
     return Polls(*map(median, zip(*runs[2:], strict=True)))
 
 
-def time_tool(kafka, partitions):
+def time_tool(kafka, partitions, flags):
+    arguments = "--bootstrap-server", kafka.bootstrap, "--timeout", "120000", "--describe", "--all-groups"
     began = time.perf_counter()
-    printed = kafka.tool(
-        TOOL, "--bootstrap-server", kafka.bootstrap, "--timeout", "120000", "--describe", "--all-groups"
-    )
+    printed = jvm.run(*jvm.java(TOOL, *arguments, flags=flags))
     assert printed.count("\n") > partitions
     return time.perf_counter() - began
 
@@ -195,7 +197,7 @@ def measure(title, backend, partitions, directory, polls, meanwhile=None):
     small, large = timed
     if not isinstance(backend, Embedded):
         rivals = {
-            "kafka-consumer-groups": time_tool(backend, partitions),
+            "kafka-consumer-groups": median(time_tool(backend, partitions, STOCK_JVM) for _ in range(3)),
             "partition by partition": time_one_by_one(fleets[1]),
         }
         for name, seconds in rivals.items():
@@ -204,6 +206,10 @@ def measure(title, backend, partitions, directory, polls, meanwhile=None):
                 f"{seconds:.1f} s, {seconds / large.whole:.1f}×",
                 seconds >= 5 * large.whole,
             )
+        seconds = time_tool(backend, partitions, jvm.QUICK_START)
+        print(
+            f"          the tool on a JVM tuned for start-up: {seconds:.1f} s, {seconds / large.whole:.1f}×"
+        )
     growth = f"{small.requests:.0f} to {large.requests:.0f}"
     report("requests do not grow with partitions", growth, large.requests <= 1.1 * small.requests)
     ratio = large.whole / small.whole
