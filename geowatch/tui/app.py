@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from rich.console import RenderableType
 from textual import events
 from textual.app import App
 from textual.binding import BindingType
@@ -40,9 +41,10 @@ class Dashboard(App[None]):
             self.session.touched = True
         await super().on_event(event)
 
-    async def action_quit(self) -> None:
+    def exit(self, result: None = None, return_code: int = 0, message: RenderableType | None = None) -> None:
+        """Every way out comes here. From now on no answer or waiting key does anything to a screen."""
         self.session.requests.stop()
-        self.exit()
+        super().exit(result, return_code, message)
 
     async def on_unmount(self) -> None:
         await self.session.close()

@@ -119,7 +119,7 @@ class Terminal:
 async def first_paint(url):
     start = time.perf_counter()
     with contextlib.closing(Terminal(url)) as terminal:
-        await terminal.shows("More consumers will not help")
+        await terminal.shows("of its traffic")
         return time.perf_counter() - start, terminal.cpu()
 
 

@@ -1,6 +1,6 @@
 """Take the manual's pictures from the running demo: `python -m tests.tui.screenshots`.
 
-It needs tmux and rsvg-convert, and takes about two minutes, most of them for the lag to build up.
+It needs tmux, rsvg-convert and pngquant, and takes two minutes, most of them for the lag to build up.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.tui.picture import save_picture
 
 PICTURES = Path(__file__).parents[2] / "assets" / "screenshots"
-SIZE = (130, 36)
+SIZE = (130, 38)
 HISTORY_SECONDS = 80
 
 
@@ -38,7 +38,9 @@ class Window:
         self.tmux("send-keys", *keys)
         self.wait_for(ready)
         time.sleep(1)  # the other panels' answers
-        save_picture(self.tmux("capture-pane", "-p", "-e", "-N"), SIZE, PICTURES / f"{name}.png")
+        path = PICTURES / f"{name}.png"
+        save_picture(self.tmux("capture-pane", "-p", "-e", "-N"), SIZE, path)
+        subprocess.run(["pngquant", "--nofs", "--speed", "1", "--force", "--output", path, path], check=True)
 
 
 @contextlib.contextmanager

@@ -30,8 +30,8 @@ async def test_enter_alone_cancels_and_keys_typed_ahead_apply_nothing_unseen():
     async with seated(client) as seat:
         await seat.press("a")
         await seat.sees("Predicted")
-        await seat.press("enter")
-        await seat.loses("Predicted")
+        seat.send("enter", "2")
+        await seat.sees("Cells · 61")
         gate = client.hold("plan")
         seat.send("a", "tab", "enter")
         await seat.sees("Working out")

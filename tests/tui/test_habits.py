@@ -121,8 +121,8 @@ async def test_unknown_is_never_drawn_as_zero():
     async with seated(
         Staged(state=state.model_copy(update={"topics": [topic.model_copy(update=blank)]}))
     ) as seat:
-        await seat.sees("rate ? skew ? peak ?", "dispatch ? ? ?", "▌ 0 ? ? ? ? ?")
-        assert "threshold" not in seat.text
+        await seat.sees("rate ? skew ? peak ?", "dispatch ? ? ?", "▌ 0 ? ? ? ?")
+        assert "threshold" not in seat.text and "OWNER" not in seat.text
 
 
 def styles(seat):

@@ -69,6 +69,13 @@ async def test_ending_from_outside_while_a_change_completes():
         assert_clean(seat.app, client, before)
 
 
+async def test_ending_from_outside_with_keys_still_waiting():
+    client, before = Staged(), asyncio.all_tasks()
+    async with seated(client) as seat:
+        seat.send("2", "a")
+    assert_clean(seat.app, client, before)
+
+
 async def test_whatever_comes_after_the_screens_are_closed_does_nothing():
     client, before = Staged(), asyncio.all_tasks()
     async with seated(client) as seat:

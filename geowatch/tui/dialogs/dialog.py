@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import ClassVar
 
+from textual.actions import SkipAction
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
@@ -86,7 +87,7 @@ class Dialog(Modal):
 
     BINDINGS: ClassVar[list[BindingType]] = [
         *MOVES,
-        *in_order([("tab", "app.focus_next"), ("shift+tab", "app.focus_previous")]),
+        *in_order([("tab", "app.focus_next"), ("shift+tab", "app.focus_previous"), ("enter", "enter")]),
         ("right,l", "app.focus_next"),
         ("left,h", "app.focus_previous"),
     ]
@@ -140,7 +141,16 @@ class Dialog(Modal):
         return wrap(self.obstacle() or "", width, "warn", most=1) or [joined(hints, width - 1)]
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
-        if event.button is self.cancel:
+        self._press(event.button)
+
+    def action_enter(self) -> None:
+        """A button's own Enter goes through two queues, and the keys typed after it would overtake it."""
+        if not isinstance(self.focused, Button):
+            raise SkipAction
+        self._press(self.focused)
+
+    def _press(self, control: Button) -> None:
+        if control is self.cancel:
             self.action_close()
         elif self.alive and self.obstacle() is None:
             self.proceed()

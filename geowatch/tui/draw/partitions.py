@@ -83,6 +83,10 @@ def _behind(p: Partition) -> Span:
     return figure(p.group.lag_seconds, lambda s: "≥" * p.group.lag_seconds_at_least + duration(s), ink)
 
 
+def _owner(p: Partition) -> Span:
+    return words(p.group.owner, "muted")
+
+
 def _trend(p: Partition) -> Span:
     if p.group.trend is None:
         return UNKNOWN
@@ -96,7 +100,7 @@ COLUMNS: list[Column[Partition]] = [
     Column("  LAG", 14, lambda p: p.group.lag, chart=_lag, grow=2),
     Column("BEHIND", 7, lambda p: p.group.lag_seconds, _behind, right=True),
     Column("TREND", 11, lambda p: p.group.trend, _trend, optional=1),
-    Column("OWNER", 14, lambda p: p.group.owner, lambda p: words(p.group.owner, "muted"), grow=1, optional=2),
+    Column("OWNER", 14, lambda p: p.group.owner, _owner, grow=1, optional=2, if_known=True),
 ]
 
 

@@ -84,7 +84,7 @@ COLUMNS: list[Column[Stream]] = [
     Column("SKEW", 5, lambda s: s.topic.skew_cv, lambda s: skew(s.topic.skew_cv), right=True),
     Column("PEAK", 6, lambda s: s.topic.peak_ratio, lambda s: _peak(s.topic), right=True, optional=2),
     Column("PARTITIONS", 11, lambda s: len(s.topic.partitions), right=True, optional=4),
-    Column("MEMBERS", 8, lambda s: s.group.members, right=True, optional=3),
+    Column("MEMBERS", 8, lambda s: s.group.members, right=True, optional=3, if_known=True),
 ]
 
 

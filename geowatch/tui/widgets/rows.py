@@ -29,6 +29,8 @@ class Column(Generic[Row]):
     most: int = 1000
     optional: int = 0
     """When width is short, the highest number goes first."""
+    if_known: bool = False
+    """Left out while no row has a value, as where the broker does not tell."""
 
 
 def lay_out(columns: Sequence[Column[Row]], width: int, gap: int) -> list[tuple[Column[Row], int]]:
@@ -75,6 +77,11 @@ class Rows(Generic[Row]):
     def current(self) -> Row | None:
         """The selected row, if it still exists."""
         return None if self.gone else self.selected
+
+    @property
+    def telling(self) -> list[Column[Row]]:
+        """The columns that are worth their room."""
+        return [c for c in self.columns if not c.if_known or any(c.value(r) is not None for r in self.all)]
 
     def update(self, rows: Sequence[Row], subject: object = None) -> None:
         """Fresh rows of the same `subject` keep the selection; another subject starts at the top."""

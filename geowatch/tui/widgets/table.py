@@ -41,7 +41,7 @@ class Table(Scrolling, Generic[Row]):
         """The height below which the rows get the heading's line too."""
         self._top = 0
         self._gap = 1
-        self._width = 0
+        self._shared_out: tuple[int, list[Column[Row]]] | None = None
         self._drawn_rows: dict[int, tuple[Row, Line]] = {}
         """The rows in view, by their identity."""
         self._laid_out: list[tuple[Column[Row], int]] = []
@@ -65,8 +65,8 @@ class Table(Scrolling, Generic[Row]):
     def _window(self, width: int, height: int) -> list[Line]:
         rows, headed = self.rows, height >= self.heading_from
         room = height - headed
-        if width != self._width:
-            self._share_out(width)
+        if (wanted := (width, rows.telling)) != self._shared_out:
+            self._share_out(*wanted)
         if not rows.shown:
             unmatched = "Nothing matches the filter: esc clears it."
             return notice(unmatched if rows.all else self.empty, width, height)
@@ -78,12 +78,12 @@ class Table(Scrolling, Generic[Row]):
         lines = [self._line(n, width - 1) for n in visible]
         return [self._heading()] * headed + with_scrollbar(lines, width, self._top, len(rows.shown))
 
-    def _share_out(self, width: int) -> None:
+    def _share_out(self, width: int, columns: list[Column[Row]]) -> None:
         """Columns stand two apart where that costs none of them."""
-        tight, airy = (lay_out(self.rows.columns, width - GUTTER - 2, gap) for gap in (1, 2))
+        tight, airy = (lay_out(columns, width - GUTTER - 2, gap) for gap in (1, 2))
         fits = len(airy) == len(tight) and sum(size + 2 for _, size in airy) <= width - GUTTER
         self._gap, self._laid_out = (2, airy) if fits else (1, tight)
-        self._width, self._drawn_rows = width, {}
+        self._shared_out, self._drawn_rows = (width, columns), {}
 
     def _cells(self, row: Row) -> Line:
         if id(row) in self._drawn_rows:
