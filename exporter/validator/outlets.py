@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Self
 
 from exporter.validator.settings import ValidatorSettings
-from geowatch.brokers import Broker, NoSuchTopic, Outgoing, Topic, TopicLimits
+from geowatch.brokers import Broker, Headers, NoSuchTopic, Outgoing, Topic, TopicLimits
 from geowatch.routing.partitioners import murmur2_partition
 
 USUAL_RECORD_BYTES = 1_000_000
@@ -42,15 +42,14 @@ class Outlet:
 
     def surely_takes(self, records: list[Outgoing]) -> bool:
         """A larger record may still fit once compressed; only the broker can say."""
-        sizes = [
-            len(each.value or b"") + len(each.key or b"") + (_header_bytes(each) if each.headers else 0)
-            for each in records
-        ]
-        return max(sizes, default=0) + _FRAMING_BYTES <= self.room
+        largest = max([len(each.value or b"") + len(each.key or b"") for each in records], default=0)
+        # Rekeyed events share their lists of headers, so few are left to measure.
+        headers = {id(each.headers): each.headers for each in records if each.headers}
+        return largest + max(map(_header_bytes, headers.values()), default=0) + _FRAMING_BYTES <= self.room
 
 
-def _header_bytes(record: Outgoing) -> int:
-    return sum(len(name) + len(value or b"") + _HEADER_FRAMING_BYTES for name, value in record.headers)
+def _header_bytes(headers: Headers) -> int:
+    return sum([len(name) + len(value or b"") + _HEADER_FRAMING_BYTES for name, value in headers])
 
 
 async def find_outlets(broker: Broker, settings: ValidatorSettings) -> tuple[Outlet, Outlet]:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from h3.api.basic_int import latlng_to_cell
 
@@ -25,7 +25,8 @@ MAX_CACHED_KEYS = 100_000
 LONGEST_CELL_KEY = 100
 
 
-class _Route(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Route:
     choices: list[tuple[bytes, int]]
     """For each salt the key, and its partition."""
     header: Headers
@@ -98,7 +99,7 @@ def _redirect(
     for index, number in zip(indexes, numbers, strict=True):
         copy, route = copies[index], routes[index]
         assert route is not None
-        choices, header, _ = route
+        choices, header = route.choices, route.header
         copy.key, copy.partition = choices[number % len(choices)]
         copy.headers = [*copy.headers, *header] if copy.headers else header
 

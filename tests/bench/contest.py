@@ -42,7 +42,7 @@ def rival(module, apart=False, **options):
         job = {"bootstrap": getattr(backend, "bootstrap", None), "url": getattr(backend, "url", None)}
         job |= {"source": pipeline.input, "output": pipeline.output, "dlq": pipeline.dlq, "zones": str(ZONES)}
         python = BENCH_PYTHON if apart else sys.executable
-        command = [python, "-W", "ignore", "-m", f"tests.bench.rivals.{module}", json.dumps(job | options)]
+        command = [python, "-m", f"tests.bench.rivals.{module}", json.dumps(job | options)]
         with subprocess.Popen(command, cwd=ROOT) as process:
             try:
                 yield psutil.Process(process.pid)

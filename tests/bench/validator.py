@@ -67,10 +67,12 @@ async def on_kafka(contest, taxis, events):
         p99 = await contest.p99(contender, taxis) if speed.per_second > LIVE_RATE else None
         speeds.append(row(name, speed, p99))
     _, textbook, quix, copy, ours = (speed.per_cpu_second for speed in speeds)
+    # Two fast contenders differ too little for a run of seconds to tell, so these use the long backlog.
+    backlog = await contest.backlog(taxis, 10 * events)
+    tenfold = row("(e) on ten times the backlog", await contest.speed(geowatch(), backlog, whole=True))
     rekeying = geowatch(lambda topic: taxis.hot_entries(topic, REKEYED_SHARE))
-    rekeyed = row(f"(e) rekeying {REKEYED_SHARE:.0%} of them", await contest.speed(rekeying, backlog))
-    tenfold = await contest.speed(geowatch(), await contest.backlog(taxis, 10 * events), whole=True)
-    row("(e) on ten times the backlog", tenfold)
+    rekeyed = await contest.speed(rekeying, backlog, whole=True)
+    row(f"(e) the same, rekeying {REKEYED_SHARE:.0%}", rekeyed)
 
     polygons = await contest.backlog(Taxis(hexagon), events // 5)
     heading(f"Kafka, {events // 5:,} polygons")
@@ -81,9 +83,11 @@ async def on_kafka(contest, taxis, events):
     at_least("per CPU-second against (b)", ours, textbook, 20)
     at_least("per CPU-second against (c)", ours, quix, 3)
     at_least("per CPU-second against (d)", ours, copy, 0.45)
-    at_least("per CPU-second with rekey against without", rekeyed.per_cpu_second, ours, 0.75)
+    at_least(
+        "per CPU-second with rekey against without", rekeyed.per_cpu_second, tenfold.per_cpu_second, 0.75
+    )
     verdict("p99 under 250 ms", "cannot keep up" if p99 is None else f"{p99:.0f} ms", p99 and p99 < 250)
-    peak = max(speeds[-1].megabytes, tenfold.megabytes)
+    peak = max(speeds[-1].megabytes, tenfold.megabytes, rekeyed.megabytes)
     verdict("a worker under 300 MB", f"{peak:.0f} MB", peak < 300)
 
 
