@@ -45,7 +45,7 @@ def letter_columns(now: Callable[[], datetime]) -> list[Column[Letter]]:
         Column("TIME (UTC)", 11, lambda r: r.time, lambda r: moment(r.time, now())),
         Column("AT", 10, _order, lambda r: Span(position(r), "muted"), optional=2),
         Column("RULE", 14, lambda r: r.rule, lambda r: words(r.rule, "warn")),
-        Column("REASON", 32, lambda r: r.reason, grow=1),
+        Column("REASON", 28, lambda r: r.reason, grow=1),
         Column("KEY", 15, lambda r: r.key, lambda r: Span(r.key or "", "muted"), optional=3),
         Column("REPLAYED", 8, lambda r: r.replayed, lambda r: _REPLAYED[r.replayed]),
     ]
