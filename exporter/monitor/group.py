@@ -84,7 +84,7 @@ class GroupTracker:
         return GroupState(
             group=self.name,
             verdict=self._settled.verdict,
-            summary=self._settled.summary,
+            summary=self._settled.told,
             lag=sum(lags) if lags else None,
             lag_seconds=_longest_wait(standings),
             members=members,

@@ -50,6 +50,13 @@ class Settled(NamedTuple):
     doubts: int = 0
     """Consecutive polls that found another verdict."""
 
+    @property
+    def told(self) -> str:
+        """A complaint that the latest figures contradict must not pass for today's."""
+        if self.doubts and self.verdict != "healthy":
+            return f"This seems to be changing. Until just now: {self.summary}"
+        return self.summary
+
 
 def judge(evidence: Evidence, previous: Verdict = "unknown") -> Judgement:
     measured = [one for one in evidence.partitions if one.figures.lag is not None]

@@ -30,5 +30,5 @@ async def test_verdicts_on_redis(backend, broker, name, start_exporter):
 
     await eventually(lambda: tick("healthy", [5] * 4, 100))
     group = await eventually(lambda: tick("skewed", [5, 5, 60, 5], 15))
-    assert group["summary"].startswith("Partition 2 is")
+    assert "Partition 2 is" in group["summary"]
     await eventually(lambda: tick("stopped", [1] * 4, 0))

@@ -66,6 +66,17 @@ async def test_a_crowd_is_named_and_then_drains_once_it_is_spread(simulate):
     assert story(await simulation.run(2400)) == ["skewed", "draining", "healthy"]
 
 
+async def test_a_complaint_that_is_held_against_the_figures_says_so(simulate):
+    simulation = await simulate(lanes())
+    simulation.lanes[2].capacity = 0
+    stalled = (await simulation.run(120))[-1]
+    simulation.lanes[2].capacity = 100_000
+    held, *_, later = await simulation.run(60)
+    assert (stalled.verdict, held.verdict, later.verdict) == ("stalled", "stalled", "healthy")
+    assert held.lag < stalled.lag / 10
+    assert held.summary == f"This seems to be changing. Until just now: {stalled.summary}"
+
+
 async def test_skew_that_consumers_absorb_is_healthy(simulate):
     simulation = await simulate([Lane(rate=900), *(Lane() for _ in range(5))])
     assert simulation.topic.skewed
