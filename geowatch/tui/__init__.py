@@ -25,6 +25,7 @@ def run(endpoint: Endpoint, read_only: bool = False) -> None:
     try:
         app = create_app(endpoint, read_only)
         gc.freeze()
+        gc.set_threshold(50_000)  # an answer of 5,000 cells would otherwise set off a full collection
     finally:
         gc.enable()
     app.run()
