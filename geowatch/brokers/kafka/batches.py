@@ -1,9 +1,10 @@
 """Fetched bytes into the records that a committed reader sees."""
 
+import contextlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.default_records import DefaultRecordBatch
@@ -12,10 +13,15 @@ from geowatch.brokers.errors import BrokerError, Refused, TooLarge, Unsupported
 from geowatch.brokers.kafka.compression import MAX_EXPANDED_BYTES, Overflow, expand
 from geowatch.brokers.kafka.wire import INT16, Decoder
 from geowatch.brokers.types import Partition, Record
+from geowatch.brokers.unread import unread
 
 MAX_RECORDS = 100_000
 MAX_RUN_BYTES = 16 << 20
 """Once this much has been expanded, the remaining batches are left for the next read."""
+MAX_HEADERS = 200_000
+"""In one record, and about as many in one read. An empty header grows from 2 bytes to 64 when read."""
+_SMALL_BYTES = 2 * MAX_HEADERS
+"""A batch or a record up to this size cannot hold more."""
 
 HEADER = struct.Struct(">qi4xb4xhiqqq6xi")
 ATTRIBUTES_AT = 21
@@ -52,14 +58,16 @@ def committed_records(
     `aborted` holds the producer and first offset of each aborted transaction in `data`.
     """
     records: list[Record] = []
-    start, expanded = position, 0
+    start, expanded, headers = position, 0, 0
     try:
         for header, batch, visible in _batches(data, aborted):
             if visible and header.end > position:
                 plain = _uncompressed(header, batch)
-                records += _records(header, plain, position, count - len(records))
+                found = _records(header, plain, position, count - len(records))
+                records += found
                 expanded += len(plain)
-                if len(records) >= count:
+                headers += sum([len(record.headers) for record in found if record.headers])
+                if len(records) >= count or headers > MAX_HEADERS:
                     return records, records[-1].position + 1
             position = max(position, header.end)
             if expanded >= MAX_RUN_BYTES:
@@ -117,17 +125,40 @@ def _uncompressed(header: Header, batch: bytes) -> bytes:
 
 
 def _records(header: Header, plain: bytes, position: int, count: int) -> list[Record]:
-    try:
-        wanted = DefaultRecordBatch(plain)
-        if position > header.offset:
-            wanted = (record for record in wanted if record.offset >= position)
-        return [Record(r.offset, r.timestamp, r.key, r.value, r.headers) for r in islice(wanted, count)]
-    except (UnicodeDecodeError, CorruptRecordException):
-        # Kafka accepts header names that are not UTF-8, and aiokafka gives up on the whole batch.
-        return list(islice((r for r in plain_records(plain) if r.position >= position), count))
+    large = len(plain) > _SMALL_BYTES
+    # Kafka accepts header names that are not UTF-8, and aiokafka gives up on the whole batch.
+    with contextlib.suppress(UnicodeDecodeError, CorruptRecordException):
+        if not (large and _has_large_record(header, plain)):
+            wanted = DefaultRecordBatch(plain)
+            if position > header.offset:
+                wanted = (record for record in wanted if record.offset >= position)
+            wanted = islice(_few_headers(wanted) if large else wanted, count)
+            return [Record(r.offset, r.timestamp, r.key, r.value, r.headers) for r in wanted]
+    return list(islice(_few_headers(plain_records(plain, position)), count))
 
 
-def plain_records(plain: bytes) -> Iterator[Record]:
+def _few_headers(records: Iterable[Any]) -> Iterator[Any]:
+    """Up to the record with which their headers pass the limit."""
+    headers = 0
+    for record in records:
+        yield record
+        if (headers := headers + len(record.headers)) > MAX_HEADERS:
+            return
+
+
+def _has_large_record(header: Header, plain: bytes) -> bool:
+    body = Decoder(plain)
+    body.at = HEADER.size
+    for _ in range(header.records):
+        if (length := body.varint() >> 1) > _SMALL_BYTES:
+            return True
+        body.at += length
+        if len(plain) - body.at <= _SMALL_BYTES:
+            break
+    return False
+
+
+def plain_records(plain: bytes, position: int = 0) -> Iterator[Record]:
     """The slow, lenient reading of an uncompressed batch."""
     body = Decoder(plain)
     header = Header._make(body.row(HEADER))
@@ -140,10 +171,16 @@ def plain_records(plain: bytes) -> Iterator[Record]:
         return None if (size := number()) < 0 else body.take(size)
 
     for _ in range(header.records):
-        _length, _attributes = number(), body.take(1)
+        end = number() + body.at
+        body.take(1)
         timestamp, offset = header.first_timestamp + number(), header.offset + number()
         if header.attributes & _APPEND_TIME:
             timestamp = header.max_timestamp
-        key, value = field(), field()
-        headers = [((field() or b"").decode(errors="replace"), field()) for _ in range(number())]
-        yield Record(offset, None if timestamp == -1 else timestamp, key, value, headers)
+        if offset >= position:
+            key, value, count = field(), field(), number()
+            if count > MAX_HEADERS:
+                yield unread(offset, f"the record has over {MAX_HEADERS:,} headers, so it was not read")
+            else:
+                headers = [((field() or b"").decode(errors="replace"), field()) for _ in range(count)]
+                yield Record(offset, None if timestamp == -1 else timestamp, key, value, headers)
+        body.at = end

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from geowatch.brokers import Outgoing, Partition, Record, Refused, TooLarge, Unsupported
 from geowatch.brokers.kafka import compression
-from geowatch.brokers.kafka.batches import MAX_RECORDS, committed_records, plain_records
+from geowatch.brokers.kafka.batches import MAX_HEADERS, MAX_RECORDS, committed_records, plain_records
 from geowatch.brokers.kafka.groupcalls import Description, assigned_partitions
 from geowatch.brokers.kafka.groups import membership
 from geowatch.brokers.kafka.packing import Packed, Stamp, pack
+from geowatch.brokers.unread import why_unread
 
 HERE = Partition("places", 0)
 STAMP = Stamp(1, 0, 0)
@@ -95,6 +96,21 @@ def test_many_small_bombs_are_spread_over_reads():
     data = b"".join(batch([bytes(6 << 20)], compression.ZSTD, offset) for offset in range(10))
     assert values_of(data)[1] == 3
     assert values_of(batch([b""] * (MAX_RECORDS + 5), compression.ZSTD))[1] == MAX_RECORDS
+
+
+def test_a_flood_of_empty_headers_is_spread_over_reads():
+    many = [("", None)] * (MAX_HEADERS // 2)
+    apart = b"".join(batch([b"v"], compression.ZSTD, offset, many) for offset in range(5))
+    for data in (apart, batch([b"v"] * 5, compression.ZSTD, headers=many)):
+        assert values_of(data) == ([b"v"] * 3, 3)
+        assert values_of(data, position=3) == ([b"v"] * 2, 5)
+
+
+def test_a_record_with_too_many_headers_is_left_unread():
+    data = batch([b"a", b"b"], headers=[("", None)] * (MAX_HEADERS + 1)) + batch([bytes(1 << 20)], offset=2)
+    (crowded, large), position = committed_records(HERE, data, [], 1)
+    assert (crowded.position, len(large.value), position) == (1, 1 << 20, 3)
+    assert "headers" in why_unread(crowded)
 
 
 def test_damage_and_ancient_formats_are_named():
