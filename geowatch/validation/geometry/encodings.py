@@ -65,7 +65,8 @@ def _binary(text: str) -> bytes | None:
         if (digits := _HEX.fullmatch(text)) and len(digits[1]) % 2 == 0:
             return bytes.fromhex(digits[1])
         if _BASE64.fullmatch(text):
-            return base64.urlsafe_b64decode(text + "==")
+            # Either alphabet: `urlsafe_b64decode` is to drop `+` and `/`, and warns from Python 3.15.
+            return base64.b64decode(text.replace("-", "+").replace("_", "/") + "==")
     except ValueError:
         pass
     return None
