@@ -16,6 +16,7 @@ from geowatch.errors import BadInput
 from geowatch.text import printable
 from geowatch.textfile import encoding_of
 from geowatch.validation.crs import crs_name, is_wgs84
+from geowatch.validation.shapefiles import gdal_source
 
 MAX_LAYER_BYTES = 256 << 20
 GIS_SUFFIXES = (".gpkg", ".shp", ".fgb", ".zip")
@@ -85,7 +86,9 @@ def _json_documents(path: Path, text: str) -> list[Any]:
                 raise error from None
     except json.JSONDecodeError as error:
         where = f"{path}, line {error.lineno}, column {error.colno}"
-        raise BadInput(f"{where}: not GeoJSON ({error.msg}). Export the layer again.") from None
+        raise BadInput(
+            f"{where}: not GeoJSON ({error.msg}). Export the layer as GeoJSON, {', '.join(GIS_SUFFIXES)}."
+        ) from None
     except (RecursionError, ValueError):
         raise BadInput(f"{path} is not GeoJSON: it nests too deeply or holds a huge number.") from None
 
@@ -127,16 +130,17 @@ def _read_gis(path: Path, layer: str | None) -> tuple[list[Feature], object]:
         from pyogrio import errors, raw
     except ModuleNotFoundError:
         raise BadInput(f"Reading {path} {_NEEDS_GIS}.") from None
+    source = gdal_source(path)
     try:
         with warnings.catch_warnings(action="ignore"):
-            layers = [str(name) for name, kind in pyogrio.list_layers(path.absolute()) if kind]
+            layers = [str(name) for name, kind in pyogrio.list_layers(source) if kind]
             if layer not in layers and (layer is not None or len(layers) != 1):
                 names = printable(", ".join(layers), 300) or "none"
                 raise BadInput(f"{path}: name the layer to read, as in {path.name}#LAYER. It has: {names}.")
             meta, numbers, blobs, columns = raw.read(
-                path.absolute(), layer=layer or layers[0], force_2d=True, return_fids=True
+                source, layer=layer or layers[0], force_2d=True, return_fids=True
             )
-            key = pyogrio.read_info(path.absolute(), layer=layer or layers[0]).get("fid_column")
+            key = pyogrio.read_info(source, layer=layer or layers[0]).get("fid_column")
         geometries = shapely.from_wkb(blobs, on_invalid="fix")
     except (errors.DataSourceError, errors.DataLayerError, ShapelyError, UnicodeError) as error:
         raise BadInput(f"Cannot read {path}: {printable(str(error), 200)}") from None

@@ -97,7 +97,7 @@ def _mended(
     if not (np.abs(shapely.get_coordinates(drawn)) <= (360, 90.000001)).all():
         raise BadInput(
             f"{path}: feature {number} is not in degrees of longitude and latitude. "
-            "Export the layer in WGS 84 (EPSG:4326), or in a format that records its CRS."
+            "Export the layer in WGS 84 (EPSG:4326), or with its CRS, which a Shapefile keeps in its .prj."
         )
     whole = [unwrapped(polygon) for polygon in drawn]
     valid = bool(shapely.is_valid(whole).all())

@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 import sys
+import zipfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -199,6 +200,27 @@ def test_gis_formats_in_another_crs(tmp_path, name):
     areas = load_areas(tmp_path / name, "id")
     assert (areas.ids, areas.names) == (("7",), ("Harbour",))
     assert shapely.hausdorff_distance(areas.geometries[0], SQUARE) < 1e-6
+
+
+@pytest.mark.parametrize("folder", ["", "city zones/"])
+def test_a_zipped_shapefile_is_found_with_or_without_its_folder(tmp_path, folder):
+    write_gis(tmp_path / "zones.shp")
+    with zipfile.ZipFile(tmp_path / "city.zip", "w") as archive:
+        archive.writestr(f"__MACOSX/{folder}._zones.shp", "")
+        for part in tmp_path.glob("zones.*"):
+            archive.write(part, folder + part.name)
+    assert shapely.hausdorff_distance(load_areas(tmp_path / "city.zip", "id").geometries[0], SQUARE) < 1e-6
+
+
+def test_a_shapefile_that_is_cut_off_or_short_of_a_part_is_refused(tmp_path):
+    path = tmp_path / "zones.shp"
+    write_gis(path)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(BadInput, match="cut off"):
+        load_areas(path, "id")
+    path.with_suffix(".dbf").unlink()
+    with pytest.raises(BadInput, match=r"needs zones\.dbf"):
+        load_areas(path, "id")
 
 
 def test_one_layer_of_several_is_named_after_a_hash(tmp_path):
