@@ -10,9 +10,10 @@ import typer
 
 from geowatch.cli import eventfile, options
 from geowatch.cli.changing import figure
-from geowatch.cli.frame import command_line
+from geowatch.cli.frame import command_line, complain
 from geowatch.cli.output import print_json, print_table, say
 from geowatch.errors import BadInput
+from geowatch.feed.lines import name_of
 from geowatch.text import counted
 
 if TYPE_CHECKING:
@@ -65,21 +66,21 @@ def advise(
     events = read_events(file, Hints(lon_column, lat_column, time_column, entity_field, date_order), problems)
     tally = _tally(events, window, areas, area_id)
     if not tally.events:
-        raise BadInput(f"{file} holds no event with a position.")
+        raise BadInput(f"{name_of(file)} holds no event with a position.")
     scores = list(tally.scores(over))
     advice, notes = recommendation(scores), list(tally.caveats(over))
-    if as_json:
-        counts = {"events": tally.events, "skipped": problems.count}
-        topic = {"partitions": partitions, "grow_to": over.grown, "partitioner": partitioner}
-        strategies = [dataclasses.asdict(score) for score in scores]
-        print_json({**counts, **topic, "strategies": strategies, "advice": advice, "notes": notes})
-        return
-    skipped = f" ({counted(problems.count, 'row')} skipped)" if problems.count else ""
-    say(
-        f"{counted(tally.events, 'event')}{skipped} on {counted(partitions, 'partition')}, by {partitioner}\n"
-    )
-    _show(scores, over)
-    say("\n".join(["", advice, *notes]))
+    with eventfile.printing():
+        if as_json:
+            counts = {"events": tally.events, "skipped": problems.count}
+            topic = {"partitions": partitions, "grow_to": over.grown, "partitioner": partitioner}
+            strategies = [dataclasses.asdict(score) for score in scores]
+            print_json({**counts, **topic, "strategies": strategies, "advice": advice, "notes": notes})
+            return
+        skipped = f" ({counted(problems.count, 'row')} skipped)" if problems.count else ""
+        spread = f"on {counted(partitions, 'partition')}, by {partitioner}"
+        say(f"{counted(tally.events, 'event')}{skipped} {spread}\n")
+        _show(scores, over)
+        say("\n".join(["", advice, *notes]))
 
 
 def _tally(events: "Iterator[Event]", window: int, areas: Path | None, area_id: str | None) -> "Tally":
@@ -92,6 +93,8 @@ def _tally(events: "Iterator[Event]", window: int, areas: Path | None, area_id: 
         from geowatch.validation.layers import load_areas
 
         layer = load_areas(areas, area_id)
+        for warning in layer.warnings:
+            complain(warning)
     tally = Tally(window) if layer is None else Tally(window, "area")
     while batch := list(islice(events, _BATCH)):
         regions = None

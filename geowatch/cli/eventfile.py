@@ -1,12 +1,17 @@
 """What the commands that read a file of events share."""
 
+import contextlib
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from geowatch.cli.frame import CANNOT_RUN
 from geowatch.errors import BadInput
+from geowatch.feed.lines import name_of
 from geowatch.text import printable
 
 if TYPE_CHECKING:
@@ -34,7 +39,7 @@ class ProblemReport:
     """Tells of the first few problems on standard error, and counts them all."""
 
     def __init__(self, file: Path) -> None:
-        self._file = file
+        self._file = name_of(file)
         self.count = 0
 
     def __call__(self, problem: "Problem") -> None:
@@ -43,6 +48,24 @@ class ProblemReport:
             print(printable(f"{self._file}, line {problem.line}: {problem.reason}."), file=sys.stderr)
         elif self.count == SHOWN_PROBLEMS + 1:
             print("Further such rows are only counted.", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def printing() -> Iterator[None]:
+    """Output that could not be written means status 2: a script takes 1 for a verdict on the events."""
+    if sys.stdout is None:
+        raise BadInput("Standard output is closed. To discard it, send it to /dev/null.")
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        # Python would try the unwritten rest again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise typer.Exit(CANNOT_RUN) from None
+        raise BadInput(f"Cannot write the output: {error.strerror}.") from None
 
 
 def section_of(config: dict[str, Any], name: str) -> dict[str, Any]:

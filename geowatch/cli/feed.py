@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from geowatch.cli import eventfile, options
-from geowatch.cli.eventfile import ProblemReport, rules_of, section_of
-from geowatch.cli.frame import command_line
+from geowatch.cli.eventfile import ProblemReport, printing, rules_of, section_of
+from geowatch.cli.frame import command_line, complain
 from geowatch.cli.output import print_json, say
 from geowatch.errors import BadInput
-from geowatch.text import counted
+from geowatch.text import counted, printable
 
 if TYPE_CHECKING:
-    from geowatch.brokers import BrokerSettings
+    from geowatch.brokers import BrokerSettings, Outgoing
     from geowatch.feed.feeding import Tally
 
 DEFAULT_TOPIC = "spatial.raw"
@@ -74,7 +74,8 @@ def feed(
     hints = Hints(lon_column, lat_column, time_column, entity_field, date_order, rules_of(values, config))
     feeding = Feeding(file, hints, Router(resolution), ProblemReport(file), loop=loop)
     if dry_run:
-        sys.stdout.buffer.writelines((record.value or b"") + b"\n" for record in feeding.records())
+        with printing():
+            _print_events(feeding.records())
     else:
         salted_topic = str(section_of(values, "salting").get("topic", SALTED_TOPIC)) if follow else None
         destination = Destination(_broker(values, config, bootstrap, redis), topic, salted_topic, partitions)
@@ -85,8 +86,23 @@ def feed(
             finished = True
         finally:
             if finished or feeding.tally.published:
-                _report(feeding.tally, topic, as_json)
+                with printing():
+                    _report(feeding.tally, topic, as_json)
+    if feeding.tally.stamped:
+        stamped = counted(feeding.tally.stamped, "event")
+        complain(
+            f"{stamped} got the time of reading. If a column holds the time, name it with --time-column."
+        )
     raise typer.Exit(1 if feeding.tally.skipped else 0)
+
+
+def _print_events(records: "Iterator[Outgoing]") -> None:
+    """Byte for byte, except on a terminal, which would obey escape sequences."""
+    if sys.stdout.isatty():
+        for record in records:
+            print(printable(record.value or b""))
+    else:
+        sys.stdout.buffer.writelines((record.value or b"") + b"\n" for record in records)
 
 
 def _broker(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from geowatch.cli.eventfile import rules_of, section_of
+from geowatch.cli.eventfile import printing, rules_of, section_of
 from geowatch.cli.frame import command_line, complain
 from geowatch.cli.output import print_table, say
 from geowatch.errors import BadInput
@@ -52,9 +52,12 @@ def validate(
     )
     outcomes = check_file(file, checker)
     summary = Summary()
-    summary.add_all(_printed(outcomes) if as_json else outcomes)
-    if not as_json:
-        summary.show()
+    with printing():
+        summary.add_all(_printed(outcomes) if as_json else outcomes)
+        if not as_json:
+            summary.show()
+        elif not summary.events:
+            complain("There is no event to check.")
     raise typer.Exit(1 if summary.rejected else 0)
 
 

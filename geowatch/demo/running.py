@@ -12,7 +12,7 @@ from typing import IO
 import msgspec
 
 from geowatch.demo.script import Cue, Script
-from geowatch.errors import Unavailable
+from geowatch.errors import BadInput, Unavailable
 
 _CLEARING_SECONDS = 90
 
@@ -43,6 +43,10 @@ def _read_cue(line: bytes) -> Cue:
 @contextlib.contextmanager
 def running(script: Script) -> Iterator[Demo]:
     """Yields once the exporter listens."""
+    try:
+        orders = msgspec.json.encode(script) + b"\n"
+    except UnicodeEncodeError as error:
+        raise BadInput(f"{error.object} is not UTF-8, which the demo's config must be. Rename it.") from None
     # In a session of its own the stage is spared the terminal's signals, and ends its parts in order.
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "geowatch.demo.stage"],
@@ -53,7 +57,7 @@ def running(script: Script) -> Iterator[Demo]:
         assert stage.stdin is not None and stage.stdout is not None
         demo = None
         try:
-            stage.stdin.write(msgspec.json.encode(script) + b"\n")
+            stage.stdin.write(orders)
             stage.stdin.flush()
             demo = Demo(stage.stdout)
             yield demo

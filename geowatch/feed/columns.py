@@ -16,6 +16,8 @@ _EVENT_ID = ("eventid", "id", "uuid")
 _ENTITIES = ("entity", "vehicle", "device", "driver", "asset", "courier", "bus", "taxi")
 _ENTITY = (*(f"{entity}id" for entity in _ENTITIES), "entity", "vehicle", "device", "mmsi")
 
+_QUALIFIERS = {"deg", "degrees", "decimal", "dd", "wgs84", "utc", "gmt", "local", "iso", "unix", "ms"}
+
 _UNIT = re.compile(r"\(.*\)|\[.*\]")
 _WORD = re.compile(r"[^\W_]+")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -83,12 +85,20 @@ class _Titles:
         return [index for index, joined in enumerate(self._joined) if joined == spelling]
 
     def like(self, spellings: Sequence[str]) -> list[int]:
-        """Failing an exact name, those such as `pickup_longitude` or `lat_deg`."""
-        return self.exact(spellings) or [
-            index
-            for index, words in enumerate(self._words)
-            if 1 < len(words) <= 3 and (words[-1] in spellings or words[0] in spellings[:2])
-        ]
+        """Failing an exact name, those such as `pickup_longitude` or `lat_gps`; then as `time_utc`."""
+        return (
+            self.exact(spellings)
+            or [
+                index
+                for index, words in enumerate(self._words)
+                if 1 < len(words) <= 3 and (words[-1] in spellings or words[0] in spellings[:2])
+            ]
+            or [
+                index
+                for index, words in enumerate(self._words)
+                if len(words) > 1 and words[-1] in _QUALIFIERS and words[-2] in spellings
+            ]
+        )
 
     def named(self, name: str) -> list[int]:
         same = [index for index, title in enumerate(self._names) if title == name]

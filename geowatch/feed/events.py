@@ -21,6 +21,8 @@ class Event(NamedTuple):
     """Where in `value` the entity is."""
     value: bytes
     """The event as JSON."""
+    stamped: bool = False
+    """It had no time, and `value` carries the time of reading."""
 
 
 class Problem(NamedTuple):

@@ -10,7 +10,8 @@ from pathlib import Path
 from geowatch.brokers import Broker, BrokerSettings, Outgoing
 from geowatch.errors import BadInput, NotFound
 from geowatch.feed.events import Event, Hints, Problem
-from geowatch.feed.lines import Lines
+from geowatch.feed.lines import Lines, name_of
+from geowatch.feed.pipes import as_they_come, is_pipe
 from geowatch.feed.publisher import publish
 from geowatch.feed.reader import read_rows
 from geowatch.routing import Follower, Router
@@ -32,6 +33,8 @@ class Tally:
     """Acknowledged by the broker."""
     unkeyed: int = 0
     skipped: int = 0
+    stamped: int = 0
+    """Given the time of reading, for want of their own."""
     fraction: float | None = None
     """Of the file that is read, where that can be told."""
 
@@ -55,6 +58,7 @@ class Feeding:
                 if isinstance(row, Event):
                     key = self._router.key(row.lat, row.lon, row.entity, event_id=row.event_id)
                     made += 1
+                    self.tally.stamped += row.stamped
                     yield Outgoing(key, row.value)
                     continue
                 if turn == 0:
@@ -66,7 +70,7 @@ class Feeding:
                     made += 1
                     yield Outgoing(None, row.value)
             if not made:
-                raise BadInput(f"{self._path} holds no event that can be read.")
+                raise BadInput(f"{name_of(self._path)} holds no event that can be read.")
 
     def _rows(self) -> Iterator[Event | Problem]:
         with Lines(self._path, self._hints.rules.max_bytes) as source:
@@ -83,13 +87,18 @@ class Feeding:
             self.tally.published += records
             on_progress(self.tally)
 
+        records: Iterator[Outgoing | None] = self.records()
+        if is_pipe(self._path):
+            records = as_they_come(self.records())
+        else:
+            next(self._rows(), None)  # a file that cannot be read must not leave a new topic behind
         async with to.broker.connect() as broker, contextlib.AsyncExitStack() as stack:
             await _need_topic(broker, to)
             if to.salted_topic is not None:
                 follower = Follower.broker(self._router, to.topic, to.broker, salted_topic=to.salted_topic)
                 stack.push_async_callback(asyncio.to_thread, follower.stop)
                 await asyncio.to_thread(follower.start)
-            await publish(broker, to.topic, self.records(), rate, on_written)
+            await publish(broker, to.topic, records, rate, on_written)
 
 
 async def _need_topic(broker: Broker, to: Destination) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
 from geowatch.errors import BadInput
@@ -22,18 +23,26 @@ from geowatch.validation.times import read_time
 def json_lines(file: str, lines: Iterable[str]) -> Iterator[tuple[int, bytes]]:
     """The lines that are not blank, with their numbers. Refuses a file that is one JSON document."""
     numbered = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
-    for count, (number, line) in enumerate(numbered):
-        if count == 0 and _opens_a_document(line):
+    head = list(islice(numbered, 1))
+    if head and _opens_a_document(head[0][1]):
+        # A bad first event can look the same, but then a whole object follows on a line of its own.
+        head += islice(numbered, 1 if head[0][1].endswith("\n") else 0)
+        if len(head) == 1 or not _is_one_object(head[1][1]):
             raise BadInput(
                 f"{file} is one JSON document, not JSON Lines. Put each event on a line of its own: "
                 "jq -c '.[]' does that for an array, jq -c '.features[]' for GeoJSON, jq -c . for objects."
             )
+    for number, line in chain(head, numbered):
         yield number, as_bytes(line)
 
 
 def _opens_a_document(line: str) -> bool:
     start = "".join(line[:200].split())
-    return start in ("{", "[") or start.startswith(("[{", '{"type":"FeatureCollection"'))
+    return start in ("{", "[") or start.startswith(("[{", '{"type":"FeatureCollection"', '{"features":[{'))
+
+
+def _is_one_object(line: str) -> bool:
+    return line.startswith("{") and line.rstrip().endswith("}")
 
 
 class JsonEvents:
@@ -64,7 +73,7 @@ class JsonEvents:
         rules = self._hints.rules
         entity_field = self._hints.entity_field or self._entity_name(tuple(event))
         entity = id_text(find(event, entity_field)) if entity_field else None
-        time = with_offset(read_time(find(event, rules.ts_field)))
+        time = with_offset(read_time(find(event, self._hints.time_column or rules.ts_field)))
         lon, lat = position
         return Event(line, lat, lon, time, id_text(find(event, rules.id_field)), entity, entity_field, value)
 

@@ -5,7 +5,6 @@ import gzip
 import io
 import os
 import stat
-import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +20,8 @@ _OTHER_FORMATS = (
     (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
     (b"PAR1", "a Parquet file"),
     (b"SQLite format", "a database or a GeoPackage"),
+    (b"Obj\x01", "an Avro file"),
+    (b"BZh91AY", "compressed with bzip2"),
     (b"\xfd7zXZ", "compressed with xz"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
 )
@@ -34,10 +35,10 @@ class Lines:
 
     def __init__(self, path: Path, limit: int) -> None:
         self.path = path
-        self.name = "standard input" if path == STANDARD_INPUT else str(path)
+        self.name = name_of(path)
         self.limit = limit
         with self._explained():
-            self._file = open(sys.stdin.fileno() if path == STANDARD_INPUT else path, "rb")  # noqa: SIM115
+            self._file = open(0 if path == STANDARD_INPUT else path, "rb")  # noqa: SIM115
         status = os.fstat(self._file.fileno())
         self.size = status.st_size if stat.S_ISREG(status.st_mode) and path != STANDARD_INPUT else None
         """None for a pipe, which cannot be read twice."""
@@ -52,10 +53,10 @@ class Lines:
             # Room for the line ending, so that a line within the limit is never cut.
             room = self.limit + 3
             while line := text.readline(room):
-                rest = line
-                while len(rest) == room and not rest.endswith(("\n", "\r")):
-                    rest = text.readline(room)
                 yield line
+                rest = line
+                while len(rest) == room and not rest.endswith("\n"):
+                    rest = text.readline(room)
 
     def _decoded(self) -> io.TextIOWrapper:
         source: Any = self._file
@@ -90,6 +91,10 @@ class Lines:
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
+
+
+def name_of(path: Path) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
 
 
 def as_bytes(line: str) -> bytes:

@@ -69,7 +69,9 @@ class Rows:
             return Problem(line, out_of_range(*position), value)
         entity = None if columns.entity is None else id_text(cells[columns.entity])
         lon, lat = position
-        return Event(line, lat, lon, with_offset(time), event_id, entity, self._entity_field, value)
+        return Event(
+            line, lat, lon, with_offset(time), event_id, entity, self._entity_field, value, time is None
+        )
 
     def _place(self, cells: Sequence[Any]) -> tuple[Any, tuple[float, float] | None]:
         place = self._columns.place

@@ -13,6 +13,7 @@ _DEGREES = re.compile(r"([NSEW]?) ?([-+]?(?:\d+\.?\d*|\.\d+)(?:E[-+]?\d+)?) ?°?
 _AS_ASCII = str.maketrans({"−": "-", "–": "-", ",": "."})
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_COMPACT = re.compile(r"((?:19|20)\d{6})(\d{4}|\d{6})", re.ASCII)
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>\. ?|[-/ ])"
@@ -57,7 +58,9 @@ def order_shown_by(text: str) -> DateOrder | None:
 
 def read_date(text: str, order: Callable[[str], DateOrder]) -> datetime:
     """`order` is asked only about a date such as 01/02/2024."""
-    if time := read_time(text):
+    # As epoch milliseconds, 202401310830 would fall in 1976 and 20240131083000 in 2611.
+    compact = _COMPACT.fullmatch(text)
+    if time := read_time(f"{compact[1]}T{compact[2]}" if compact else text):
         return time
     if match := _match(text):
         try:

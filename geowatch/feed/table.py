@@ -48,6 +48,8 @@ class Table:
         first = ""
         for number, line in enumerate(islice(lines, HEADER_LINES), 1):
             first = first or line.strip()
+            if len(line) > self._source.limit:
+                break
             if header := self._as_header(number, line):
                 return header
         raise BadInput(
@@ -78,9 +80,17 @@ class Table:
 
     def _rows(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]] | Problem]:
         names = self._header.names
-        reader = _reader(lines, self._header.separator)
+        too_long = False
+
+        def within_limit(text: str) -> str:
+            """A line that was cut may have lost its closing quote, and would swallow the next row."""
+            nonlocal too_long
+            too_long = too_long or len(text) > self._source.limit
+            return "\n" if len(text) > self._source.limit else text
+
+        reader = _reader(map(within_limit, lines), self._header.separator)
         while True:
-            line = self._header.line + reader.line_num + 1
+            line, too_long = self._header.line + reader.line_num + 1, False
             try:
                 cells = [cell.strip() for cell in next(reader)]
             except StopIteration:
@@ -90,6 +100,9 @@ class Table:
                 lost = "" if last == line else f", which hides the rows up to line {last}"
                 yield Problem(line, f"a quote is not closed properly, or a field is too long{lost}")
                 continue
+            if too_long or sum(map(len, cells)) + len(cells) > self._source.limit:
+                yield Problem(line, f"the row is past the limit of {self._source.limit:,} characters")
+                continue
             if not any(cells) or (cells[0].lstrip("\ufeff") == names[0] and cells[1:] == names[1:]):
                 continue
             problem = self._misfit(cells)
@@ -97,8 +110,6 @@ class Table:
 
     def _misfit(self, cells: list[str]) -> str | None:
         names = self._header.names
-        if sum(map(len, cells)) + len(cells) > self._source.limit:
-            return f"the row is past the limit of {self._source.limit:,} characters"
         if any(cells[len(names) :]):
             return (
                 f"the row has {len(cells)} fields and the header {len(names)}; "

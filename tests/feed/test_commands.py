@@ -2,6 +2,9 @@
 
 import gzip
 import json
+import os
+import subprocess
+import sys
 
 import h3
 import pytest
@@ -19,6 +22,7 @@ from tests.validation.samples import event, point
 
 ROWS = "ts,lon,lat,vehicle_id\n2024-02-01,-73.98,40.75,a\n2024-02-01,2.35,48.85,b\n2024-02-01,1,95,c\n"
 MIDTOWN, PARIS = h3.latlng_to_cell(40.75, -73.98, 7), h3.latlng_to_cell(48.85, 2.35, 7)
+GEOWATCH = (sys.executable, "-m", "geowatch")
 
 
 def invoke(*arguments):
@@ -81,6 +85,27 @@ def test_validate_says_why_it_cannot_run(tmp_path, zones):
 def test_a_table_can_be_piped_through_feed_into_validate():
     events = geowatch("feed", "-", "--dry-run", input=ROWS).stdout
     assert "3 events: 2 fit, 1 rejected." in geowatch("validate", "-", input=events).stdout
+
+
+def test_output_that_cannot_be_written_is_not_taken_for_unfit_events(tmp_path):
+    (tmp_path / "events").write_bytes(event())
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as closed_pipe, open("/dev/full", "wb") as full_disk:
+        for output, said in ((closed_pipe, ""), (full_disk, "geowatch: Cannot write the output")):
+            command = [*GEOWATCH, "validate", tmp_path / "events", "--json"]
+            result = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True, check=False)
+            assert (result.returncode, result.stderr.rpartition(":")[0]) == (2, said)
+
+
+def test_feed_says_when_it_makes_up_the_time(tmp_path):
+    (tmp_path / "rows.csv").write_text(ROWS.replace("ts,", "when,"))
+    assert "--time-column" in invoke("feed", tmp_path / "rows.csv", "--dry-run").stderr
+
+
+def test_feed_finds_a_file_missing_before_it_asks_the_broker_for_anything(tmp_path):
+    with pytest.raises(BadInput, match="No such file"):
+        invoke("feed", tmp_path / "none.csv", "--bootstrap", f"127.0.0.1:{free_port()}", "--partitions", 1)
 
 
 async def keys_by_vehicle(broker, topic):

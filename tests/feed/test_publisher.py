@@ -1,10 +1,13 @@
 """Pacing, on a clock that the test holds."""
 
+import threading
+
 import pytest
 
 from geowatch.brokers import Outgoing
 from geowatch.errors import BadInput
 from geowatch.feed import publisher
+from geowatch.feed.pipes import as_they_come
 
 
 class Timeline:
@@ -54,3 +57,20 @@ async def test_what_was_read_before_a_fault_in_the_file_is_sent(monkeypatch):
     with pytest.raises(BadInput):
         await publish(monkeypatch, timeline, records(), None)
     assert timeline.writes == [(0, 3)]
+
+
+async def test_a_silent_pipe_holds_back_nothing_and_its_fault_is_passed_on(monkeypatch):
+    all_written = threading.Event()
+
+    def pipe():
+        yield from [Outgoing(None, b"x")] * 3
+        raise BadInput("cut off" if all_written.wait(60) else "held back")
+
+    class Watched(Timeline):
+        async def write(self, topic, records):
+            await super().write(topic, records)
+            if sum(count for _, count in self.writes) == 3:
+                all_written.set()
+
+    with pytest.raises(BadInput, match="cut off"):
+        await publish(monkeypatch, Watched(), as_they_come(pipe()), None)

@@ -3,6 +3,7 @@
 import gzip
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -52,6 +53,7 @@ VARIANTS = {
     "capitals and units": headed("Timestamp (UTC),Longitude [deg],LATITUDE,Vehicle ID"),
     "lng": headed("time,lng,Lat,deviceId"),
     "prefixes": headed("tpep_pickup_datetime,pickup_longitude,pickup_latitude,entity_id"),
+    "units after the name": headed("time_utc,longitude_deg,latitude_deg,vehicle"),
     "hemispheres": CLEAN.replace("-73.98", "73.98° W")
     .replace("40.75", "N 40.75")
     .replace("-73.9,", "−73.9,"),
@@ -62,6 +64,7 @@ VARIANTS = {
     "dots": dated("01.02.2024 08:30", "13.2.2024 20:05:00"),
     "month names": dated("Feb 1, 2024 8:30 am", "Tue, 13-Feb-2024 21:05 +0100"),
     "year first": dated("2024/02/01 08:30", "2024-2-13 20:05"),
+    "digits only": dated("20240201083000", "202402132005"),
     "epoch": dated("1706776200", "1707854700000"),
     "flat JSON Lines": '{"ts": 1706776200, "lat": 40.75, "lng": -73.98, "vehicle_id": "007"}\n\n'
     '{"ts": "2024-02-13T20:05", "lat": "40.7", "lng": "-73.9", "vehicle_id": "b"}',
@@ -108,6 +111,7 @@ def test_whole_events_go_on_byte_for_byte(read):
         (b"2024-02-01,-73.9,40.75,Z\xfcrich", "not UTF-8", False),
         (b'2024-02-01,-73.9,40.75,"a"b', "quote", False),
         (b"2024-02-01,-73.9,40.75," + b"a" * 3_000_000, "limit", False),
+        (b'2024-02-01,-73.9,40.75,"' + b"a" * 3_000_000 + b'"', "past the limit", False),
         (b"2024-02-01,40.75,-120,a", "swapped", True),
     ],
     ids=lambda case: case if isinstance(case, str) else "",
@@ -119,6 +123,18 @@ def test_a_row_that_cannot_be_read_is_reported_and_the_rest_are_read(read, row, 
     assert [(p.line, cause in p.reason, p.value is not None) for p in problems] == [(3, True, kept)]
     with pytest.raises(BadInput, match="line 3"):
         read(content)
+
+
+@pytest.mark.parametrize("first", ["{", '[{"a": 1}]'])
+def test_a_bad_first_line_does_not_make_json_lines_a_document(read, first):
+    problems = []
+    assert [event.line for event in read(first + '\n{"geometry": "POINT (1 2)"}\n', problems)] == [2]
+    assert [problem.line for problem in problems] == [1]
+
+
+def test_a_line_without_end_is_refused():
+    with pytest.raises(BadInput, match="no header"):
+        next(read_events(Path("/dev/zero")))
 
 
 def test_an_open_quote_says_which_rows_it_hides(read):
@@ -135,6 +151,7 @@ def test_an_open_quote_says_which_rows_it_hides(read):
         (headed("ts,pickup_lon,dropoff_lon,lat"), "both pickup_lon and dropoff_lon.*--lon-column"),
         (dated("01/02/2024", "03/02/2024"), "01/02/2024.*--date-order"),
         (gzip.compress(CLEAN.encode())[:-9], "cut-off gzip"),
+        ('{"features": [{"id": 1}], "type": "FeatureCollection"}\n', "not JSON Lines"),
         (b"PK\x03\x04...", "Excel"),
         ('[\n  {"lon": 1, "lat": 2}\n]', "not JSON Lines"),
         ('{"type": "FeatureCollection", "features": []}', "not JSON Lines"),
