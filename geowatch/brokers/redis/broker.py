@@ -152,7 +152,7 @@ class RedisBroker(Broker):
         )
 
     async def diagnose(self, needs: Sequence[Need]) -> list[Finding]:
-        return await diagnose(self._link, self._catalog, needs)
+        return await diagnose(self._link, self._catalog, needs, self._settings.data_field)
 
     async def close(self) -> None:
         await self._link.close()

@@ -72,7 +72,12 @@ class Catalog:
         stems = {match[1] for name in names if (match := _SHARD.fullmatch(name))}
         layouts = await self.layouts(sorted(stems | self._settings.topics.keys()), fresh=True)
         names -= {key.decode(errors="replace") for layout in layouts for key in layout.streams.values()}
-        return layouts + await self.layouts(sorted(names), fresh=True)
+        layouts += await self.layouts(sorted(names), fresh=True)
+        # Other applications' streams come and go, and nobody asks again for one that went.
+        self._known = {
+            layout.name: self._known[layout.name] for layout in layouts if layout.name in self._known
+        }
+        return layouts
 
     def forget(self, name: str) -> None:
         self._known.pop(name, None)
@@ -142,6 +147,7 @@ class Catalog:
             frozenset(range(count)) - written,
             meta.get(b"identity", b"").decode(errors="replace") or None,
             meta.get(b"compacted") == b"1",
+            inferred=not declared and not meta,
         )
 
     async def _written(self, name: str, expected: int, *, look_ahead: bool) -> set[int]:

@@ -15,7 +15,7 @@ from geowatch.brokers.types import Commit, Partition
 PAGE = 500
 PAGES_A_POLL = 200
 """What one group's poll may count. A longer count goes on at the next poll, with lag unknown meanwhile."""
-_MOST_TRIMMED_PENDING = 10_000
+_MOST_LISTED_PENDING = 10_000
 _FORGET_AFTER_SECONDS = 3600
 _COUNT = script("count")
 
@@ -66,7 +66,11 @@ class Commits:
             if group := Group.named(name, groups):
                 stream = Stream.of(info)
                 offset = await self._offset(key, self._place(key, name), stream, group, budget)
-                commits[partition] = await self._commit(key, name, stream, group, offset, pending[1])
+                _, oldest, newest, _ = pending
+                if newest and position_of(newest) > group.delivered:
+                    behind = await self._pending_behind(key, name, group)
+                    group, offset = group._replace(pending=behind or 0), None if behind is None else offset
+                commits[partition] = await self._commit(key, name, stream, group, offset, oldest)
         return commits
 
     def _place(self, key: bytes, name: bytes) -> _Place:
@@ -77,6 +81,14 @@ class Commits:
         place = self._places.setdefault((key, name), _Place(now))
         place.seen = now
         return place
+
+    async def _pending_behind(self, key: bytes, name: bytes, group: Group) -> int | None:
+        """After a rewind, entries ahead of the group are both pending and undelivered, and count once."""
+        listing = ("XPENDING", key, name, id_of(group.delivered + 1), "+", _MOST_LISTED_PENDING)
+        (ahead,) = await self._link.each([listing])
+        if isinstance(ahead, BrokerError) or len(ahead) == _MOST_LISTED_PENDING:
+            return None
+        return max(group.pending - len(ahead), 0)
 
     async def _commit(
         self, key: bytes, name: bytes, stream: Stream, group: Group, offset: int | None, oldest: bytes | None
@@ -90,14 +102,14 @@ class Commits:
         first = id_of(stream.first)
         gone, kept = await self._link.each(
             [
-                ("XPENDING", key, name, "-", f"({first}", _MOST_TRIMMED_PENDING),
+                ("XPENDING", key, name, "-", f"({first}", _MOST_LISTED_PENDING),
                 ("XPENDING", key, name, first, "+", 1),
             ]
         )
         if isinstance(gone, BrokerError) or isinstance(kept, BrokerError):
             return Commit(None, position)
         position = min(position_of(kept[0][0]), group.delivered + 1) if kept else group.delivered + 1
-        if kept and len(gone) == _MOST_TRIMMED_PENDING:
+        if kept and len(gone) == _MOST_LISTED_PENDING:
             return Commit(None, position)
         return Commit(offset - (max(group.pending - len(gone), 0) if kept else 0), position)
 

@@ -1,5 +1,6 @@
 """Trying the connection and each right, changing nothing."""
 
+import contextlib
 import secrets
 from collections.abc import Sequence
 from typing import Literal
@@ -10,8 +11,10 @@ from geowatch.brokers.redis.failures import KeyDenied
 from geowatch.brokers.redis.layout import Layout, is_pattern, key_of
 from geowatch.brokers.redis.link import Command, Link
 from geowatch.brokers.types import Finding, Need
+from geowatch.text import printable
 
 _NOTHING = "return 0"
+_SHARDS_SEEN = 16
 _DOING = {
     "describe": "describe",
     "configs": "describe",
@@ -21,7 +24,7 @@ _DOING = {
 }
 
 
-async def diagnose(link: Link, catalog: Catalog, needs: Sequence[Need]) -> list[Finding]:
+async def diagnose(link: Link, catalog: Catalog, needs: Sequence[Need], data_field: str) -> list[Finding]:
     try:
         (reply,) = await link.each([("INFO",)])
         findings = [Finding("ok", "connection", f"Connected to {link.address} as {link.user}.")]
@@ -30,10 +33,42 @@ async def diagnose(link: Link, catalog: Catalog, needs: Sequence[Need]) -> list[
         topics = [need.name for need in needs if need.kind == "topic"]
         for need in needs:
             findings.append(await _of_need(link, catalog, need, topics, need.name in creatable))
+        with contextlib.suppress(Denied, Unsupported):
+            for layout in await catalog.layouts([name for name in topics if name not in creatable]):
+                findings += _of_gaps(layout) + await _of_fields(link, layout, data_field)
     except BrokerDown as error:
         message, _, fix = str(error).rpartition(". ")
-        return [Finding("failure", "connection", f"{message or fix}.", fix)]
+        return [Finding("failure", "connection", f"{message}." if message else fix, fix if message else None)]
     return findings
+
+
+def _of_gaps(layout: Layout) -> list[Finding]:
+    """Where a stream in the middle is yet to be made, the last ones may be too."""
+    if not layout.inferred or not layout.unwritten:
+        return []
+    count = len(layout.streams)
+    message = (
+        f"Only {count - len(layout.unwritten)} of the streams 0 to {count - 1} exist, so there may be more."
+    )
+    fix = f"Give the count that producers use: {_declaration(layout.name)}."
+    return [Finding("warning", f"shards of {layout.name}", message, fix)]
+
+
+async def _of_fields(link: Link, layout: Layout, data_field: str) -> list[Finding]:
+    written = [key for number, key in layout.streams.items() if number not in layout.unwritten]
+    replies = await link.each([("XREVRANGE", key, "+", "-", "COUNT", 1) for key in written[:_SHARDS_SEEN]])
+    names = {
+        name for reply in replies if isinstance(reply, list) for entry in reply for name in entry[1][::2]
+    }
+    if not names or key_of(data_field) in names:
+        return []
+    seen = printable(b", ".join(sorted(names)), 200)
+    message = f"The newest entries have no field {data_field}, so they look empty. Their fields are: {seen}."
+    return [Finding("warning", f"entries of {layout.name}", message, "Set data_field under [redis].")]
+
+
+def _declaration(name: str) -> str:
+    return f'shards = N under [redis.topics."{name}"]'
 
 
 def _of_server(reply: bytes | BrokerError) -> list[Finding]:
@@ -75,8 +110,8 @@ async def _of_need(link: Link, catalog: Catalog, need: Need, topics: list[str], 
         if need.kind == "group":
             refusals = [refusal for refusal in refusals if not isinstance(refusal, KeyDenied)]
     except NoSuchTopic as error:
-        fix = None if is_pattern(need.name) else f"Create it: {creation(need.name, 1)}"
-        return Finding(level, subject, f"{need.feature}: {error}", fix)
+        fix = f"Set {_declaration(need.name)}, or create it with one shard: {creation(need.name, 1)}"
+        return Finding(level, subject, f"{need.feature}: {error}", None if is_pattern(need.name) else fix)
     except (Denied, Unsupported) as error:
         refusals = [error]
     if not refusals:

@@ -23,6 +23,8 @@ def of_connection(error: Exception, address: str) -> BrokerDown:
     said = printable(str(error), 200).rstrip(".")
     if isinstance(error, exceptions.AuthenticationError | exceptions.AuthenticationWrongNumberOfArgsError):
         return LoginFailed(f"Redis at {address} refused the login. Check username and password_file.")
+    if isinstance(error, exceptions.BusyLoadingError):
+        return BrokerDown(f"Redis at {address} is loading its data after a start. Wait for it.")
     if any(word in said.lower() for word in ("ssl", "certificate")):
         return LoginFailed(f"TLS with {address} failed: {said}. Check ca_file, cert_file and the host name.")
     if isinstance(error, TimeoutError | exceptions.TimeoutError):

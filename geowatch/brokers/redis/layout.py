@@ -29,6 +29,8 @@ class Layout:
     """Shards whose stream does not exist yet."""
     identity: str | None = None
     compacted: bool = False
+    inferred: bool = False
+    """Whether only the streams that exist tell how many shards there are."""
 
     def stream(self, number: int) -> bytes:
         if number not in self.streams:

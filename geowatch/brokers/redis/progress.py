@@ -88,6 +88,9 @@ def delivered_offset(stream: Stream, group: Group, mark: Mark | None) -> int | N
         return group.read
     if mark is None or not undisturbed(mark.stream, stream, mark.group.delivered):
         return None
+    if mark.group.delivered > mark.stream.last:
+        # The group was set past the end, so it skips some of what came since.
+        return None
     if group.delivered == mark.group.delivered:
         return mark.offset
     if group.read is None or mark.group.read is None or group.read <= mark.group.read:

@@ -61,7 +61,8 @@ class Writer:
             keys = (stream, key_of(layout.name, "latest"), key_of(layout.name, "obsolete"))
             delay = int(self._settings.compaction_delay * 1000)
             lifetime = "" if record.value is not None else _TOMBSTONE_MS
-            return ("EVAL", _COMPACT, 3, *keys, shard, record.key, delay, lifetime, *fields)
+            must_exist = int(shard not in layout.unwritten)
+            return ("EVAL", _COMPACT, 3, *keys, shard, record.key, delay, lifetime, must_exist, *fields)
         if shard in layout.unwritten:
             return ("XADD", stream, "*", *fields)
         return ("XADD", stream, "NOMKSTREAM", "*", *fields)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from geowatch.brokers import Partition
+from geowatch.brokers import Partition, Waiting
 from geowatch.brokers.redis import commits
 from geowatch.brokers.redis.entries import position_of
 from tests.support.waiting import eventually
@@ -64,7 +64,7 @@ async def test_pending_entries_count_and_date_the_lag(broker, shard):
     assert await shard.lag(broker) == 6
     commit = (await broker.commits(shard.topic, [shard.topic]))[shard.partition]
     waiting = await broker.waiting({shard.partition: commit.position}, 1 << 20)
-    assert waiting[shard.partition] == (True, 4)
+    assert waiting[shard.partition] == Waiting(True, 4)
 
 
 async def test_lag_is_right_after_trimming_overtook_the_group(broker, connect, shard):
@@ -124,6 +124,24 @@ async def test_a_group_that_was_moved_is_counted_afresh(broker, shard):
     assert await shard.lag(broker) == 30
     shard.read(5)
     assert await shard.lag(broker) == 25
+
+
+async def test_after_a_rewind_a_pending_entry_counts_once(broker, shard, monkeypatch):
+    shard.add(50)
+    shard.read(10)
+    shard.read(20, ack=False)
+    shard.client.xgroup_setid(shard.key, shard.topic, "15-0")
+    assert await shard.lag(broker) == 40
+    monkeypatch.setattr(commits, "_MOST_LISTED_PENDING", 10)
+    assert await shard.lag(broker) is None
+
+
+async def test_entries_that_a_group_was_set_to_skip_are_not_lag(broker, shard):
+    shard.add(10)
+    shard.client.xgroup_setid(shard.key, shard.topic, "20-0")
+    assert await shard.lag(broker) == 0
+    shard.add(15)
+    assert await shard.lag(broker) == 5
 
 
 async def test_silent_consumers_count_as_gone_only_while_entries_wait(connect, shard):

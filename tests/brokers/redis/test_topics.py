@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geowatch.brokers import NoSuchTopic, Outgoing, Partition, TooLarge, Unsupported
+from geowatch.brokers import Need, NoSuchTopic, Outgoing, Partition, TooLarge, Unsupported
 from geowatch.brokers.redis import discovery
 from geowatch.brokers.redis.entries import Fields
 from geowatch.brokers.redis.settings import RedisSettings
@@ -87,6 +87,29 @@ async def test_polls_never_list_all_keys_and_discovery_is_spread_out(connect, tm
         assert scans() <= 24
 
 
+async def test_streams_that_came_and_went_are_not_remembered(connect, client, name):
+    broker = connect(discovery_interval=0)
+    client.xadd(name, {"data": "x"})
+    assert name in await broker.topics()
+    client.delete(name)
+    assert name not in await broker.topics()
+    assert name not in broker._catalog._known
+
+
+async def test_a_diagnosis_tells_of_missing_shards_and_other_field_names(connect, client, name):
+    async def about(**settings):
+        findings = await connect(**settings).diagnose([Need("validator", "topic", name, "read")])
+        return {one.subject: one for one in findings if name in one.subject and one.level != "ok"}
+
+    assert f'[redis.topics."{name}"]' in (await about())[f"topic {name}"].fix
+    for shard in (0, 5):
+        client.xadd(f"{name}:{shard}", {"cell": "c", "body": "a secret"})
+    found = await about()
+    assert "2 of the streams 0 to 5" in found[f"shards of {name}"].message
+    assert found[f"entries of {name}"].message.endswith("Their fields are: body, cell.")
+    assert await about(data_field="body", topics={name: {"shards": 12}}) == {}
+
+
 async def test_a_topic_keeps_to_its_own_keys_and_leaves_none(broker, client, name):
     before = set(client.scan_iter(count=10_000))
     await broker.create_topic(name, 2, compacted=True)
@@ -99,8 +122,9 @@ async def test_a_topic_keeps_to_its_own_keys_and_leaves_none(broker, client, nam
     assert list(client.scan_iter(f"{name}*", count=10_000)) == []
 
 
-async def test_a_write_does_not_bring_back_a_deleted_topic(broker, client, name):
-    await broker.create_topic(name, 1)
+@pytest.mark.parametrize("compacted", [False, True])
+async def test_a_write_does_not_bring_back_a_deleted_topic(broker, client, name, compacted):
+    await broker.create_topic(name, 1, compacted=compacted)
     await broker.write(name, [Outgoing(b"k", b"v")])
     client.delete(f"{name}:0")
     with pytest.raises(NoSuchTopic):
