@@ -89,6 +89,13 @@ class Ledger:
             await self._broker.create_topic(self.topic, 1, compacted=True)
             await self._read_until(lambda: self._exists)
 
+    async def expires(self) -> bool:
+        """As a ledger does that was made by hand, or by the broker itself, with the usual retention."""
+        with contextlib.suppress(BrokerError):
+            limits = (await self._broker.limits([self.topic])).get(self.topic) if self._exists else None
+            return limits is not None and bool(limits.deletes)
+        return False
+
     async def append(self, entries: Sequence[tuple[bytes, stored.Entry | None]]) -> int:
         """The last one's position, once it has been read back. None deletes a key."""
         records = [

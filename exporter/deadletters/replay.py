@@ -108,6 +108,8 @@ class Replay:
     async def _work(self, turn: Turn | None) -> bool:
         """False if it was cancelled."""
         around, report = self._around, self.report
+        if await around.ledger.expires():
+            report.expiring_ledger = around.ledger.topic
         triage = Triage(
             around.broker,
             around.ledger,
@@ -153,7 +155,11 @@ class Replay:
         if delivery.sent and not self._request.dry_run:
             await self._record(delivery.sent)
         if delivery.error is not None:
-            raise Unavailable(f"{delivery.error} Nothing is lost: run the replay again for what is left.")
+            unsure = counted(len(batch) - len(delivery.sent) - len(delivery.refused), "letter")
+            raise Unavailable(
+                f"{delivery.error} Nothing is lost: run the replay again for what is left. "
+                f"Up to {unsure} may have arrived unrecorded, and would then arrive twice."
+            )
 
     async def _record(self, sent: list[Parcel]) -> None:
         partition = sent[0].letter.partition

@@ -53,6 +53,7 @@ class Report:
     slowed: bool = False
     unwatched: set[str] = field(default_factory=set)
     """Destinations whose lag the monitor does not know."""
+    expiring_ledger: str | None = None
 
     def count_sent(self, destination: str, event_ms: int | None) -> None:
         self.sent += 1
@@ -107,6 +108,11 @@ class Report:
         if unwatched := sorted(self.unwatched & self.destinations):
             sentences.append(
                 f"The lag of {', '.join(unwatched)} is not watched, so only the rate limits this."
+            )
+        if self.expiring_ledger:
+            sentences.append(
+                f"Retention can delete from {self.expiring_ledger}, and a replay that is forgotten is sent "
+                "again: make that topic compacted only."
             )
         return sentences
 

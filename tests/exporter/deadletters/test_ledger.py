@@ -49,6 +49,13 @@ async def test_junk_in_the_ledger_is_ignored_but_a_newer_format_stops_replays(sc
         assert [letter.replayed for letter in await desk.letters()] == [None, True]
 
 
+@pytest.mark.parametrize("backend", ["kafka"], indirect=True)
+async def test_a_ledger_that_retention_would_empty_is_pointed_out(scene, broker):
+    await asyncio.to_thread(scene.backend.create_topic, scene.ledger, 1)
+    async with scene.desk() as desk:
+        assert f"Retention can delete from {scene.ledger}" in (await desk.replay()).summary
+
+
 @pytest.mark.guarantee
 async def test_two_exporters_at_once_send_each_event_once(scene, broker):
     await broker.write(scene.dlq, [scene.letter(number) for number in range(450)])
@@ -103,7 +110,9 @@ async def test_an_outage_in_mid_replay_loses_nothing(scene, broker, monkeypatch,
             return await write(topic, records)
 
         monkeypatch.setattr(desk.broker, "write", flaky)
-        assert [(await desk.replay()).state for _ in range(2)] == ["failed", "done"]
+        jobs = [await desk.replay() for _ in range(2)]
+    assert [job.state for job in jobs] == ["failed", "done"]
+    assert "100 letters" in jobs[0].error
     arrived = await delivered(broker, scene.raw)
     assert list(dict.fromkeys(arrived)) == list(range(0, 1050, 3))
     assert len(arrived) <= 350 + (MAX_BATCH if failing == "ledger" else 0)
