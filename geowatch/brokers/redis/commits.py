@@ -1,5 +1,6 @@
 """Each group's place on each stream: lag is its undelivered plus its pending entries."""
 
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ PAGES_A_POLL = 200
 _MOST_LISTED_PENDING = 10_000
 _FORGET_AFTER_SECONDS = 3600
 _COUNT = script("count")
+_RUN_ID = re.compile(rb"run_id:(\w+)")
 
 
 @dataclass(slots=True)
@@ -49,13 +51,15 @@ class Commits:
         self._link = link
         self._places: dict[tuple[bytes, bytes], _Place] = {}
         self._swept = time.monotonic()
+        self._run_id: bytes | None = None
 
     async def of(self, name: bytes, streams: Mapping[Partition, bytes]) -> dict[Partition, Commit]:
         commands: list[Command] = []
         for key in streams.values():
             # The group comes before the stream, so it is never seen ahead of the stream's end.
             commands += [("XPENDING", key, name), ("XINFO", "GROUPS", key), ("XINFO", "STREAM", key)]
-        replies = await self._link.each(commands)
+        *replies, server = await self._link.each([*commands, ("INFO", "server")])
+        self._notice_restart(server)
         budget, commits = _Budget(PAGES_A_POLL), {}
         for index, (partition, key) in enumerate(streams.items()):
             own = replies[3 * index : 3 * index + 3]
@@ -72,6 +76,13 @@ class Commits:
                     group, offset = group._replace(pending=behind or 0), None if behind is None else offset
                 commits[partition] = await self._commit(key, name, stream, group, offset, oldest)
         return commits
+
+    def _notice_restart(self, info: bytes | BrokerError) -> None:
+        found = _RUN_ID.search(info) if isinstance(info, bytes) else None
+        if found and found[1] != self._run_id:
+            self._run_id = found[1]
+            for place in self._places.values():
+                place.mark, place.count = place.mark and place.mark._replace(restarted=True), None
 
     def _place(self, key: bytes, name: bytes) -> _Place:
         now = time.monotonic()

@@ -1,8 +1,9 @@
 """How far a group has read, decided from what XINFO says.
 
 Redis's own `lag` and `entries-read` go wrong without notice: once trimming has overtaken a group, 7.0
-overstates its lag for good, and an XDEL ahead of it does the same. So the counter is believed only
-while nothing was ever removed, or as a difference from a place that was counted.
+overstates its lag for good, and an XDEL ahead of it does the same. Nor does 7.0 pass the counter on to its
+append-only file or its replicas, so it falls back at a restart or a failover. It is therefore believed
+only as a difference from a place that was counted, within one run of the server.
 """
 
 from typing import Any, NamedTuple, Self
@@ -63,6 +64,8 @@ class Mark(NamedTuple):
     stream: Stream
     group: Group
     offset: int
+    restarted: bool = False
+    """Since then, so that `group.read` cannot be compared with today's."""
 
 
 def undisturbed(then: Stream, now: Stream, position: int) -> bool:
@@ -78,14 +81,12 @@ def delivered_offset(stream: Stream, group: Group, mark: Mark | None) -> int | N
         return stream.added
     if group.delivered < stream.first:
         # All that is left waits. The distance to the log's start is what was removed unread.
-        if mark is not None and mark.group == group and mark.stream.added <= stream.added:
+        if mark is not None and mark.group.delivered == group.delivered and mark.stream.added <= stream.added:
             return min(mark.offset, stream.removed)
-        if group.read is None:
+        if group.read is None or (mark is not None and mark.restarted):
             return stream.removed
         drift = mark.offset - mark.group.read if mark and mark.group.read is not None else 0
         return min(group.read + max(drift, 0), stream.removed)
-    if stream.removed == 0 and group.read is not None and 0 < group.read < stream.added:
-        return group.read
     if mark is None or not undisturbed(mark.stream, stream, mark.group.delivered):
         return None
     if mark.group.delivered > mark.stream.last:
@@ -93,7 +94,7 @@ def delivered_offset(stream: Stream, group: Group, mark: Mark | None) -> int | N
         return None
     if group.delivered == mark.group.delivered:
         return mark.offset
-    if group.read is None or mark.group.read is None or group.read <= mark.group.read:
+    if mark.restarted or group.read is None or mark.group.read is None or group.read <= mark.group.read:
         return None
     if stream.last_deleted >= mark.group.delivered or stream.first > mark.group.delivered:
         return None

@@ -7,6 +7,7 @@ import pytest
 from geowatch.brokers import Partition, Waiting
 from geowatch.brokers.redis import commits
 from geowatch.brokers.redis.entries import position_of
+from tests.support.redis import RedisServer
 from tests.support.waiting import eventually
 
 
@@ -124,6 +125,21 @@ async def test_a_group_that_was_moved_is_counted_afresh(broker, shard):
     assert await shard.lag(broker) == 30
     shard.read(5)
     assert await shard.lag(broker) == 25
+
+
+async def test_lag_is_right_although_a_restart_set_the_servers_counter_back(connect, tmp_path, name):
+    with RedisServer(tmp_path) as server, server.client() as client:
+        shard, broker = Shard(client, name), connect(url=server.url)
+        shard.add(100)
+        # The append-only file keeps a counter that is set, but on 7.0 not one that reads have raised.
+        client.xgroup_setid(shard.key, name, "10-0", entries_read=10)
+        shard.read(40)
+        assert await shard.lag(broker) == 50
+        server.stop()
+        server.start()
+        with server.client() as shard.client:
+            shard.read(45)
+            assert await shard.lag(broker) == await shard.lag(connect(url=server.url)) == 5
 
 
 async def test_after_a_rewind_a_pending_entry_counts_once(broker, shard, monkeypatch):
