@@ -1,7 +1,8 @@
 """The downstream consumer group, with a fixed capacity on each partition.
 
 It uses the brokers' own clients, as a user's service would: each partition has to go at its own
-pace, which a relay, committing whole takes, cannot do.
+pace, which a relay, committing whole takes, cannot do. It stands for a consumer on each partition,
+so it never shows the broker one member that owns them all: the verdict would blame that member.
 """
 
 import asyncio
@@ -18,7 +19,6 @@ from geowatch.demo.tasks import end
 _TICK = 0.33
 _PAUSE_AFTER_ERROR = 1.0
 _CLOSE_SECONDS = 3.0
-_MEMBER = "dispatch-1"
 
 Work = Callable[[int], Awaitable[None]]
 """Read and commit up to so many records on every partition."""
@@ -56,14 +56,12 @@ async def _kafka_member(settings: KafkaSettings, topic: str, group: str) -> Asyn
     from aiokafka.errors import KafkaError
 
     consumer = AIOKafkaConsumer(
-        topic,
         bootstrap_servers=settings.bootstrap,
         group_id=group,
-        client_id=_MEMBER,
+        client_id="dispatch",
         auto_offset_reset="earliest",
         enable_auto_commit=False,
         fetch_max_wait_ms=200,
-        session_timeout_ms=30_000,
     )
     # Fetching runs ahead of the work, as in a real client. A record is committed once its turn is over.
     fetched: dict[TopicPartition, int] = {}
@@ -71,6 +69,7 @@ async def _kafka_member(settings: KafkaSettings, topic: str, group: str) -> Asyn
 
     async def fetch() -> None:
         await consumer.start()
+        consumer.assign([TopicPartition(topic, number) for number in range(PARTITIONS)])
         while True:
             for partition, records in (await consumer.getmany(timeout_ms=1000)).items():
                 finished.setdefault(partition, records[0].offset)
@@ -111,10 +110,10 @@ async def _redis_member(settings: RedisSettings, topic: str, group: str) -> Asyn
     async def work(most: int) -> None:
         nonlocal joined
         async with client.pipeline(transaction=False) as pipeline:
-            for stream in streams:
+            for shard, stream in enumerate(streams):
                 if not joined:
                     pipeline.xgroup_create(stream, group, id="0")
-                pipeline.xreadgroup(group, _MEMBER, {stream: ">"}, count=most, noack=True)
+                pipeline.xreadgroup(group, f"dispatch-{shard}", {stream: ">"}, count=most, noack=True)
             # Only a group that is there already makes a command fail.
             await pipeline.execute(raise_on_error=joined)
         joined = True
