@@ -91,6 +91,7 @@ def test_a_pages_commands_run(page, demo, desk, kafka, name):
     for line in commands(page):
         if is_only_parsed(line):
             continue
+        assert "://" not in line, "an example must reach the exporter through $GEOWATCH_URL"
         if "localhost:9092" in line:
             line = line.replace("localhost:9092", kafka.bootstrap).replace("spatial.raw", f"{name}.raw")
         line = re.sub(r"(?<= )\d+:\d+\b", f"{letter['partition']}:{letter['offset']}", line)

@@ -30,7 +30,7 @@ def describe(plan: Plan) -> str:
         return f"{what}. The effect cannot be predicted."
     return (
         f"{what}: the busiest partition goes from {plan.peak_before:.2f}× to {plan.peak_after:.2f}× the "
-        f"mean, and CV from {plan.cv_before:.2f} to {plan.cv_after:.2f}."
+        f"mean, and skew (CV) from {plan.cv_before:.2f} to {plan.cv_after:.2f}."
     )
 
 
