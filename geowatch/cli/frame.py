@@ -44,6 +44,6 @@ def run_command_line(app: typer.Typer, program: str) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a place name must survive an ASCII locale
     try:
         app(prog_name=program)
-    except GeowatchError as error:
+    except (GeowatchError, OSError) as error:
         complain(error, program)
         sys.exit(CANNOT_RUN)
