@@ -30,13 +30,11 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "mock_group_initial_rebalance_delay_ms": (None, c_void_p, c_int32),
     "mock_topic_create": (c_int, c_void_p, c_char_p, c_int, c_int),
     "mock_topic_delete": (c_int, c_void_p, c_char_p),
-    "mock_topic_set_error": (None, c_void_p, c_char_p, c_int),
     "mock_partition_set_leader": (c_int, c_void_p, c_char_p, c_int32, c_int32),
     "mock_broker_set_down": (c_int, c_void_p, c_int32),
     "mock_broker_set_up": (c_int, c_void_p, c_int32),
     "mock_broker_set_rtt": (c_int, c_void_p, c_int32, c_int),
     "mock_push_request_errors_array": (None, c_void_p, c_int16, c_size_t, POINTER(c_int)),
-    "mock_clear_request_errors": (None, c_void_p, c_int16),
 }
 
 
@@ -111,16 +109,9 @@ class EmbeddedBroker:
         """With -1 the partition has no leader."""
         self._control("partition_set_leader", topic.encode(), partition, broker)
 
-    def fail_topic(self, topic: str, code: int) -> None:
-        """Report a Kafka error code for the topic in metadata; 0 ends that."""
-        self._control("topic_set_error", topic.encode(), code)
-
     def fail_requests(self, request: Request, *codes: int) -> None:
         """Answer the next requests of one kind with these Kafka error codes, one each."""
         self._control("push_request_errors_array", request, len(codes), (c_int * len(codes))(*codes))
-
-    def clear_failures(self, request: Request) -> None:
-        self._control("clear_request_errors", request)
 
     def close(self) -> None:
         cluster, client = self._cluster, self._client
