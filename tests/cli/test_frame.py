@@ -7,18 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
 
-import exporter.main
-import geowatch.cli.main
 from geowatch import __version__
-from tests.support.manual import command_tree
+from tests.support.manual import PROGRAMS, command_tree
 
-ROOTS = {
-    "geowatch": typer.main.get_command(geowatch.cli.main.app),
-    "geowatch-exporter": typer.main.get_command(exporter.main.app),
-}
-COMMANDS = dict(pair for name, root in ROOTS.items() for pair in command_tree(root, (name,)))
+COMMANDS = dict(pair for name, root in PROGRAMS.items() for pair in command_tree(root, (name,)))
 
 
 def run(program, *arguments, **variables):
@@ -39,7 +32,7 @@ def test_the_help_has_an_example_that_the_command_takes(words):
     assert command.make_context(words[-1], arguments).args == []
 
 
-@pytest.mark.parametrize("program", ROOTS)
+@pytest.mark.parametrize("program", PROGRAMS)
 def test_the_version(program):
     assert run(program, "--version").stdout == f"geowatch {__version__}\n"
 

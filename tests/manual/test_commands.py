@@ -10,17 +10,13 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
 
-import exporter.main
-import geowatch.cli.main
 from tests.support.demo import run_demo
 from tests.support.machine import ROOT, needs
-from tests.support.manual import PAGES, blocks, commands, title
+from tests.support.manual import PAGES, PROGRAMS, blocks, commands, title
 from tests.support.pipeline import PLACES, event, write_areas
 from tests.support.waiting import until
 
-PROGRAMS = {"geowatch": geowatch.cli.main.app, "geowatch-exporter": exporter.main.app}
 ALL = [(page, line) for page in PAGES for line in commands(page)]
 
 
@@ -35,7 +31,7 @@ def is_only_parsed(line):
 @pytest.mark.parametrize("line", sorted({line for _, line in ALL if is_only_parsed(line)}))
 def test_a_command_that_cannot_be_run_here_takes_its_arguments(line):
     program, *words = shlex.split(line)
-    command = typer.main.get_command(PROGRAMS[program])
+    command = PROGRAMS[program]
     while words and hasattr(command, "get_command") and not words[0].startswith("-"):
         command = command.get_command(None, words.pop(0))
     assert command.make_context(program, words).args == []

@@ -2,9 +2,17 @@
 
 import re
 
+import typer
+
+import exporter.main
+import geowatch.cli.main
 from tests.support.machine import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "systemd" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PROGRAMS = {
+    "geowatch": typer.main.get_command(geowatch.cli.main.app),
+    "geowatch-exporter": typer.main.get_command(exporter.main.app),
+}
 
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
