@@ -1,21 +1,23 @@
 """The daemon's services, and who is given whom."""
 
-from exporter.config import Config
 from exporter.deadletters.service import DeadLetters
 from exporter.maps import Maps
 from exporter.monitor.service import Monitor
+from exporter.runtime.daemon import Daemon
+from exporter.runtime.service import Service
 from exporter.salting.service import Salting
-from exporter.service import Service
-from exporter.traffic.service import Traffic
-from exporter.validator.service import Validator
-from geowatch.brokers import Broker
+from exporter.sampling.service import Sampling
+from exporter.validator.supervisor.service import Validator
+from geowatch.brokers import Broker, BrokerSettings
+from geowatch.config.daemon import Config
+from geowatch.config.loader import Sources
 
 
 class Assembly:
     def __init__(self, config: Config, broker: Broker) -> None:
         self.monitor = Monitor(config, broker)
         self.validator = Validator(config, broker)
-        self.traffic = Traffic(config, broker, self.monitor, self.validator)
+        self.traffic = Sampling(config, broker, self.monitor, self.validator)
         self.salting = Salting(config, broker, self.monitor, self.traffic)
         self.dead_letters = DeadLetters(config, broker, self.monitor, self.validator)
         self.monitor.hot_cell = self.traffic.hot_cell
@@ -29,3 +31,9 @@ class Assembly:
             self.dead_letters,
             Maps(config, broker, self.traffic, self.salting, self.validator),
         ]
+
+
+async def serve(sources: Sources, config: Config) -> None:
+    async with BrokerSettings.of(config).connect() as broker:
+        assembly = Assembly(config, broker)
+        await Daemon(sources, config, assembly.services, assembly.monitor).run()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from geowatch.cli.frame import Version, command_line, run_command_line
+from geowatch.commandline import Version, command_line, run_command_line
 
 app = command_line(add_completion=True)
 
@@ -28,8 +28,8 @@ def exporter(
     """Watch topics keyed by place; serve Prometheus metrics and the state API."""
     import uvloop
 
-    from exporter.config import Sources
-    from exporter.logs import configure_logs
+    from exporter.runtime.logs import configure_logs
+    from geowatch.config.loader import Sources
 
     sources = Sources(config, bootstrap, redis, tuple(topic or ()), tuple(group or ()), listen)
     settings = sources.load()
@@ -38,7 +38,7 @@ def exporter(
         from exporter.check import run_check
 
         raise typer.Exit(uvloop.run(run_check(settings)))
-    from exporter.daemon import serve
+    from exporter.assembly import serve
 
     uvloop.run(serve(sources, settings))
 

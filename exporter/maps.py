@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Literal
 
-from exporter.config import Config
-from exporter.http.route import Answer, Call, Nothing, Route
+from exporter.http.route import ApiRequest, Empty, RawResponse, Route
+from exporter.runtime.service import Service
 from exporter.salting.service import Salting
-from exporter.service import Service
-from exporter.traffic.service import Traffic
-from exporter.validator.service import Validator
+from exporter.sampling.service import Sampling
+from exporter.validator.supervisor.service import Validator
 from geowatch.api.cells import Cells
 from geowatch.api.model import Request
 from geowatch.brokers import Broker
-from geowatch.routing.salted import SaltedSet
+from geowatch.config.daemon import Config
+from geowatch.keys.salted import SaltedSet
 
 
 class MapQuery(Request):
@@ -24,7 +24,7 @@ class MapQuery(Request):
 
 class Maps(Service):
     def __init__(
-        self, config: Config, broker: Broker, traffic: Traffic, salting: Salting, validator: Validator
+        self, config: Config, broker: Broker, traffic: Sampling, salting: Salting, validator: Validator
     ) -> None:
         super().__init__(config, broker)
         self._traffic = traffic
@@ -35,21 +35,21 @@ class Maps(Service):
         summary = "The hot cells as a page or as GeoJSON"
         yield Route("GET", "/topics/{topic}/map", summary, self._map, None, query=MapQuery, costly=True)
 
-    async def _map(self, call: Call[MapQuery, Nothing]) -> Answer:
+    async def _map(self, call: ApiRequest[MapQuery, Empty]) -> RawResponse:
         topic = call.path["topic"]
         cells = await self._traffic.cells(topic, self.config.map.cells)
         return await asyncio.to_thread(self._draw, cells, self._salting.known(topic), call.query)
 
-    def _draw(self, cells: Cells, salted: SaltedSet | None, query: MapQuery) -> Answer:
+    def _draw(self, cells: Cells, salted: SaltedSet | None, query: MapQuery) -> RawResponse:
         # Loaded at the first map, so that a daemon which never draws one stays small.
         from geowatch.maps.features import area_features, cell_collection
 
         collection = cell_collection(cells, salted)
         if query.format == "geojson":
-            return Answer(json.dumps(collection).encode(), content_type="application/geo+json")
+            return RawResponse(json.dumps(collection).encode(), content_type="application/geo+json")
         from geowatch.maps.page import map_page
 
         layer = self._validator.areas
         areas = area_features(layer.names, layer.geometries) if layer is not None else []
         page = map_page(cells, collection, areas, self.config.map, datetime.now(UTC))
-        return Answer(page.encode(errors="replace"), content_type="text/html; charset=utf-8")
+        return RawResponse(page.encode(errors="replace"), content_type="text/html; charset=utf-8")

@@ -1,6 +1,9 @@
-"""Users' text made harmless for a terminal, and numbers put into words."""
+"""Text for people: made safe for a terminal, numbers as words, and times as people type them."""
 
 import re
+from datetime import UTC, datetime, timedelta
+
+from geowatch.errors import BadInput
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -46,3 +49,21 @@ def compact(number: float) -> str:
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """`1 cell`, `2,000 cells`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+_AGO = re.compile(r"([0-9]{1,5}(?:\.[0-9]+)?) ?([smhd])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def parse_moment(text: str, now: datetime) -> datetime:
+    """`90s`, `15m`, `2h` or `7d` ago, or ISO 8601. A time without an offset is UTC, like those shown."""
+    text = text.strip()
+    if ago := _AGO.fullmatch(text):
+        return now - timedelta(seconds=float(ago[1]) * _SECONDS[ago[2]])
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise BadInput(
+            f"{printable(text, 60)} is not a time: write 15m, 2h, 7d or 2030-01-01T02:00Z."
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,9 +1,9 @@
 import pytest
 import shapely
 
-from geowatch import places
-from geowatch.places import Places
-from geowatch.validation.areas import Areas
+from geowatch.spatial import places
+from geowatch.spatial.places import Places
+from geowatch.validation.areas.index import Areas
 
 BANKS = Areas(
     ["1", "2"],

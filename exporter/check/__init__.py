@@ -9,10 +9,10 @@ import logging
 from exporter.assembly import Assembly
 from exporter.check import contents, files, streams
 from exporter.check.report import exit_code, report
-from exporter.config import Config
 from exporter.monitor.watchlist import Watchlist
-from geowatch.brokers import Broker, BrokerError, Finding
-from geowatch.validation.areas import Areas
+from geowatch.brokers import Broker, BrokerError, BrokerSettings, Finding
+from geowatch.config.daemon import Config
+from geowatch.validation.areas.index import Areas
 
 
 async def run_check(config: Config) -> int:
@@ -30,7 +30,7 @@ async def examine(config: Config) -> list[Finding]:
     findings = [files.config_finding(config), files.api_finding(config.http)]
     areas, of_areas = await asyncio.to_thread(files.areas_findings, config.validator)
     findings += of_areas
-    async with config.connect() as broker:
+    async with BrokerSettings.of(config).connect() as broker:
         try:
             await _examine_broker(config, broker, areas, findings)
         except BrokerError as error:

@@ -5,19 +5,19 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from exporter.config import Config
-from exporter.monitor.settings import StreamSettings
 from exporter.monitor.watchlist import Watchlist
-from exporter.traffic.sources import USUAL_RESOLUTION
-from geowatch.analysis.attribution.sample import Seen, fetch_of, pool
-from geowatch.analysis.attribution.traffic import Attribution, attribute
+from exporter.sampling.sampler import USUAL_RESOLUTION
+from geowatch.analysis.attribution.cells import Attribution, attribute
+from geowatch.analysis.attribution.sample import SampledRecord, fetch_of, pool
 from geowatch.brokers import Broker, BrokerError, Denied, Finding, Record, Topic
-from geowatch.routing.grids import GRIDS
+from geowatch.config.daemon import Config
+from geowatch.config.monitor import StreamSettings
+from geowatch.config.rules import RuleSettings
+from geowatch.spatial.grids import GRIDS
 from geowatch.text import counted, printable
-from geowatch.validation.areas import Areas
+from geowatch.validation.areas.index import Areas
 from geowatch.validation.checker import Checker
 from geowatch.validation.position import read_position
-from geowatch.validation.settings import RuleSettings
 
 MAX_TOPICS = 20
 MAX_PARTITIONS = 16
@@ -59,7 +59,7 @@ async def look_inside(
 
 
 async def _latest(broker: Broker, topic: str) -> Latest:
-    logs = await broker.logs([topic])
+    logs = await broker.watermarks([topic])
     fullest = sorted(logs, key=lambda partition: logs[partition].start - logs[partition].end)
     latest = {}
     for partition in fullest[:MAX_PARTITIONS]:
@@ -74,9 +74,9 @@ async def _latest(broker: Broker, topic: str) -> Latest:
 def _traffic(latest: Latest, topic: Topic, stream: StreamSettings, rules: RuleSettings) -> Attribution:
     """The sampler's own reading of the records, with each counting once."""
 
-    def seen(record: Record) -> Seen:
+    def seen(record: Record) -> SampledRecord:
         sighting = read_position(record.value, rules)
-        return Seen(record.key, (sighting.lat, sighting.lon) if sighting else None)
+        return SampledRecord(record.key, (sighting.lat, sighting.lon) if sighting else None)
 
     resolution = USUAL_RESOLUTION if stream.resolution is None else stream.resolution
     fetches = [fetch_of(number, 0, 1, map(seen, records), resolution) for number, records in latest.items()]

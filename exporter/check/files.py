@@ -1,15 +1,14 @@
 """What can be judged without the broker: the config, and the files that it names."""
 
-from exporter.config import Config
 from exporter.http.access import Access
 from exporter.http.server import tls_context
-from exporter.http.settings import HttpSettings
-from exporter.validator.layer import read_edition
-from exporter.validator.settings import ValidatorSettings
+from exporter.validator.supervisor.areas import read_areas_version
 from geowatch.brokers import Finding
+from geowatch.config.daemon import Config, HttpSettings
+from geowatch.config.validator import ValidatorSettings
 from geowatch.errors import GeowatchError
 from geowatch.text import counted
-from geowatch.validation.areas import Areas
+from geowatch.validation.areas.index import Areas
 
 
 def config_finding(config: Config) -> Finding:
@@ -35,7 +34,7 @@ def api_finding(http: HttpSettings) -> Finding:
 def areas_findings(validator: ValidatorSettings | None) -> tuple[Areas | None, list[Finding]]:
     """Slow: call it in a thread."""
     try:
-        edition = read_edition(validator)
+        edition = read_areas_version(validator)
     except GeowatchError as error:
         return None, [
             Finding("failure", "areas", str(error), "Mend the file, or areas and area_id under [validator].")

@@ -5,9 +5,9 @@ import contextlib
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from exporter.config import Config
 from exporter.monitor.watchlist import Watchlist
-from geowatch.brokers import Broker, Denied, Finding, Need, Topic, TopicLimits, Unsupported
+from geowatch.brokers import Broker, Denied, Finding, RequiredAccess, Topic, TopicLimits, Unsupported
+from geowatch.config.daemon import Config
 from geowatch.text import counted, duration
 
 MAX_GROUPS = 5000
@@ -22,16 +22,19 @@ def some(names: Collection[str]) -> str:
     return ", ".join(sorted(names)[:NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def all_needs(config: Config, declared: Sequence[Need], visible: Mapping[str, Topic]) -> list[Need]:
+def all_needs(
+    config: Config, declared: Sequence[RequiredAccess], visible: Mapping[str, Topic]
+) -> list[RequiredAccess]:
     """The services' own, those for what the patterns match today, and this check's."""
     named = {need.name for need in declared if need.kind == "topic"}
     matched = [
-        Need("naming hot cells", "topic", name, "read", optional=True)
+        RequiredAccess("naming hot cells", "topic", name, "read", optional=True)
         for name in sorted(visible.keys() - named)
         if any(stream.sample and stream.covers(name) for stream in config.streams)
     ]
     own = [
-        Need("checking compaction", "topic", name, "configs", optional=True) for name in _own(config, visible)
+        RequiredAccess("checking compaction", "topic", name, "configs", optional=True)
+        for name in _own(config, visible)
     ]
     return [*declared, *matched, *own]
 
@@ -108,7 +111,7 @@ async def groups(broker: Broker, watchlist: Watchlist, watched: Collection[str])
 
 
 async def _reveal_groups(broker: Broker) -> str:
-    every_group = Need("finding groups", "group", "*", "describe", optional=True)
+    every_group = RequiredAccess("finding groups", "group", "*", "describe", optional=True)
     fixes = (finding.fix for finding in await broker.diagnose([every_group]) if finding.subject == "group *")
     return next(filter(None, fixes), "Start its consumers: they appear with their first commit.")
 

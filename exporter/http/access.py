@@ -7,10 +7,9 @@ from typing import get_args
 from urllib.parse import urlsplit
 
 from exporter.http.route import Caller, Route
-from exporter.http.settings import HttpSettings
-from geowatch.api.model import Scope
+from geowatch.config.daemon import HttpSettings
+from geowatch.config.section import Scope, read_secret
 from geowatch.errors import BadInput, Forbidden
-from geowatch.settings import read_secret
 
 ANONYMOUS = Caller("anonymous", frozenset({"read"}))
 ADMIN = Caller("admin", frozenset(get_args(Scope)))

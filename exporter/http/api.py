@@ -11,20 +11,19 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ValidationError
 
 from exporter.http.access import Access, Unauthenticated, authorise
-from exporter.http.openapi import PREFIX, document
-from exporter.http.route import Answer, Call, Caller, Nothing, Route
-from exporter.http.settings import HttpSettings
+from exporter.http.route import PREFIX, ApiRequest, Caller, Empty, RawResponse, Route, document
 from geowatch import __version__
 from geowatch.api.model import Failure, Identity
+from geowatch.config.daemon import HttpSettings
+from geowatch.config.section import explain
 from geowatch.errors import BadInput, Conflict, Forbidden, GeowatchError, NotFound, Unavailable
-from geowatch.tomlfile import explain
 
 log = logging.getLogger(__name__)
 
 BODY_SECONDS = 20
 
 
-class TooLarge(BadInput):
+class BodyTooLarge(BadInput):
     """The body is past the limit."""
 
 
@@ -37,7 +36,7 @@ _STATUSES = (
     (Forbidden, 403),
     (NotFound, 404),
     (Conflict, 409),
-    (TooLarge, 413),
+    (BodyTooLarge, 413),
     (Busy, 429),
     (Unavailable, 503),
 )
@@ -61,11 +60,11 @@ class Api:
         for route in self._routes:
             app.router.add_route(route.method, PREFIX + route.path, partial(self._serve, route))
 
-    async def _whoami(self, call: Call[Nothing, Nothing]) -> Identity:
+    async def _whoami(self, call: ApiRequest[Empty, Empty]) -> Identity:
         return Identity(name=call.caller.name, scopes=sorted(call.caller.scopes), version=__version__)
 
-    async def _openapi(self, _: Call[Nothing, Nothing]) -> Answer:
-        return Answer(await asyncio.to_thread(document, self._routes))
+    async def _openapi(self, _: ApiRequest[Empty, Empty]) -> RawResponse:
+        return RawResponse(await asyncio.to_thread(document, self._routes))
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -101,9 +100,11 @@ class Api:
             self._scans -= route.costly
         if route.scope == "write":
             log.info("change", extra={"who": caller.name, "method": route.method, "path": request.path})
-        return _response(result if isinstance(result, Answer) else Answer(result), request)
+        return _response(result if isinstance(result, RawResponse) else RawResponse(result), request)
 
-    async def _parse(self, route: Route, request: web.Request, caller: Caller) -> Call[BaseModel, BaseModel]:
+    async def _parse(
+        self, route: Route, request: web.Request, caller: Caller
+    ) -> ApiRequest[BaseModel, BaseModel]:
         data = await self._body(request)
         try:
             query = route.query.model_validate({name: text for name, text in request.query.items() if text})
@@ -112,10 +113,10 @@ class Api:
         try:
             # Only a route that takes no body may go without one: a body lost on the way must
             # not turn into "replay everything".
-            body = route.body.model_validate_json(data or (b"{}" if route.body is Nothing else b""))
+            body = route.body.model_validate_json(data or (b"{}" if route.body is Empty else b""))
         except ValidationError as error:
             raise BadInput(f"Bad body: {explain(route.body, error)}") from None
-        return Call(caller, dict(request.match_info), query, body)
+        return ApiRequest(caller, dict(request.match_info), query, body)
 
     async def _body(self, request: web.Request) -> bytes:
         limit = self.settings.max_body_bytes
@@ -125,13 +126,13 @@ class Api:
                 async for chunk in request.content.iter_any():
                     data += chunk
                     if max(len(data), request.content_length or 0) > limit:
-                        raise TooLarge(f"The body is larger than {limit:,} bytes (http.max_body_bytes).")
+                        raise BodyTooLarge(f"The body is larger than {limit:,} bytes (http.max_body_bytes).")
         except (OSError, HttpProcessingError, web.RequestPayloadError):
             raise BadInput("The body did not arrive whole: send it again.") from None
         return bytes(data)
 
 
-def _response(answer: Answer, request: web.Request) -> web.Response:
+def _response(answer: RawResponse, request: web.Request) -> web.Response:
     etag = answer.etag.strip('"') if answer.etag else None
     if etag and any(tag.value == etag for tag in request.if_none_match or ()):
         response = web.Response(status=304)

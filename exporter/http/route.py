@@ -1,19 +1,24 @@
 """How a service declares a route. The server does the access checks, parsing, errors and OpenAPI."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import json
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
 
-from geowatch.api.model import Request, Scope
+from geowatch import __version__
+from geowatch.api.model import Failure, Request
+from geowatch.config.section import Scope
 from geowatch.errors import Forbidden
 
 Query = TypeVar("Query", bound=BaseModel)
 Body = TypeVar("Body", bound=BaseModel)
 
 
-class Nothing(Request):
+class Empty(Request):
     """No query, or no body."""
 
 
@@ -28,7 +33,7 @@ class Caller:
 
 
 @dataclass(frozen=True)
-class Call(Generic[Query, Body]):
+class ApiRequest(Generic[Query, Body]):
     caller: Caller
     path: Mapping[str, str]
     query: Query
@@ -36,7 +41,7 @@ class Call(Generic[Query, Body]):
 
 
 @dataclass(frozen=True)
-class Answer:
+class RawResponse:
     """A reply that is more than a model with status 200. With an `etag`, the server answers 304 itself."""
 
     content: BaseModel | bytes
@@ -54,10 +59,57 @@ class Route:
     path: str
     """Under `/api/v1`, such as `/topics/{topic}/cells`."""
     summary: str
-    handler: Callable[[Call[Any, Any]], Awaitable[BaseModel | Answer]]
+    handler: Callable[[ApiRequest[Any, Any]], Awaitable[BaseModel | RawResponse]]
     reply: type[BaseModel] | None
     scope: Scope = "read"
-    query: type[BaseModel] = Nothing
-    body: type[BaseModel] = Nothing
+    query: type[BaseModel] = Empty
+    body: type[BaseModel] = Empty
     costly: bool = False
     """It scans a topic or computes at length, so it counts against `http.max_scans`."""
+
+
+PREFIX = "/api/v1"
+
+
+def document(routes: Sequence[Route]) -> bytes:
+    models: list[type[BaseModel]] = [Failure]
+    models += [model for route in routes for model in (route.reply, route.body) if model]
+    references, schemas = models_json_schema(
+        [(model, "validation") for model in dict.fromkeys(models)],
+        ref_template="#/components/schemas/{model}",
+    )
+    contents = {model: {"application/json": {"schema": ref}} for (model, _), ref in references.items()}
+    paths: dict[str, dict[str, Any]] = {}
+    for route in routes:
+        paths.setdefault(PREFIX + route.path, {})[route.method.lower()] = _operation(route, contents)
+    bearer = {"token": {"type": "http", "scheme": "bearer"}}
+    return json.dumps(
+        {
+            "openapi": "3.1.0",
+            "info": {"title": "geowatch state API", "version": __version__},
+            "paths": paths,
+            "components": {"schemas": schemas["$defs"], "securitySchemes": bearer},
+        }
+    ).encode()
+
+
+def _operation(route: Route, contents: dict[Any, Any]) -> dict[str, Any]:
+    query = route.query.model_json_schema()
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in re.findall(r"\{(\w+)\}", route.path)
+    ] + [
+        {"name": name, "in": "query", "required": name in query.get("required", ()), "schema": schema}
+        for name, schema in query["properties"].items()
+    ]
+    success = {"description": "Done", **({"content": contents[route.reply]} if route.reply else {})}
+    failure = {"description": "What went wrong and what to do", "content": contents[Failure]}
+    operation = {
+        "summary": route.summary,
+        "security": [{"token": [route.scope]}],
+        "parameters": parameters,
+        "responses": {"2XX": success, "default": failure},
+    }
+    if route.body is not Empty:
+        operation["requestBody"] = {"required": True, "content": contents[route.body]}
+    return operation

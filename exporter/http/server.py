@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from aiohttp import web
 
 from exporter.http.api import Api
-from exporter.http.settings import HttpSettings
+from geowatch.config.daemon import HttpSettings
 from geowatch.errors import BadInput
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"

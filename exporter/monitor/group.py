@@ -4,32 +4,32 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from exporter.monitor.lookups import UNSEEN, Sighting, Spot
-from exporter.monitor.survey import GroupSurvey, TopicSurvey
-from geowatch.analysis.lag import (
+from exporter.monitor.lookups import UNSEEN, LookupKey, LookupResult
+from exporter.monitor.poller import PolledGroup, PolledTopic
+from geowatch.analysis.lag.partition import (
     MAYBE_A_MARKER,
     NOTHING_WAITS,
     Age,
-    Standing,
+    PartitionStatus,
     age_of,
     polls_tell,
     stand,
     unread,
 )
-from geowatch.analysis.progress import Progress, Reading, Timing, advance
-from geowatch.analysis.skew import Skew
-from geowatch.analysis.summary import Remedy, summarise
-from geowatch.analysis.timeline import Bracket, Timeline
-from geowatch.analysis.verdict import Evidence, Settled, judge, settle
+from geowatch.analysis.lag.progress import OffsetReading, Progress, Timing, advance
+from geowatch.analysis.lag.skew import Skew
+from geowatch.analysis.lag.summary import Remedy, summarise
+from geowatch.analysis.lag.timeline import Bracket, Timeline
+from geowatch.analysis.lag.verdict import Evidence, Settled, judge, settle
 from geowatch.api.state import GroupState
 from geowatch.brokers import BrokerError, Membership, Partition
 
 
 @dataclass(frozen=True)
-class Scene:
+class TopicPoll:
     """A topic at one poll, as all its groups share it."""
 
-    survey: TopicSurvey
+    survey: PolledTopic
     now: float
     wall_time: float
     timing: Timing
@@ -38,11 +38,11 @@ class Scene:
     skew: Skew | None
 
 
-class Place(NamedTuple):
+class GroupPartition(NamedTuple):
     """Where a group stands in one partition."""
 
-    reading: Reading
-    spot: Spot
+    reading: OffsetReading
+    spot: LookupKey
 
 
 class GroupTracker:
@@ -52,11 +52,11 @@ class GroupTracker:
         self._progress: dict[int, Progress] = {}
         self._settled = Settled()
         self._left = False
-        self._places: dict[int, Place] = {}
+        self._places: dict[int, GroupPartition] = {}
         self._brackets: dict[int, Bracket] = {}
         """Both by column, from `observe` to `conclude`."""
 
-    def observe(self, scene: Scene) -> Iterator[tuple[Spot, int]]:
+    def observe(self, scene: TopicPoll) -> Iterator[tuple[LookupKey, int]]:
         """Yields each spot whose first record is worth a look, with the lag there."""
         self._places = dict(_places(scene.survey, scene.survey.groups[self.name]))
         lagging = {column: place for column, place in self._places.items() if place.reading.lag}
@@ -67,7 +67,7 @@ class GroupTracker:
                 yield spot, reading.lag
 
     def conclude(
-        self, scene: Scene, sightings: Mapping[Spot, Sighting], remedy: Callable[[int], Remedy]
+        self, scene: TopicPoll, sightings: Mapping[LookupKey, LookupResult], remedy: Callable[[int], Remedy]
     ) -> GroupState:
         membership = scene.survey.groups[self.name].membership
         standings = list(self._standings(scene, self._ages(scene, sightings)))
@@ -92,14 +92,14 @@ class GroupTracker:
             partitions=figures,
         )
 
-    def _lingers(self, spot: Spot, reading: Reading, bracket: Bracket, timing: Timing) -> bool:
+    def _lingers(self, spot: LookupKey, reading: OffsetReading, bracket: Bracket, timing: Timing) -> bool:
         """A young lag is the consumer's next batch. One that lingers may be a marker and no record."""
         past = self._progress.get(spot.partition.number)
         if past is None or past.reading.committed != reading.committed:
             return False
         return past.reading.end == reading.end or bracket.least > timing.large
 
-    def _ages(self, scene: Scene, sightings: Mapping[Spot, Sighting]) -> dict[int, Age]:
+    def _ages(self, scene: TopicPoll, sightings: Mapping[LookupKey, LookupResult]) -> dict[int, Age]:
         """For the columns in which a record waits, or may."""
         ages = {}
         for column, bracket in self._brackets.items():
@@ -116,7 +116,7 @@ class GroupTracker:
                 ages[column] = age_of(bracket, stamped_age, scene.timing)
         return ages
 
-    def _standings(self, scene: Scene, ages: Mapping[int, Age]) -> Iterator[Standing]:
+    def _standings(self, scene: TopicPoll, ages: Mapping[int, Age]) -> Iterator[PartitionStatus]:
         survey, timing = scene.survey, scene.timing
         group = survey.groups[self.name]
         owners = group.membership.owners if group.membership else {}
@@ -138,7 +138,7 @@ class GroupTracker:
             yield stand(number, progress, age, timing, rate=rate, retention=retention, owner=owner)
 
     def _has_left(
-        self, membership: Membership | None, standings: list[Standing], quiet_for: float | None
+        self, membership: Membership | None, standings: list[PartitionStatus], quiet_for: float | None
     ) -> bool:
         """It stays so while the group rebalances or restarts, until it owns or commits here again."""
         if quiet_for == 0 or not self.has_committed or any(one.figures.owner for one in standings):
@@ -147,7 +147,7 @@ class GroupTracker:
         return self._left or (elsewhere and (quiet_for is None or any(one.overdue for one in standings)))
 
 
-def _places(topic: TopicSurvey, group: GroupSurvey) -> Iterator[tuple[int, Place]]:
+def _places(topic: PolledTopic, group: PolledGroup) -> Iterator[tuple[int, GroupPartition]]:
     if isinstance(group.commits, BrokerError):
         return
     for column, (number, log) in enumerate(zip(topic.topic.partitions, topic.logs, strict=True)):
@@ -155,11 +155,11 @@ def _places(topic: TopicSurvey, group: GroupSurvey) -> Iterator[tuple[int, Place
         if log is None or (commit is not None and commit.offset is None):
             continue
         position = log.start_position if commit is None else max(commit.position, log.start_position)
-        reading = Reading.of(log.start, log.end, None if commit is None else commit.offset)
-        yield column, Place(reading, Spot(Partition(topic.topic.name, number), position))
+        reading = OffsetReading.of(log.start, log.end, None if commit is None else commit.offset)
+        yield column, GroupPartition(reading, LookupKey(Partition(topic.topic.name, number), position))
 
 
-def _longest_wait(standings: list[Standing]) -> float | None:
+def _longest_wait(standings: list[PartitionStatus]) -> float | None:
     ages = [one.figures.lag_seconds for one in standings if one.figures.lag_seconds is not None]
     hidden = any(one.waits and one.figures.lag_seconds is None for one in standings)
     return None if not ages or (hidden and not any(ages)) else max(ages)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from geowatch.analysis.timeline import known
+from geowatch.analysis.lag.timeline import known
 from geowatch.api.state import GroupHistory, History, TopicState
 from geowatch.errors import NotFound
 
@@ -27,7 +27,7 @@ class Point(NamedTuple):
     """For each group, a row of lags above a row of lags in seconds."""
 
 
-class Chronicle:
+class TopicHistory:
     """Every poll is a point at first. Whenever the points fill up, every other one goes."""
 
     def __init__(self, topic: str, partitions: Sequence[int]) -> None:

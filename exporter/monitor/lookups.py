@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from exporter.monitor.calls import Calls
-from geowatch.brokers import Broker, BrokerDown, BrokerError, Log, Partition, Waiting
+from exporter.monitor.poller import Calls
+from geowatch.brokers import Broker, BrokerDown, BrokerError, HeadRecord, Partition, Watermarks
 
 MAX_LOOKUPS = 2000
 MAX_ROUNDS = 32
@@ -13,19 +13,19 @@ MAX_ROUNDS = 32
 RETRY_POLLS = 12
 
 
-class Spot(NamedTuple):
+class LookupKey(NamedTuple):
     partition: Partition
     position: int
 
 
-class Sighting(NamedTuple):
+class LookupResult(NamedTuple):
     timestamp_ms: int | None = None
     empty_until: int = 0
     """The log's end when it last held no record from the spot on."""
     found: bool = False
 
 
-UNSEEN = Sighting()
+UNSEEN = LookupResult()
 
 
 class Refusal(NamedTuple):
@@ -38,9 +38,9 @@ class Lookups:
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self._calls = Calls[int, dict[Partition, Waiting]]()
+        self._calls = Calls[int, dict[Partition, HeadRecord]]()
         self._polls = 0
-        self.sightings: dict[Spot, Sighting] = {}
+        self.sightings: dict[LookupKey, LookupResult] = {}
         self.refusals: dict[str, Refusal] = {}
         """The topics that are left alone for a while: a broker logs each request that it denies."""
 
@@ -52,7 +52,9 @@ class Lookups:
             spot: seen for spot, seen in self.sightings.items() if spot.partition.topic != topic
         }
 
-    def choose(self, doubts: Mapping[Spot, int], logs: Mapping[Partition, Log]) -> list[Spot]:
+    def choose(
+        self, doubts: Mapping[LookupKey, int], logs: Mapping[Partition, Watermarks]
+    ) -> list[LookupKey]:
         """Once a poll. `doubts` gives the lag at each spot, and the largest come first."""
         self.sightings = {spot: seen for spot, seen in self.sightings.items() if spot in doubts}
         self._polls += 1
@@ -61,20 +63,20 @@ class Lookups:
         return sorted(wanted, key=doubts.__getitem__, reverse=True)[:MAX_LOOKUPS]
 
     async def look(
-        self, spots: Sequence[Spot], logs: Mapping[Partition, Log], budget: int, patience: float
+        self, spots: Sequence[LookupKey], logs: Mapping[Partition, Watermarks], budget: int, patience: float
     ) -> None:
         if not spots or not budget:
             return
         rounds = _in_rounds(spots)
         share = budget / sum(map(len, rounds))
         calls = {
-            number: partial(self._broker.waiting, positions, max(int(share * len(positions)), 1))
+            number: partial(self._broker.head_records, positions, max(int(share * len(positions)), 1))
             for number, positions in enumerate(rounds)
         }
         for number, answer in (await self._calls.make(calls, patience)).items():
             if not isinstance(answer, BrokerError):
                 for partition, waiting in answer.items():
-                    self._note(Spot(partition, rounds[number][partition]), waiting, logs[partition])
+                    self._note(LookupKey(partition, rounds[number][partition]), waiting, logs[partition])
             elif not isinstance(answer, BrokerDown):
                 for partition in rounds[number]:
                     self._rest(partition.topic, str(answer))
@@ -82,21 +84,21 @@ class Lookups:
     def _rest(self, topic: str, why: str) -> None:
         self.refusals[topic] = Refusal(why, self._polls + RETRY_POLLS)
 
-    def _is_open(self, spot: Spot, log: Log) -> bool:
+    def _is_open(self, spot: LookupKey, log: Watermarks) -> bool:
         seen = self.sightings.get(spot, UNSEEN)
         return not seen.found and seen.empty_until != log.end and spot.partition.topic not in self.refusals
 
-    def _note(self, spot: Spot, waiting: Waiting, log: Log) -> None:
+    def _note(self, spot: LookupKey, waiting: HeadRecord, log: Watermarks) -> None:
         if waiting.refusal:
             self._rest(spot.partition.topic, waiting.refusal)
         elif waiting.exists:
             earlier = self.sightings.get(spot, UNSEEN)
-            self.sightings[spot] = Sighting(waiting.timestamp_ms, earlier.empty_until, found=True)
+            self.sightings[spot] = LookupResult(waiting.timestamp_ms, earlier.empty_until, found=True)
         else:
-            self.sightings[spot] = Sighting(empty_until=log.end)
+            self.sightings[spot] = LookupResult(empty_until=log.end)
 
 
-def _in_rounds(spots: Iterable[Spot]) -> list[dict[Partition, int]]:
+def _in_rounds(spots: Iterable[LookupKey]) -> list[dict[Partition, int]]:
     rounds: list[dict[Partition, int]] = []
     for partition, position in spots:
         free = next((positions for positions in rounds if partition not in positions), None)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, get_args
 from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from exporter.exposition import Rows, Table, labels
+from exporter.runtime.exposition import GaugeTable, Rows, labels
 from geowatch import __version__
 from geowatch.api.state import State, Verdict
 
@@ -73,7 +73,7 @@ class _Labelled(NamedTuple):
 
 def daemon_metrics(state: State | None, stats: PollStats, fresh_until: float) -> Iterator[Metric]:
     up = state is not None and state.broker.up
-    yield Table(
+    yield GaugeTable(
         "geowatch_up", "1 if a recent poll reached the broker.", [("", up)], fresh_until, afterwards=[("", 0)]
     )
     build = GaugeMetricFamily("geowatch_build_info", "The versions in use.", labels=["version", "python"])
@@ -94,7 +94,7 @@ def daemon_metrics(state: State | None, stats: PollStats, fresh_until: float) ->
 
 
 def stream_metrics(state: State, kafka_exporter: bool, fresh_until: float) -> Iterator[Metric]:
-    table = partial(Table, fresh_until=fresh_until)
+    table = partial(GaugeTable, fresh_until=fresh_until)
     for name, field, text in _TOPICS:
         yield table(name, text, _by_topic(state, attrgetter(field)))
     silent = _by_topic(state, lambda topic: sum(one.end_offset is None for one in topic.partitions))
@@ -114,7 +114,7 @@ def stream_metrics(state: State, kafka_exporter: bool, fresh_until: float) -> It
         yield from _kafka_exporter_metrics(state, table)
 
 
-def _kafka_exporter_metrics(state: State, table: Callable[[str, str, Rows], Table]) -> Iterator[Metric]:
+def _kafka_exporter_metrics(state: State, table: Callable[[str, str, Rows], GaugeTable]) -> Iterator[Metric]:
     yield table(
         "kafka_topic_partitions", "Partitions.", _by_topic(state, lambda topic: len(topic.partitions))
     )

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from exporter.monitor.survey import TopicSurvey
-from geowatch.analysis.summary import Remedy
+from exporter.monitor.poller import PolledTopic
+from geowatch.analysis.lag.summary import Remedy
 from geowatch.text import printable
 
 ADOPTED = 0.9
@@ -22,7 +22,7 @@ class HotCell(NamedTuple):
     """False where the planner is known to have nothing to offer."""
 
 
-def choose_remedy(survey: TopicSurvey, hot: HotCell | None, salted: Collection[str]) -> Remedy:
+def choose_remedy(survey: PolledTopic, hot: HotCell | None, salted: Collection[str]) -> Remedy:
     """`salted` holds the cells that have an entry in the topic's set."""
     source = None
     if hot is not None:
@@ -32,7 +32,7 @@ def choose_remedy(survey: TopicSurvey, hot: HotCell | None, salted: Collection[s
     return Remedy(source, _step(survey, hot, salted))
 
 
-def _step(survey: TopicSurvey, hot: HotCell | None, salted: Collection[str]) -> str:
+def _step(survey: PolledTopic, hot: HotCell | None, salted: Collection[str]) -> str:
     if survey.topic.unsaltable:
         return "spread the traffic in the producers, since keys do not choose the partition here"
     if survey.limits and survey.limits.compacted:

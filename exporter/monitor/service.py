@@ -13,22 +13,23 @@ from functools import partial
 
 from prometheus_client import Metric
 
-from exporter.config import Config
-from exporter.http.route import Call, Nothing, Route
-from exporter.monitor.lookups import Lookups, Spot
+from exporter.http.route import ApiRequest, Empty, Route
+from exporter.monitor.lookups import LookupKey, Lookups
 from exporter.monitor.metrics import PollStats, daemon_metrics, stream_metrics
+from exporter.monitor.poller import Poll, PolledTopic, Poller
 from exporter.monitor.remedy import HotCell, choose_remedy
 from exporter.monitor.snapshot import Snapshot, WatchedTopic
-from exporter.monitor.survey import Survey, Surveyor, TopicSurvey
 from exporter.monitor.topic import TopicTracker
 from exporter.monitor.watchlist import Watchlist
-from exporter.service import Service
-from geowatch.analysis.summary import Remedy
+from exporter.runtime.service import Service
+from geowatch.analysis.lag.progress import Timing
+from geowatch.analysis.lag.summary import Remedy
 from geowatch.api.model import Request
 from geowatch.api.state import BrokerState, History, State
-from geowatch.brokers import Broker, BrokerError, Need, Partition, TopicLimits
+from geowatch.brokers import Broker, BrokerError, Partition, RequiredAccess, TopicLimits
+from geowatch.config.daemon import Config
 from geowatch.errors import NotFound, Unavailable
-from geowatch.routing.salted import SaltedSet
+from geowatch.keys.salted import SaltedSet
 from geowatch.text import printable
 
 __all__ = ["HotCell", "Monitor"]
@@ -58,7 +59,7 @@ class Monitor(Service):
         """When the poll loop last came round, whether or not the broker answered."""
         self._polled = asyncio.Event()
         self._reloaded = asyncio.Event()
-        self._surveyor = Surveyor(broker, Watchlist(config))
+        self._surveyor = Poller(broker, Watchlist(config))
         self._lookups = Lookups(broker)
         self._trackers: dict[str, TopicTracker] = {}
         self._epochs = itertools.count()
@@ -132,7 +133,7 @@ class Monitor(Service):
         self._surveyor.watch(Watchlist(config))
         self._reloaded.set()
 
-    def needs(self) -> Iterable[Need]:
+    def needs(self) -> Iterable[RequiredAccess]:
         return Watchlist(self.config).needs()
 
     def metrics(self) -> Iterable[Metric]:
@@ -146,13 +147,13 @@ class Monitor(Service):
         path = "/topics/{topic}/history"
         yield Route("GET", path, "The last hour of a topic", self._get_history, History, query=HistoryQuery)
 
-    async def _get_state(self, _: Call[Nothing, Nothing]) -> State:
+    async def _get_state(self, _: ApiRequest[Empty, Empty]) -> State:
         snapshot = self._latest()
         if snapshot.state.broker.up and not self.fresh:
             snapshot = self._marked_down("The exporter's poll has not come back: its log may say why.")
         return snapshot.state.model_copy(update={"age_seconds": time.monotonic() - snapshot.taken_at})
 
-    async def _get_history(self, call: Call[HistoryQuery, Nothing]) -> History:
+    async def _get_history(self, call: ApiRequest[HistoryQuery, Empty]) -> History:
         tracker = self._trackers.get(self.watched(call.path["topic"]).topic.name)
         if tracker is None:
             raise NotFound("The topic has just been deleted, or taken out of the config.")
@@ -163,13 +164,14 @@ class Monitor(Service):
             raise Unavailable("The first poll has not finished: try again in a few seconds.")
         return self.snapshot
 
-    async def _analyse(self, survey: Survey, patience: float) -> Snapshot:
+    async def _analyse(self, survey: Poll, patience: float) -> Snapshot:
         """Gives way after each topic, so that a large cluster does not hold up scrapes."""
         settings = self.config.monitor
+        timing = Timing(settings.interval, settings.stall_after, settings.behind_after)
         self._trackers = {name: self._tracker(one) for name, one in survey.topics.items()}
-        doubts: dict[Spot, int] = {}
+        doubts: dict[LookupKey, int] = {}
         for tracker in self._trackers.values():
-            doubts.update(tracker.observe(survey, settings.timing))
+            doubts.update(tracker.observe(survey, timing))
             await asyncio.sleep(0)
         spots = self._lookups.choose(doubts, survey.logs)
         looked_at = {spot.partition.topic for spot in spots}
@@ -188,7 +190,7 @@ class Monitor(Service):
         )
         return Snapshot(survey.taken_at, state, topics, survey.logs)
 
-    async def _conclude(self, survey: Survey, names: Iterable[str]) -> dict[str, WatchedTopic]:
+    async def _conclude(self, survey: Poll, names: Iterable[str]) -> dict[str, WatchedTopic]:
         topics = {}
         for name in names:
             one, tracker = survey.topics[name], self._trackers[name]
@@ -199,7 +201,7 @@ class Monitor(Service):
             await asyncio.sleep(0)
         return topics
 
-    def _tracker(self, survey: TopicSurvey) -> TopicTracker:
+    def _tracker(self, survey: PolledTopic) -> TopicTracker:
         tracker = self._trackers.get(survey.topic.name)
         if tracker is not None and tracker.continues(survey):
             return tracker
@@ -210,7 +212,7 @@ class Monitor(Service):
             )
         return TopicTracker(survey.topic, next(self._epochs))
 
-    def _remedy(self, survey: TopicSurvey, number: int) -> Remedy:
+    def _remedy(self, survey: PolledTopic, number: int) -> Remedy:
         try:
             salted = self.salted_set(survey.topic.name)
             hot = self.hot_cell(Partition(survey.topic.name, number))

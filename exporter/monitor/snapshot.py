@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from exporter.monitor.settings import StreamSettings
 from geowatch.api.state import State, TopicState
-from geowatch.brokers import Log, Partition, Topic, TopicLimits
+from geowatch.brokers import Partition, Topic, TopicLimits, Watermarks
+from geowatch.config.monitor import StreamSettings
 
 
 @dataclass(frozen=True)
@@ -25,4 +25,4 @@ class Snapshot:
     """On the monotonic clock."""
     state: State
     topics: Mapping[str, WatchedTopic]
-    logs: Mapping[Partition, Log]
+    logs: Mapping[Partition, Watermarks]

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
-from exporter.monitor.group import GroupTracker, Scene
-from exporter.monitor.history import Chronicle
-from exporter.monitor.lookups import Lookups, Spot
-from exporter.monitor.survey import Survey, TopicSurvey
-from geowatch.analysis.progress import Timing
-from geowatch.analysis.skew import measure_skew
-from geowatch.analysis.summary import Remedy, name_partitions
-from geowatch.analysis.timeline import Timeline
+from exporter.monitor.group import GroupTracker, TopicPoll
+from exporter.monitor.history import TopicHistory
+from exporter.monitor.lookups import LookupKey, Lookups
+from exporter.monitor.poller import Poll, PolledTopic
+from geowatch.analysis.lag.progress import Timing
+from geowatch.analysis.lag.skew import measure_skew
+from geowatch.analysis.lag.summary import Remedy, name_partitions
+from geowatch.analysis.lag.timeline import Timeline
 from geowatch.api.state import GroupState, PartitionState, TopicState
 from geowatch.brokers import BrokerError, Topic
 from geowatch.text import printable
@@ -20,27 +20,29 @@ class TopicTracker:
 
     def __init__(self, topic: Topic, epoch: int) -> None:
         self.epoch = epoch
-        self.chronicle = Chronicle(topic.name, topic.partitions)
+        self.chronicle = TopicHistory(topic.name, topic.partitions)
         self._topic = topic
         self._timeline = Timeline.empty(len(topic.partitions))
         self._groups: dict[str, GroupTracker] = {}
         self._deleted: set[str] = set()
-        self._scene: Scene
+        self._scene: TopicPoll
 
-    def continues(self, survey: TopicSurvey) -> bool:
+    def continues(self, survey: PolledTopic) -> bool:
         was, now = self._topic, survey.topic
         remade = None not in (was.identity, now.identity) and was.identity != now.identity
         return (
             not remade and was.partitions == now.partitions and not self._timeline.contradicts(_ends(survey))
         )
 
-    def observe(self, poll: Survey, timing: Timing) -> Iterator[tuple[Spot, int]]:
+    def observe(self, poll: Poll, timing: Timing) -> Iterator[tuple[LookupKey, int]]:
         """Yields the spots that are worth a look before `conclude`."""
         survey = poll.topics[self._topic.name]
         self._timeline = self._timeline.extended(poll.taken_at, _ends(survey))
         flow = self._timeline.flow()
         skew = measure_skew(*flow)
-        self._scene = Scene(survey, poll.taken_at, poll.wall_time, timing, self._timeline, flow.rates, skew)
+        self._scene = TopicPoll(
+            survey, poll.taken_at, poll.wall_time, timing, self._timeline, flow.rates, skew
+        )
         self._follow_groups(survey)
         for group in self._groups.values():
             yield from group.observe(self._scene)
@@ -73,7 +75,7 @@ class TopicTracker:
         self.chronicle.note(scene.now, scene.wall_time, state)
         return state
 
-    def _follow_groups(self, survey: TopicSurvey) -> None:
+    def _follow_groups(self, survey: PolledTopic) -> None:
         """A named group is shown before its first commit, but not after its offsets were deleted."""
         self._deleted &= survey.groups.keys()
         for name, group in survey.groups.items():
@@ -86,7 +88,7 @@ class TopicTracker:
         shown = sorted(survey.groups.keys() - self._deleted)
         self._groups = {name: self._groups.get(name) or GroupTracker(name) for name in shown}
 
-    def _topic_notes(self, survey: TopicSurvey) -> Iterator[str]:
+    def _topic_notes(self, survey: PolledTopic) -> Iterator[str]:
         numbers = survey.topic.partitions
         if silent := [number for number, log in zip(numbers, survey.logs, strict=True) if log is None]:
             yield f"No answer from {name_partitions(silent)}: a leader may be down. Totals cover the rest."
@@ -95,7 +97,7 @@ class TopicTracker:
         elif survey.limits.compacted:
             yield "The topic is compacted: lag counts offsets, of which fewer may still hold a record."
 
-    def _group_notes(self, survey: TopicSurvey, groups: list[GroupState], lookups: Lookups) -> Iterator[str]:
+    def _group_notes(self, survey: PolledTopic, groups: list[GroupState], lookups: Lookups) -> Iterator[str]:
         for name in sorted(self._deleted):
             yield f"Group {printable(name, 250)} no longer has offsets here: it was deleted, or they expired."
         for name, group in survey.groups.items():
@@ -110,5 +112,5 @@ class TopicTracker:
             yield f"Some lags in seconds are lower bounds or unknown. {why}"
 
 
-def _ends(survey: TopicSurvey) -> list[int | None]:
+def _ends(survey: PolledTopic) -> list[int | None]:
     return [None if log is None else log.end for log in survey.logs]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from exporter.config import Config
-from exporter.monitor.settings import StreamSettings
-from geowatch.brokers import Need
+from geowatch.brokers import RequiredAccess
+from geowatch.config.daemon import Config
+from geowatch.config.monitor import StreamSettings
 
 _ABOUT_THE_EVENTS = {"entity_field", "require", "grid", "resolution", "sample"}
 
@@ -41,13 +41,13 @@ class Watchlist:
         twin = next((stream for stream in self._streams if stream.covers(self._twins[topic])), None)
         return StreamSettings(topic=topic, **(twin.model_dump(include=_ABOUT_THE_EVENTS) if twin else {}))
 
-    def needs(self) -> Iterator[Need]:
+    def needs(self) -> Iterator[RequiredAccess]:
         """Only for what is named: the broker hides from a pattern whatever may not be described."""
         for topic in self.named:
-            yield Need("lag and rates", "topic", topic, "describe")
-            yield Need("retention and compaction", "topic", topic, "configs", optional=True)
+            yield RequiredAccess("lag and rates", "topic", topic, "describe")
+            yield RequiredAccess("retention and compaction", "topic", topic, "configs", optional=True)
             if self._lookups:
-                yield Need("the age of old backlogs", "topic", topic, "read", optional=True)
+                yield RequiredAccess("the age of old backlogs", "topic", topic, "read", optional=True)
         groups = {group for stream in self._streams for group in stream.groups or ()}
         for group in sorted(groups.union(*self.named.values())):
-            yield Need("lag", "group", group, "describe")
+            yield RequiredAccess("lag", "group", group, "describe")

@@ -9,8 +9,8 @@ from prometheus_client.core import GaugeMetricFamily
 from geowatch.analysis.planning.adoption import in_force_since
 from geowatch.api.cells import Cells
 from geowatch.api.salting import ADOPTION_STATES, Adoption, AdoptionState, EntryAdoption
-from geowatch.routing.grids import GRIDS
-from geowatch.routing.salted import Entry, SaltedSet
+from geowatch.keys.salted import Entry, SaltedSet
+from geowatch.spatial.grids import GRIDS
 from geowatch.text import counted, duration
 
 _SUMMARIES: Mapping[AdoptionState, str] = {

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from exporter.validator.settings import ValidatorSettings
 from geowatch.api.plan import Plan
 from geowatch.api.state import GroupState
-from geowatch.routing.salted import SaltedSet
+from geowatch.config.validator import ValidatorSettings
+from geowatch.keys.salted import SaltedSet
 from geowatch.text import counted
 
 

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from geowatch.api.plan import Plan
 from geowatch.errors import BadInput, NotFound
-from geowatch.routing.grids import GRIDS
-from geowatch.routing.salted import MAX_NOTE, Entry, SaltedSet, canonical_cell
+from geowatch.keys.salted import MAX_NOTE, Entry, SaltedSet, canonical_cell
+from geowatch.spatial.grids import GRIDS
 from geowatch.text import printable
 
 

@@ -12,7 +12,7 @@ from geowatch.api.plan import Plan
 from geowatch.api.salting import Proposal, Undo
 from geowatch.brokers import Broker, Denied, TopicLimits, Unsupported
 from geowatch.errors import BadInput, Conflict, NotFound
-from geowatch.routing.salted import SaltedSet
+from geowatch.keys.salted import SaltedSet
 from geowatch.text import printable
 
 

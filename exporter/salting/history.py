@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from geowatch.api.salting import Change
 from geowatch.errors import Conflict
-from geowatch.routing.salted import Entry, SaltedSet
-from geowatch.routing.stored import Stored
+from geowatch.keys.salted import Entry, SaltedSet
+from geowatch.keys.stored import StoredSet
 
 
 def difference(old: SaltedSet, new: SaltedSet) -> tuple[list[Entry], list[str]]:
@@ -15,12 +15,12 @@ def difference(old: SaltedSet, new: SaltedSet) -> tuple[list[Entry], list[str]]:
     return puts, [cell for cell in before if cell not in after]
 
 
-def changes(history: Sequence[Stored]) -> list[Change]:
+def changes(history: Sequence[StoredSet]) -> list[Change]:
     """Newest first. The oldest version that is kept has nothing to be compared with."""
     return list(_changes(history))[::-1]
 
 
-def _changes(history: Sequence[Stored]) -> Iterator[Change]:
+def _changes(history: Sequence[StoredSet]) -> Iterator[Change]:
     before: SaltedSet | None = None
     for stored in reversed(history):
         salted = stored.parse()
@@ -48,7 +48,7 @@ def origin(salted: SaltedSet) -> int:
     return salted.version if salted.restores is None else salted.restores
 
 
-def undo_target(current: SaltedSet, history: Sequence[Stored]) -> SaltedSet:
+def undo_target(current: SaltedSet, history: Sequence[StoredSet]) -> SaltedSet:
     """The set from before the last change that still stands, so that each undo goes one further back."""
     undone = origin(current)
     if undone == 0:

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from exporter.monitor.snapshot import WatchedTopic
-from exporter.validator.settings import ValidatorSettings
 from geowatch.api.cells import Cells
 from geowatch.api.salting import Destination, Spot
+from geowatch.config.validator import ValidatorSettings
 from geowatch.errors import Unavailable
-from geowatch.routing.grids import GRIDS
-from geowatch.routing.keys import entry_keys, salted_key
-from geowatch.routing.partitioners import PARTITIONERS
-from geowatch.routing.salted import Entry, SaltedSet
+from geowatch.keys.partitioners import PARTITIONERS
+from geowatch.keys.salted import Entry, SaltedSet, entry_keys, salted_key
+from geowatch.spatial.grids import GRIDS
 
 
 def cell_at(spot: Spot, sampled: Cells) -> str:

@@ -11,16 +11,16 @@ from exporter.salting.costs import costs, routing_note
 from exporter.salting.drafts import checked_cell, listed_cells, refusal
 from exporter.salting.history import difference, undo_target
 from exporter.salting.store import Store
-from exporter.traffic.service import Traffic
-from exporter.validator.settings import ValidatorSettings
-from geowatch.analysis.planning.words import CANNOT_HELP
+from exporter.sampling.service import Sampling
+from geowatch.analysis.planning.advice import CANNOT_HELP
 from geowatch.api.cells import Cells
-from geowatch.api.plan import Plan, Prediction, Require
+from geowatch.api.plan import Plan, Prediction
 from geowatch.api.salting import Proposal
 from geowatch.api.state import GroupState
 from geowatch.brokers import Topic, TopicLimits
+from geowatch.config.validator import ValidatorSettings
 from geowatch.errors import BadInput, NotFound, Unavailable
-from geowatch.routing.salted import SaltedSet
+from geowatch.keys.salted import Require, SaltedSet
 
 
 def objection(topic: Topic, limits: TopicLimits) -> str | None:
@@ -35,7 +35,7 @@ def objection(topic: Topic, limits: TopicLimits) -> str | None:
 
 class Previews:
     def __init__(
-        self, validator: ValidatorSettings | None, monitor: Monitor, traffic: Traffic, store: Store
+        self, validator: ValidatorSettings | None, monitor: Monitor, traffic: Sampling, store: Store
     ) -> None:
         self.validator = validator
         self._monitor = monitor

@@ -6,17 +6,17 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from exporter.http.route import Answer, Call, Nothing, Route
+from exporter.http.route import ApiRequest, Empty, RawResponse, Route
 from exporter.monitor.service import Monitor
 from exporter.salting import history, locate
 from exporter.salting.editor import Editor
 from exporter.salting.previews import Previews
 from exporter.salting.store import Store
-from exporter.traffic.service import Traffic
+from exporter.sampling.service import Sampling
 from geowatch.api.model import Reason, Request
-from geowatch.api.plan import Plan, Require
+from geowatch.api.plan import Plan
 from geowatch.api.salting import Adoption, Changes, Location, Promotion, Proposal, Salted, Spot, Undo
-from geowatch.routing.salted import SaltedSet
+from geowatch.keys.salted import Require, SaltedSet
 
 _TOPIC = "/topics/{topic}"
 _CELL = _TOPIC + "/salted/{cell}"
@@ -33,7 +33,7 @@ class Why(Request):
 @dataclass(frozen=True)
 class Routes:
     monitor: Monitor
-    traffic: Traffic
+    traffic: Sampling
     store: Store
     previews: Previews
     editor: Editor
@@ -69,25 +69,25 @@ class Routes:
             write("POST", f"{_TOPIC}/undo", "Take back the last change", self._undo, body=Undo),
         ]
 
-    def _topic(self, call: Call[Any, Any]) -> str:
+    def _topic(self, call: ApiRequest[Any, Any]) -> str:
         """Raises unless the topic is watched."""
         return self.monitor.watched(call.path["topic"]).topic.name
 
-    async def _current(self, call: Call[Any, Any]) -> SaltedSet:
+    async def _current(self, call: ApiRequest[Any, Any]) -> SaltedSet:
         return await self.store.current(self._topic(call))
 
-    async def _salted(self, call: Call[Nothing, Nothing]) -> Answer:
+    async def _salted(self, call: ApiRequest[Empty, Empty]) -> RawResponse:
         return _answer(await self._current(call))
 
-    async def _changes(self, call: Call[Nothing, Nothing]) -> Changes:
+    async def _changes(self, call: ApiRequest[Empty, Empty]) -> Changes:
         topic = (await self._current(call)).topic
         versions = self.store.log.ledger.history(topic)
         return Changes(topic=topic, changes=await asyncio.to_thread(history.changes, versions))
 
-    async def _adoption(self, call: Call[Nothing, Nothing]) -> Adoption:
+    async def _adoption(self, call: ApiRequest[Empty, Empty]) -> Adoption:
         return await self.report(await self._current(call))
 
-    async def _locate(self, call: Call[Spot, Nothing]) -> Location:
+    async def _locate(self, call: ApiRequest[Spot, Empty]) -> Location:
         topic, spot = self._topic(call), call.query
         sets = [await self.store.current(one) for one in locate.keying_topics(topic, self.previews.validator)]
         sampled = await self.traffic.cells(topic, 1)
@@ -97,33 +97,33 @@ class Routes:
         place = await asyncio.to_thread(self.traffic.place, spot.lat, spot.lon)
         return Location(topic=topic, cell=cell, place=place, destinations=destinations)
 
-    async def _plan(self, call: Call[PlanQuery, Nothing]) -> Plan:
+    async def _plan(self, call: ApiRequest[PlanQuery, Empty]) -> Plan:
         current = await self._current(call)
         return await self.previews.explained(current, await self.previews.best(current, call.query.require))
 
-    async def _preview(self, call: Call[Nothing, Proposal]) -> Plan:
+    async def _preview(self, call: ApiRequest[Empty, Proposal]) -> Plan:
         current = await self._current(call)
         return await self.previews.explained(current, await self.previews.proposed(current, call.body))
 
-    async def _apply(self, call: Call[Nothing, Plan]) -> Answer:
+    async def _apply(self, call: ApiRequest[Empty, Plan]) -> RawResponse:
         return _answer(await self.editor.apply(self._topic(call), call.body, call.caller.name))
 
-    async def _promote(self, call: Call[Nothing, Promotion]) -> Answer:
+    async def _promote(self, call: ApiRequest[Empty, Promotion]) -> RawResponse:
         proposal = Proposal(promote={call.path["cell"]: call.body})
         return _answer(await self.editor.change(self._topic(call), proposal, call.caller.name, call.body.why))
 
-    async def _demote(self, call: Call[Why, Nothing]) -> Answer:
+    async def _demote(self, call: ApiRequest[Why, Empty]) -> RawResponse:
         proposal = Proposal(demote=[call.path["cell"]])
         return _answer(
             await self.editor.change(self._topic(call), proposal, call.caller.name, call.query.why)
         )
 
-    async def _undo(self, call: Call[Nothing, Undo]) -> Answer:
+    async def _undo(self, call: ApiRequest[Empty, Undo]) -> RawResponse:
         return _answer(await self.editor.undo(self._topic(call), call.body, call.caller.name))
 
 
-def _answer(salted: SaltedSet) -> Answer:
+def _answer(salted: SaltedSet) -> RawResponse:
     """The ETag covers the time too, since a recreated topic can use a version's number again."""
     body = Salted(topic=salted.topic, version=salted.version, entries=list(salted.entries), when=salted.when)
     stamp = hashlib.sha256(str(salted.when).encode()).hexdigest()[:12]
-    return Answer(body, etag=f"{salted.version}-{stamp}")
+    return RawResponse(body, etag=f"{salted.version}-{stamp}")

@@ -7,26 +7,26 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client import Metric
 
-from exporter.config import Config
 from exporter.http.route import Route
 from exporter.monitor.service import Monitor
+from exporter.runtime.service import Service
 from exporter.salting import adoption
 from exporter.salting.costs import routing_note
 from exporter.salting.editor import Editor
 from exporter.salting.previews import Previews
 from exporter.salting.routes import Routes
 from exporter.salting.store import Store
-from exporter.service import Service
-from exporter.traffic.service import Traffic
-from geowatch.analysis.timeline import RATE_POLLS
+from exporter.sampling.service import Sampling
+from geowatch.analysis.lag.timeline import RATE_POLLS
 from geowatch.api.salting import Adoption
-from geowatch.brokers import Broker, Need
+from geowatch.brokers import Broker, RequiredAccess
+from geowatch.config.daemon import Config
 from geowatch.errors import NotFound, Unavailable
-from geowatch.routing.salted import SaltedSet
+from geowatch.keys.salted import SaltedSet
 
 
 class Salting(Service):
-    def __init__(self, config: Config, broker: Broker, monitor: Monitor, traffic: Traffic) -> None:
+    def __init__(self, config: Config, broker: Broker, monitor: Monitor, traffic: Sampling) -> None:
         super().__init__(config, broker)
         self._monitor = monitor
         self._traffic = traffic
@@ -57,11 +57,11 @@ class Salting(Service):
         editor = Editor(self.broker, self._store, self._previews)
         return Routes(self._monitor, self._traffic, self._store, self._previews, editor, self._report).all()
 
-    def needs(self) -> Iterator[Need]:
+    def needs(self) -> Iterator[RequiredAccess]:
         topic = self.config.salting.topic
-        yield Need("salted set", "topic", topic, "read", optional=True)
-        yield Need("changing the salted set", "topic", topic, "write", optional=True)
-        yield Need("the first change to the salted set", "topic", topic, "create", optional=True)
+        yield RequiredAccess("salted set", "topic", topic, "read", optional=True)
+        yield RequiredAccess("changing the salted set", "topic", topic, "write", optional=True)
+        yield RequiredAccess("the first change to the salted set", "topic", topic, "create", optional=True)
 
     def _topics(self) -> set[str]:
         return set(self._monitor.snapshot.topics) if self._monitor.snapshot else set()

@@ -6,12 +6,12 @@ import logging
 import time
 from collections.abc import Callable
 
-from exporter.salting.settings import SaltingSettings
-from geowatch.brokers import Broker, BrokerDown, BrokerError, NoSuchTopic, Outgoing
+from geowatch.brokers import Broker, BrokerDown, BrokerError, NoSuchTopic, ProducerRecord
+from geowatch.config.salting import SaltingSettings
 from geowatch.errors import Conflict, Unavailable
+from geowatch.keys.salted import SaltedSet
+from geowatch.keys.stored import StoredSet, encode
 from geowatch.routing.log import SaltedLog
-from geowatch.routing.salted import SaltedSet
-from geowatch.routing.stored import Stored, encode
 
 logger = logging.getLogger(__name__)
 
@@ -120,7 +120,9 @@ class Store:
 
     async def _write(self, key: bytes, value: bytes) -> int:
         try:
-            [written] = await self._broker.write(self.settings.topic, [Outgoing(key, value, partition=0)])
+            [written] = await self._broker.write(
+                self.settings.topic, [ProducerRecord(key, value, partition=0)]
+            )
             await self._read_until(lambda: self.log.has_read(written.position), "It could not be read back.")
         except BrokerDown as error:
             raise BrokerDown(f"{_UNSURE} {error}") from None
@@ -143,7 +145,7 @@ class Store:
         kept = ledger.history(topic)[: self.settings.history]
         oldest = min((stored.version or 0 for stored in kept), default=0)
         tombstones = [
-            Outgoing(stored.key, None, partition=0)
+            ProducerRecord(stored.key, None, partition=0)
             for stored in ledger.ranked(topic)
             if (stored.version or 0) < oldest and stored.key is not None and stored.readable
         ]
@@ -154,7 +156,7 @@ class Store:
             logger.warning("old versions stay until the next change", extra={"error": str(error)})
 
 
-def _beats(stored: Stored, version: int, position: int) -> bool:
+def _beats(stored: StoredSet, version: int, position: int) -> bool:
     earlier_rival = stored.position < position and (stored.version or 0) >= version
     return earlier_rival and (stored.readable or stored.newer_format)
 

@@ -6,11 +6,12 @@ from urllib.parse import quote
 from geowatch.api import deadletters as dlq
 from geowatch.api.cells import Cells
 from geowatch.api.model import Identity
-from geowatch.api.plan import Plan, Require
+from geowatch.api.plan import Plan
 from geowatch.api.salting import Adoption, Changes, Location, Promotion, Proposal, Salted, Undo
 from geowatch.api.state import History, State
 from geowatch.api.transport import Transport
 from geowatch.api.validator import Refresh, ValidatorState
+from geowatch.keys.salted import Require
 
 
 def _path(*steps: object) -> str:

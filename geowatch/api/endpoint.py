@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from geowatch.config.section import ConfigPath, Section, check, read_secret, read_toml
 from geowatch.errors import BadInput
-from geowatch.settings import ConfigPath, Section, read_secret
-from geowatch.tomlfile import check, read_toml
 
 DEFAULT_URL = "http://127.0.0.1:10190"
 SYSTEM_FILE = Path("/etc/geowatch/client.toml")

@@ -1,10 +1,11 @@
 """The bases of every body that the API sends or takes."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Scope = Literal["read", "payloads", "write"]
+from geowatch.config.section import Scope
+
 Reason = Annotated[str, Field(max_length=500)]
 
 

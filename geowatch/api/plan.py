@@ -3,10 +3,8 @@
 from typing import Literal
 
 from geowatch.api.model import Reason, Reply
-from geowatch.routing.salted import Entry
+from geowatch.keys.salted import Entry
 
-Require = Literal["none", "entity", "cell"]
-"""The order that a change must keep: none, each entity's within a cell, or the whole cell's."""
 Outcome = Literal["changes", "even", "waiting", "cannot_help"]
 
 

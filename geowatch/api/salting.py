@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from pydantic import AwareDatetime, Field
 
 from geowatch.api.model import Reason, Reply, Request
-from geowatch.routing.salted import MAX_SALTS, By, Entry, Salt
+from geowatch.keys.salted import MAX_SALTS, By, Entry, Salt
 
 AdoptionState = Literal["unknown", "idle", "none", "partial", "full"]
 ADOPTION_STATES: tuple[AdoptionState, ...] = get_args(AdoptionState)

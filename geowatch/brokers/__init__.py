@@ -1,6 +1,6 @@
 """One small interface in the domain's words, with Kafka and Redis Streams behind it."""
 
-from geowatch.brokers.choice import BrokerSettings
+from geowatch.brokers.deprecated import Log, Need, Outgoing, Run, Waiting
 from geowatch.brokers.errors import (
     BrokerDown,
     BrokerError,
@@ -11,23 +11,26 @@ from geowatch.brokers.errors import (
     TooLarge,
     Unsupported,
 )
-from geowatch.brokers.interface import Batch, Broker, Relay
+from geowatch.brokers.interface import Batch, Broker, GroupConsumer
+from geowatch.brokers.settings import BrokerSettings
 from geowatch.brokers.types import (
     Commit,
+    FetchResult,
     Finding,
     Headers,
-    Log,
+    HeadRecord,
     Membership,
-    Need,
-    Outgoing,
     Partition,
+    ProducerRecord,
     Record,
-    Run,
+    RequiredAccess,
     Topic,
     TopicLimits,
-    Waiting,
+    Watermarks,
     Written,
 )
+
+Relay = GroupConsumer  # deprecated
 
 __all__ = [
     "Batch",
@@ -37,7 +40,10 @@ __all__ = [
     "BrokerSettings",
     "Commit",
     "Denied",
+    "FetchResult",
     "Finding",
+    "GroupConsumer",
+    "HeadRecord",
     "Headers",
     "Log",
     "LoginFailed",
@@ -46,14 +52,17 @@ __all__ = [
     "NoSuchTopic",
     "Outgoing",
     "Partition",
+    "ProducerRecord",
     "Record",
     "Refused",
     "Relay",
+    "RequiredAccess",
     "Run",
     "TooLarge",
     "Topic",
     "TopicLimits",
     "Unsupported",
     "Waiting",
+    "Watermarks",
     "Written",
 ]

@@ -8,19 +8,20 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import NamedTuple, Self
 
+from geowatch.brokers.deprecated import BROKER_METHODS, CONSUMER_METHODS, RenamedMethods
 from geowatch.brokers.types import (
     Commit,
+    FetchResult,
     Finding,
-    Log,
+    HeadRecord,
     Membership,
-    Need,
-    Outgoing,
     Partition,
+    ProducerRecord,
     Record,
-    Run,
+    RequiredAccess,
     Topic,
     TopicLimits,
-    Waiting,
+    Watermarks,
     Written,
 )
 
@@ -32,45 +33,49 @@ class Batch(NamedTuple):
     records: list[Record]
 
 
-class Relay(ABC):
+class GroupConsumer(RenamedMethods, ABC):
     """A member of a consumer group that turns the records of one topic into records on others.
 
     A partition has one owner at a time, so each key's order holds across members.
     """
 
+    _renamed = CONSUMER_METHODS
+
     @abstractmethod
-    async def take(self, wait: float) -> list[Batch]:
+    async def poll(self, wait: float) -> list[Batch]:
         """The next records, bounded in count and bytes; empty after `wait` seconds without any."""
 
     @abstractmethod
-    async def hold(self) -> None:
+    async def heartbeat(self) -> None:
         """Keep the partitions through long work on what was taken. Call it about once a second."""
 
     @abstractmethod
-    async def offer(self, topic: str, records: Sequence[Outgoing]) -> None:
-        """Hand over some outcomes ahead of `settle`, to learn whether the topic takes them.
+    async def produce(self, topic: str, records: Sequence[ProducerRecord]) -> None:
+        """Hand over some outcomes ahead of `produce_and_commit`, to learn whether the topic takes them.
 
         After `Refused` the batch is still in hand. A broker that settles in one step writes them then.
         """
 
     @abstractmethod
-    async def settle(self, outcomes: Mapping[str, Sequence[Outgoing]]) -> None:
+    async def produce_and_commit(self, outcomes: Mapping[str, Sequence[ProducerRecord]]) -> None:
         """Write the outcomes, by topic, and commit what was taken only once all are acknowledged.
 
-        After an error nothing is committed, and the next `take` starts again at the last commit.
+        After an error nothing is committed, and the next `poll` starts again at the last commit.
         """
 
     @abstractmethod
-    async def release(self) -> None:
-        """Give back what was taken, so that the next `take` starts again at the last commit."""
+    async def rewind(self) -> None:
+        """Give back what was taken, so that the next `poll` starts again at the last commit."""
 
     @abstractmethod
     async def close(self) -> None:
         """Leave the group. Returns promptly, also with the broker down."""
 
 
-class Broker(ABC):
+class Broker(RenamedMethods, ABC):
     """Making one does no I/O: it connects at the first call, and again after any outage."""
+
+    _renamed = BROKER_METHODS
 
     kind: str
     """`kafka` or `redis`, for display only."""
@@ -86,7 +91,7 @@ class Broker(ABC):
         """Topics whose settings cannot be read are left out."""
 
     @abstractmethod
-    async def logs(self, topics: Collection[str]) -> dict[Partition, Log]:
+    async def watermarks(self, topics: Collection[str]) -> dict[Partition, Watermarks]:
         """A partition that does not answer in time is left out, and does not hold up the rest."""
 
     @abstractmethod
@@ -102,20 +107,22 @@ class Broker(ABC):
         """None where the broker cannot tell."""
 
     @abstractmethod
-    async def waiting(self, positions: Mapping[Partition, int], max_bytes: int) -> dict[Partition, Waiting]:
+    async def head_records(
+        self, positions: Mapping[Partition, int], max_bytes: int
+    ) -> dict[Partition, HeadRecord]:
         """Looked up in the given order; what does not fit the budget, or does not answer, is left out."""
 
     @abstractmethod
     async def read(
         self, partition: Partition, position: int, *, max_bytes: int = READ_BYTES, wait: float = 0
-    ) -> Run:
+    ) -> FetchResult:
         """Records from `position` (or the log's start) on, waiting up to `wait` seconds for the first.
 
         The first record comes whatever its size. The position moves unless the log ends there.
         """
 
     @abstractmethod
-    async def read_back(self, partition: Partition, floor: int, before: int, count: int) -> Run:
+    async def read_back(self, partition: Partition, floor: int, before: int, count: int) -> FetchResult:
         """Up to `count` of the last records with `floor <= position < before`, newest first.
 
         Its cost does not grow with the log. `next_position` is the next call's `before`, and
@@ -123,7 +130,9 @@ class Broker(ABC):
         """
 
     @abstractmethod
-    async def sample(self, partition: Partition, earlier: Log, later: Log, at: float, count: int) -> Run:
+    async def sample(
+        self, partition: Partition, earlier: Watermarks, later: Watermarks, at: float, count: int
+    ) -> FetchResult:
         """Up to `count` records, from the fraction `at` (0 to 1) of those written between two polls."""
 
     @abstractmethod
@@ -131,7 +140,7 @@ class Broker(ABC):
         """The position of the first record at or after a time, else the end of the log."""
 
     @abstractmethod
-    async def write(self, topic: str, records: Sequence[Outgoing]) -> list[Written]:
+    async def write(self, topic: str, records: Sequence[ProducerRecord]) -> list[Written]:
         """Return once the broker has every record, in order within each partition."""
 
     @abstractmethod
@@ -143,11 +152,11 @@ class Broker(ABC):
         """For the demo's own topics."""
 
     @abstractmethod
-    def relay(self, topic: str, group: str, member: str) -> Relay:
+    def group_consumer(self, topic: str, group: str, member: str) -> GroupConsumer:
         """A new group starts at the earliest record."""
 
     @abstractmethod
-    async def diagnose(self, needs: Sequence[Need]) -> list[Finding]:
+    async def diagnose(self, needs: Sequence[RequiredAccess]) -> list[Finding]:
         """Try the connection, the login and each need, changing nothing."""
 
     @abstractmethod

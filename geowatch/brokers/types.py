@@ -28,7 +28,7 @@ class Record(msgspec.Struct, gc=False):
     headers: Headers = ()
 
 
-class Outgoing(msgspec.Struct, gc=False):
+class ProducerRecord(msgspec.Struct, gc=False):
     """A record to write. With no `partition`, murmur2 of the key chooses; a None value is a tombstone."""
 
     key: bytes | None
@@ -43,7 +43,7 @@ class Written(NamedTuple):
     position: int
 
 
-class Run(NamedTuple):
+class FetchResult(NamedTuple):
     """Consecutive committed records of one partition."""
 
     records: list[Record]
@@ -78,7 +78,7 @@ class TopicLimits:
     max_record_bytes: int | None = None
 
 
-class Log(NamedTuple):
+class Watermarks(NamedTuple):
     """One partition's extent. Starts are inclusive and ends exclusive."""
 
     start: int
@@ -96,7 +96,7 @@ class Commit(NamedTuple):
     """Of the first unfinished record, or at most that."""
 
 
-class Waiting(NamedTuple):
+class HeadRecord(NamedTuple):
     """The first record that a committed reader would get from some position."""
 
     exists: bool
@@ -116,7 +116,7 @@ class Membership:
 
 
 @dataclass(frozen=True, slots=True)
-class Need:
+class RequiredAccess:
     """A right that some feature needs, for diagnosis."""
 
     feature: str
@@ -133,3 +133,16 @@ class Finding:
     subject: str
     message: str
     fix: str | None = None
+
+
+_WHY = "geowatch.unread"
+
+
+def unread(position: int, why: str) -> Record:
+    return Record(position, None, None, None, [(_WHY, why.encode())])
+
+
+def why_unread(record: Record) -> str | None:
+    if record.value is not None:
+        return None
+    return (dict(record.headers).get(_WHY) or b"").decode(errors="replace") or None

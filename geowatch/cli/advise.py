@@ -10,14 +10,14 @@ import typer
 
 from geowatch.cli import eventfile, options
 from geowatch.cli.changing import figure
-from geowatch.cli.frame import command_line, complain
 from geowatch.cli.output import print_json, print_table, say
+from geowatch.commandline import command_line, complain
 from geowatch.errors import BadInput
 from geowatch.feed.lines import name_of
 from geowatch.text import counted
 
 if TYPE_CHECKING:
-    from geowatch.analysis.advice import Partitioning, Score, Tally
+    from geowatch.analysis.keying import KeyingComparison, Partitioning, Score
     from geowatch.feed.events import Event
 
 MAX_PARTITIONS = 100_000
@@ -54,10 +54,10 @@ def advise(
     as_json: options.Json = False,
 ) -> None:
     """Compare ways of keying on a file of events. No broker is needed."""
-    from geowatch.analysis.advice import Partitioning, recommendation
+    from geowatch.analysis.keying import Partitioning, recommendation
     from geowatch.feed.events import Hints
     from geowatch.feed.reader import read_events
-    from geowatch.routing.partitioners import PARTITIONERS
+    from geowatch.keys.partitioners import PARTITIONERS
 
     if grow_to is not None and grow_to <= partitions:
         raise BadInput(f"--grow-to must be above --partitions, which is {partitions}.")
@@ -83,8 +83,10 @@ def advise(
         say("\n".join(["", advice, *notes]))
 
 
-def _tally(events: "Iterator[Event]", window: int, areas: Path | None, area_id: str | None) -> "Tally":
-    from geowatch.analysis.advice import Tally
+def _tally(
+    events: "Iterator[Event]", window: int, areas: Path | None, area_id: str | None
+) -> "KeyingComparison":
+    from geowatch.analysis.keying import KeyingComparison
 
     if (areas is None) != (area_id is None):
         raise BadInput("--areas and --area-id go together: the layer, and the property that names a region.")
@@ -95,7 +97,7 @@ def _tally(events: "Iterator[Event]", window: int, areas: Path | None, area_id: 
         layer = load_areas(areas, area_id)
         for warning in layer.warnings:
             complain(warning)
-    tally = Tally(window) if layer is None else Tally(window, "area")
+    tally = KeyingComparison(window) if layer is None else KeyingComparison(window, "area")
     while batch := list(islice(events, _BATCH)):
         regions = None
         if layer is not None:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from geowatch.cli import options
-from geowatch.cli.frame import command_line
 from geowatch.cli.output import print_json, print_table, say
+from geowatch.commandline import command_line
 from geowatch.text import compact, counted, duration
 
 if TYPE_CHECKING:

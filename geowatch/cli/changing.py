@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from geowatch.api.client import Client
     from geowatch.api.plan import Plan
     from geowatch.api.salting import Salted
-    from geowatch.routing.salted import Entry
+    from geowatch.keys.salted import Entry
 
 Model = TypeVar("Model")
 
@@ -71,7 +71,7 @@ async def salted_topic(client: "Client", topic: str | None) -> str:
 
 def parse_point(text: str) -> tuple[float, float]:
     """Also as maps copy it: `40.758, -73.985`."""
-    from geowatch.routing.grids import check_point
+    from geowatch.spatial.grids import check_point
 
     try:
         lat, lon = map(float, text.replace(",", " ").replace("−", "-").split())

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from geowatch.cli.frame import command_line, complain
 from geowatch.cli.output import say
+from geowatch.commandline import command_line, complain
 from geowatch.errors import BadInput
 
 if TYPE_CHECKING:
-    from geowatch.demo.script import Cue
+    from geowatch.demo.script import DemoInfo
 
 app = command_line()
 
@@ -47,7 +47,7 @@ def demo(
     On a broker of yours it makes topics under a name of its own, and deletes them when you leave.
     """
     from geowatch.demo.running import running
-    from geowatch.demo.script import Script
+    from geowatch.demo.script import DemoOptions
 
     if bootstrap is not None and redis is not None:
         raise BadInput("Give --bootstrap or --redis, not both.")
@@ -56,7 +56,7 @@ def demo(
     if not headless and not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("The dashboard needs a terminal: use `ssh -t`, or add --headless.")
     files = (str(path.absolute()) if path else None for path in (events, areas))
-    script = Script(listen, resolution, rate, next(files), next(files), area_id, bootstrap, redis)
+    script = DemoOptions(listen, resolution, rate, next(files), next(files), area_id, bootstrap, redis)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
@@ -72,7 +72,7 @@ def demo(
             _show_dashboard(started.cue)
 
 
-def _say_how_to_attach(cue: "Cue") -> None:
+def _say_how_to_attach(cue: "DemoInfo") -> None:
     flags = shlex.join(["--url", cue.url, "--token-file", os.fspath(cue.token_file)])
     topics = f", with topics named {cue.prefix}*" if cue.prefix else ""
     say(f"The demo runs on {cue.broker}{topics}.")
@@ -85,9 +85,9 @@ def _say_how_to_attach(cue: "Cue") -> None:
     sys.stdout.flush()
 
 
-def _show_dashboard(cue: "Cue") -> None:
+def _show_dashboard(cue: "DemoInfo") -> None:
     from geowatch.api.endpoint import Endpoint
-    from geowatch.settings import read_secret
+    from geowatch.config.section import read_secret
     from geowatch.tui import run
 
     run(Endpoint(cue.url, read_secret(cue.token_file)))

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from geowatch.cli import options
-from geowatch.cli.frame import command_line
+from geowatch.commandline import command_line
 from geowatch.errors import BadInput
 
 app = command_line(

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from geowatch.cli.frame import CANNOT_RUN
+from geowatch.commandline import CANNOT_RUN
 from geowatch.errors import BadInput
 from geowatch.feed.lines import name_of
 from geowatch.text import printable
 
 if TYPE_CHECKING:
+    from geowatch.config.rules import RuleSettings
     from geowatch.feed.events import Problem
-    from geowatch.validation.settings import RuleSettings
 
 LonColumn = Annotated[str | None, typer.Option(metavar="NAME", help="Default: lon, lng, longitude, x.")]
 LatColumn = Annotated[str | None, typer.Option(metavar="NAME", help="Default: lat, latitude, y.")]
@@ -77,8 +77,8 @@ def section_of(config: dict[str, Any], name: str) -> dict[str, Any]:
 
 def rules_of(config: dict[str, Any], file: Path | None) -> "RuleSettings":
     """The rules in an exporter's `[validator]` section. Its other keys are the exporter's to check."""
-    from geowatch.tomlfile import check
-    from geowatch.validation.settings import RuleSettings
+    from geowatch.config.rules import RuleSettings
+    from geowatch.config.section import check
 
     section = section_of(config, "validator")
     return check(

@@ -11,14 +11,14 @@ import typer
 
 from geowatch.cli import eventfile, options
 from geowatch.cli.eventfile import ProblemReport, printing, rules_of, section_of
-from geowatch.cli.frame import command_line, complain
 from geowatch.cli.output import print_json, say
+from geowatch.commandline import command_line, complain
 from geowatch.errors import BadInput
 from geowatch.text import counted, printable
 
 if TYPE_CHECKING:
-    from geowatch.brokers import BrokerSettings, Outgoing
-    from geowatch.feed.feeding import Tally
+    from geowatch.brokers import BrokerSettings, ProducerRecord
+    from geowatch.feed.feeding import FeedCounts
 
 DEFAULT_TOPIC = "spatial.raw"
 
@@ -60,11 +60,11 @@ def feed(
     """
     import asyncio
 
+    from geowatch.config.section import read_toml
     from geowatch.feed.events import Hints
-    from geowatch.feed.feeding import Destination, Feeding
+    from geowatch.feed.feeding import Feeding, FeedTarget
+    from geowatch.keys.stored import DEFAULT_TOPIC as SALTED_TOPIC
     from geowatch.routing import Router
-    from geowatch.routing.stored import DEFAULT_TOPIC as SALTED_TOPIC
-    from geowatch.tomlfile import read_toml
 
     if not math.isfinite(rate):
         raise BadInput("--rate must be a number of events a second, or 0 for no limit.")
@@ -78,7 +78,7 @@ def feed(
             _print_events(feeding.records())
     else:
         salted_topic = str(section_of(values, "salting").get("topic", SALTED_TOPIC)) if follow else None
-        destination = Destination(_broker(values, config, bootstrap, redis), topic, salted_topic, partitions)
+        destination = FeedTarget(_broker(values, config, bootstrap, redis), topic, salted_topic, partitions)
         finished = False
         try:
             with _progress_bar() as on_progress:
@@ -96,7 +96,7 @@ def feed(
     raise typer.Exit(1 if feeding.tally.skipped else 0)
 
 
-def _print_events(records: "Iterator[Outgoing]") -> None:
+def _print_events(records: "Iterator[ProducerRecord]") -> None:
     """Byte for byte, except on a terminal, which would obey escape sequences."""
     if sys.stdout.isatty():
         for record in records:
@@ -109,7 +109,7 @@ def _broker(
     values: dict[str, Any], config: Path | None, bootstrap: str | None, redis: str | None
 ) -> "BrokerSettings":
     from geowatch.brokers import BrokerSettings
-    from geowatch.tomlfile import check
+    from geowatch.config.section import check
 
     sections = {name: section_of(values, name) for name in BrokerSettings.model_fields if name in values}
     for name, key, flag in (("kafka", "bootstrap", bootstrap), ("redis", "url", redis)):
@@ -129,7 +129,7 @@ def _configured_entity(values: dict[str, Any], topic: str) -> str | None:
 
 
 @contextlib.contextmanager
-def _progress_bar() -> "Iterator[Callable[[Tally], None]]":
+def _progress_bar() -> "Iterator[Callable[[FeedCounts], None]]":
     from rich import progress
     from rich.console import Console
 
@@ -143,7 +143,7 @@ def _progress_bar() -> "Iterator[Callable[[Tally], None]]":
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, disable=not shown) as bar:
         task = bar.add_task("connecting", total=None)
 
-        def update(tally: "Tally") -> None:
+        def update(tally: "FeedCounts") -> None:
             speed = tally.published / max(bar.tasks[0].elapsed or 0, 1)
             description = f"{counted(tally.published, 'event')}, {speed:,.0f}/s"
             bar.update(task, total=tally.fraction and 1, completed=tally.fraction, description=description)
@@ -151,7 +151,7 @@ def _progress_bar() -> "Iterator[Callable[[Tally], None]]":
         yield update
 
 
-def _report(tally: "Tally", topic: str, as_json: bool) -> None:
+def _report(tally: "FeedCounts", topic: str, as_json: bool) -> None:
     if as_json:
         print_json(
             {"topic": topic, "published": tally.published, "unkeyed": tally.unkeyed, "skipped": tally.skipped}

@@ -6,8 +6,8 @@ import typer
 
 from geowatch.cli import options
 from geowatch.cli.changing import parse_point
-from geowatch.cli.frame import command_line
 from geowatch.cli.output import UNKNOWN, print_json, print_table, say
+from geowatch.commandline import command_line
 
 if TYPE_CHECKING:
     from geowatch.api.client import Client

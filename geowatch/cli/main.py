@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from geowatch.cli import options
-from geowatch.cli.frame import Version, command_line, run_command_line
+from geowatch.commandline import Version, command_line, run_command_line
 from geowatch.errors import BadInput
 
 COMMANDS = ("status", "cells", "plan", "salt", "map", "locate", "dlq", "validate", "feed", "advise", "demo")

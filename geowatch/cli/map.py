@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from geowatch.cli import options
-from geowatch.cli.frame import command_line
+from geowatch.commandline import command_line
 
 if TYPE_CHECKING:
     from geowatch.api.client import Client

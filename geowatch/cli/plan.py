@@ -7,7 +7,7 @@ import typer
 
 from geowatch.cli import options
 from geowatch.cli.changing import Why, show_outcome, topic_to_salt
-from geowatch.cli.frame import command_line
+from geowatch.commandline import command_line
 from geowatch.errors import BadInput
 from geowatch.textfile import read_text
 

@@ -17,8 +17,8 @@ from geowatch.cli.changing import (
     spell_salts,
     topic_to_salt,
 )
-from geowatch.cli.frame import command_line
 from geowatch.cli.output import print_json, print_table, say
+from geowatch.commandline import command_line
 from geowatch.errors import BadInput
 from geowatch.text import compact
 

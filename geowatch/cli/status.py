@@ -7,8 +7,8 @@ import typer
 from typer.core import TyperCommand
 
 from geowatch.cli import options
-from geowatch.cli.frame import command_line
 from geowatch.cli.output import print_json, print_table, say
+from geowatch.commandline import command_line
 from geowatch.errors import GeowatchError, NotFound
 from geowatch.text import compact, counted, duration, printable
 
@@ -39,7 +39,7 @@ LEVELS = {
 WORST_FIRST = (Level.CRITICAL, Level.WARNING, Level.UNKNOWN, Level.OK)
 
 
-class Outcome(NamedTuple):
+class StatusResult(NamedTuple):
     level: Level
     headline: str
 
@@ -100,25 +100,27 @@ def narrowed(state: "State", topic: str | None, group: str | None) -> "State":
     return state.model_copy(update={"topics": topics, "notes": []})
 
 
-def outcome(state: "State") -> Outcome:
+def outcome(state: "State") -> StatusResult:
     """A known trouble outranks an unknown one. A group that has left its topic counts for nothing."""
     from geowatch.api.state import SEVERITY
 
     if not state.broker.up:
-        return Outcome(
+        return StatusResult(
             Level.UNKNOWN, f"The broker at {state.broker.address} cannot be read. {state.broker.error}"
         )
     groups = [(topic, group) for topic in state.topics for group in topic.groups if not group.left]
     groups.sort(key=lambda pair: SEVERITY.index(pair[1].verdict))
     found = [
-        Outcome(LEVELS[group.verdict], f"{group.group} on {topic.topic} is {group.verdict}. {group.summary}")
+        StatusResult(
+            LEVELS[group.verdict], f"{group.group} on {topic.topic} is {group.verdict}. {group.summary}"
+        )
         for topic, group in groups
         if group.verdict != "healthy"
     ]
-    found += [Outcome(Level.UNKNOWN, note) for note in state.notes]
+    found += [StatusResult(Level.UNKNOWN, note) for note in state.notes]
     if not groups:
-        found.append(Outcome(Level.UNKNOWN, "No consumer group is seen, so there is no lag to judge."))
-    found.append(Outcome(Level.OK, f"{counted(len(groups), 'group')} keeping up."))
+        found.append(StatusResult(Level.UNKNOWN, "No consumer group is seen, so there is no lag to judge."))
+    found.append(StatusResult(Level.OK, f"{counted(len(groups), 'group')} keeping up."))
     return min(found, key=lambda one: WORST_FIRST.index(one.level))
 
 

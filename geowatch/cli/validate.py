@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from geowatch.cli.eventfile import printing, rules_of, section_of
-from geowatch.cli.frame import command_line, complain
 from geowatch.cli.output import print_table, say
+from geowatch.commandline import command_line, complain
+from geowatch.config.rules import RULES
 from geowatch.errors import BadInput
 from geowatch.text import counted
-from geowatch.validation.rules import RULES
 
 if TYPE_CHECKING:
-    from geowatch.validation.areas import Areas
+    from geowatch.validation.areas.index import Areas
     from geowatch.validation.outcomes import Outcome
 
 SHOWN_PER_RULE = 3
@@ -42,8 +42,8 @@ def validate(
 
     Exit status: 0 if every event is fit, 1 if some are not, 2 if the check cannot run.
     """
+    from geowatch.config.section import read_toml
     from geowatch.feed.checking import check_file
-    from geowatch.tomlfile import read_toml
     from geowatch.validation.checker import Checker
 
     values = read_toml(config) if config else {}
@@ -51,7 +51,7 @@ def validate(
         rules_of(values, config), _areas(areas, area_id, section_of(values, "validator"), config)
     )
     outcomes = check_file(file, checker)
-    summary = Summary()
+    summary = ValidationSummary()
     with printing():
         summary.add_all(_printed(outcomes) if as_json else outcomes)
         if not as_json:
@@ -90,7 +90,7 @@ def _printed(outcomes: "Iterable[tuple[int, Outcome]]") -> "Iterator[tuple[int, 
         yield line, outcome
 
 
-class Summary:
+class ValidationSummary:
     def __init__(self) -> None:
         self.events = 0
         self.rejected: Counter[str] = Counter()

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from geowatch.brokers import Outgoing
+from geowatch.brokers import ProducerRecord
 from geowatch.demo import city
-from geowatch.demo.script import Script
+from geowatch.demo.script import DemoOptions
 from geowatch.errors import BadInput
 from geowatch.feed.events import Event, Hints, Problem
 from geowatch.feed.feeding import Feeding
@@ -21,8 +21,8 @@ _SHOWN_PROBLEMS = 3
 
 
 @dataclass(frozen=True)
-class Cast:
-    records: Iterator[Outgoing]
+class Dataset:
+    records: Iterator[ProducerRecord]
     """Without end, keyed by the router as they are drawn."""
     entity_field: str | None
     areas: Path | None
@@ -30,7 +30,7 @@ class Cast:
     notes: tuple[str, ...] = ()
 
 
-def assemble(script: Script, router: Router, directory: Path) -> Cast:
+def assemble(script: DemoOptions, router: Router, directory: Path) -> Dataset:
     """Raises `BadInput` for files that cannot be used, before anything is made on a broker."""
     areas, area_id = Path(script.areas) if script.areas else None, script.area_id
     layer = load_areas(areas, area_id) if areas and area_id else None
@@ -40,8 +40,10 @@ def assemble(script: Script, router: Router, directory: Path) -> Cast:
             areas, area_id = directory / "districts.geojson", city.AREA_ID
             areas.write_text(json.dumps(city.districts_layer()))
         events = city.traffic(city.districts_in(layer) if layer else city.DISTRICTS)
-        records = (Outgoing(router.key(event.lat, event.lon, event.entity), event.value) for event in events)
-        return Cast(records, city.ENTITY_FIELD, areas, area_id, notes)
+        records = (
+            ProducerRecord(router.key(event.lat, event.lon, event.entity), event.value) for event in events
+        )
+        return Dataset(records, city.ENTITY_FIELD, areas, area_id, notes)
 
     path = Path(script.events)
     if path.exists() and not path.is_file():
@@ -53,7 +55,7 @@ def assemble(script: Script, router: Router, directory: Path) -> Cast:
     feeding = Feeding(path, Hints(), router, lambda _: None, loop=True)
     if problems:
         notes += (f"`geowatch feed {path.name} --dry-run` counts all such rows.",)
-    return Cast(feeding.records(), first.entity_field, areas, area_id, notes)
+    return Dataset(feeding.records(), first.entity_field, areas, area_id, notes)
 
 
 def _preview(path: Path) -> tuple[Event | None, list[Problem]]:

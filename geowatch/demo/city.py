@@ -14,7 +14,7 @@ import shapely
 
 from geowatch.demo.mistakes import spoiled
 from geowatch.feed.events import Event
-from geowatch.validation.areas import Areas
+from geowatch.validation.areas.index import Areas
 
 ENTITY_FIELD = "vehicle_id"
 AREA_ID = "id"

@@ -1,7 +1,7 @@
 """The downstream consumer group, with a fixed capacity on each partition.
 
 It uses the brokers' own clients, as a user's service would: each partition has to go at its own
-pace, which a relay, committing whole takes, cannot do. It stands for a consumer on each partition,
+pace, which a consumer, committing whole takes, cannot do. It stands for a consumer on each partition,
 so it never shows the broker one member that owns them all: the verdict would blame that member.
 """
 
@@ -11,10 +11,10 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from geowatch.brokers import BrokerSettings
-from geowatch.brokers.kafka.settings import KafkaSettings
-from geowatch.brokers.redis.settings import RedisSettings
+from geowatch.config.kafka import KafkaSettings
+from geowatch.config.redis import RedisSettings
 from geowatch.demo.script import PARTITIONS
-from geowatch.demo.tasks import end
+from geowatch.tasks import cancel_and_wait
 
 _TICK = 0.33
 _PAUSE_AFTER_ERROR = 1.0
@@ -92,7 +92,7 @@ async def _kafka_member(settings: KafkaSettings, topic: str, group: str) -> Asyn
         with contextlib.suppress(KafkaError, OSError):
             yield work
     finally:
-        await end([fetching])
+        await cancel_and_wait([fetching])
         with contextlib.suppress(KafkaError, OSError):
             await asyncio.wait_for(consumer.stop(), _CLOSE_SECONDS)
 
@@ -101,7 +101,7 @@ async def _kafka_member(settings: KafkaSettings, topic: str, group: str) -> Asyn
 async def _redis_member(settings: RedisSettings, topic: str, group: str) -> AsyncIterator[Work]:
     import redis.asyncio as redis
 
-    from geowatch.brokers.redis.layout import key_of
+    from geowatch.brokers.redis.topics import key_of
 
     streams = [key_of(topic, shard) for shard in range(PARTITIONS)]
     client = redis.Redis.from_url(settings.url, protocol=2)

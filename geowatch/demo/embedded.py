@@ -38,7 +38,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
-class Request(IntEnum):
+class MockRequest(IntEnum):
     """Kafka's API keys."""
 
     PRODUCE = 0
@@ -109,7 +109,7 @@ class EmbeddedBroker:
         """With -1 the partition has no leader."""
         self._control("partition_set_leader", topic.encode(), partition, broker)
 
-    def fail_requests(self, request: Request, *codes: int) -> None:
+    def fail_requests(self, request: MockRequest, *codes: int) -> None:
         """Answer the next requests of one kind with these Kafka error codes, one each."""
         self._control("push_request_errors_array", request, len(codes), (c_int * len(codes))(*codes))
 

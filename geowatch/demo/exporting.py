@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from geowatch.api.endpoint import DEFAULT_URL
-from geowatch.demo.cast import Cast
-from geowatch.demo.script import Script
-from geowatch.demo.venue import Venue
+from geowatch.demo.cast import Dataset
+from geowatch.demo.script import DemoOptions
+from geowatch.demo.venue import DemoBroker
 from geowatch.errors import Unavailable
 
 _STOP_SECONDS = 20
 _EVERY_ADDRESS = {"http://0.0.0.0:": "http://127.0.0.1:", "http://[::]:": "http://[::1]:"}
 
 
-def config_text(script: Script, venue: Venue, cast: Cast) -> str:
+def config_text(script: DemoOptions, venue: DemoBroker, cast: Dataset) -> str:
     names = venue.names
     stream = {"entity_field": cast.entity_field, "resolution": script.resolution}
     tables: list[tuple[str, dict[str, Any]]] = [

@@ -11,7 +11,7 @@ from typing import IO
 
 import msgspec
 
-from geowatch.demo.script import Cue, Script
+from geowatch.demo.script import DemoInfo, DemoOptions
 from geowatch.errors import BadInput, Unavailable
 
 _CLEARING_SECONDS = 90
@@ -26,22 +26,22 @@ class Demo:
         """Blocks while the demo runs, and raises with the reason if it stops by itself."""
         self._next_cue()
 
-    def _next_cue(self) -> Cue:
+    def _next_cue(self) -> DemoInfo:
         line = self._cues.readline()
         if not line:
             raise Unavailable("The demo's broker and traffic have stopped.")
         return _read_cue(line)
 
 
-def _read_cue(line: bytes) -> Cue:
-    cue = msgspec.json.decode(line, type=Cue)
+def _read_cue(line: bytes) -> DemoInfo:
+    cue = msgspec.json.decode(line, type=DemoInfo)
     if cue.error is not None:
         raise Unavailable(cue.error)
     return cue
 
 
 @contextlib.contextmanager
-def running(script: Script) -> Iterator[Demo]:
+def running(script: DemoOptions) -> Iterator[Demo]:
     """Yields once the exporter listens."""
     try:
         orders = msgspec.json.encode(script) + b"\n"

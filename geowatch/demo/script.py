@@ -12,7 +12,7 @@ HEADROOM = 1.5
 """The consumers' capacity on each partition, in even shares of the traffic: ample, but for the skew."""
 
 
-class Script(msgspec.Struct, frozen=True):
+class DemoOptions(msgspec.Struct, frozen=True):
     """The command's options. They reach the stage through a pipe, since a URL can hold a password."""
 
     listen: str | None = None
@@ -25,7 +25,7 @@ class Script(msgspec.Struct, frozen=True):
     redis: str | None = None
 
 
-class Cue(msgspec.Struct, frozen=True):
+class DemoInfo(msgspec.Struct, frozen=True):
     """The stage's word to the command: where the exporter is, or why the demo has ended."""
 
     url: str = ""
@@ -41,7 +41,7 @@ class Cue(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Names:
+class DemoNames:
     prefix: str
 
     @classmethod

@@ -17,23 +17,23 @@ import msgspec
 import uvloop
 
 from geowatch.brokers import BrokerDown
-from geowatch.demo.cast import Cast, assemble
+from geowatch.demo.cast import Dataset, assemble
 from geowatch.demo.consumers import consume
 from geowatch.demo.exporting import config_text, run_exporter
-from geowatch.demo.script import HEADROOM, PARTITIONS, Cue, Script
-from geowatch.demo.tasks import end
-from geowatch.demo.venue import Venue, open_venue
+from geowatch.demo.script import HEADROOM, PARTITIONS, DemoInfo, DemoOptions
+from geowatch.demo.venue import DemoBroker, open_demo_broker
 from geowatch.errors import GeowatchError
 from geowatch.feed.publisher import publish
 from geowatch.routing import Follower, Router
+from geowatch.tasks import cancel_and_wait
 
 
-async def perform(script: Script, directory: Path) -> None:
+async def perform(script: DemoOptions, directory: Path) -> None:
     """Runs until it is cancelled or something fails."""
     router = Router(script.resolution)
     cast = assemble(script, router, directory)
     async with (
-        open_venue(script) as venue,
+        open_demo_broker(script) as venue,
         run_exporter(config_text(script, venue, cast), directory) as exporter,
     ):
         url = await exporter.url()
@@ -49,14 +49,14 @@ async def perform(script: Script, directory: Path) -> None:
             asyncio.create_task(consume(venue.settings, names.topic("validated"), names.consumers, capacity)),
         ]
         try:
-            _say(Cue(url, str(directory), venue.description, names.prefix, cast.notes))
+            _say(DemoInfo(url, str(directory), venue.description, names.prefix, cast.notes))
             await next(asyncio.as_completed(tasks))
         finally:
-            await end(tasks)
+            await cancel_and_wait(tasks)
             await asyncio.to_thread(follower.stop)
 
 
-async def _produce(venue: Venue, cast: Cast, rate: float) -> None:
+async def _produce(venue: DemoBroker, cast: Dataset, rate: float) -> None:
     topic = venue.names.topic("raw")
     while True:
         with contextlib.suppress(BrokerDown):
@@ -64,12 +64,12 @@ async def _produce(venue: Venue, cast: Cast, rate: float) -> None:
         await asyncio.sleep(1)
 
 
-def _say(cue: Cue) -> None:
+def _say(cue: DemoInfo) -> None:
     with contextlib.suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), msgspec.json.encode(cue) + b"\n")
 
 
-async def _until_dismissed(script: Script, directory: Path) -> None:
+async def _until_dismissed(script: DemoOptions, directory: Path) -> None:
     loop = asyncio.get_running_loop()
     dismissed = asyncio.Event()
     loop.add_reader(sys.stdin, dismissed.set)
@@ -94,9 +94,9 @@ def main() -> None:
         logging.basicConfig(stream=log, level=logging.WARNING)
         logging.captureWarnings(True)
         try:
-            uvloop.run(_until_dismissed(msgspec.json.decode(line, type=Script), Path(directory)))
+            uvloop.run(_until_dismissed(msgspec.json.decode(line, type=DemoOptions), Path(directory)))
         except GeowatchError as error:
-            _say(Cue(error=str(error)))
+            _say(DemoInfo(error=str(error)))
 
 
 if __name__ == "__main__":

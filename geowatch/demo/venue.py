@@ -6,25 +6,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from geowatch.brokers import Broker, BrokerError, BrokerSettings
-from geowatch.demo.script import COMPACTED, TOPICS, Names, Script
+from geowatch.config.section import check
+from geowatch.demo.script import COMPACTED, TOPICS, DemoNames, DemoOptions
 from geowatch.errors import Unavailable
-from geowatch.tomlfile import check
 
 _REDIS_ENTRIES = 50_000
 """In each shard: about 12 MB, and several minutes of the hottest one's backlog."""
 
 
 @dataclass(frozen=True)
-class Venue:
+class DemoBroker:
     sections: dict[str, dict[str, Any]]
     """The broker's part of a config file."""
     settings: BrokerSettings
     broker: Broker
-    names: Names
+    names: DemoNames
     description: str
 
 
-def open_venue(script: Script) -> contextlib.AbstractAsyncContextManager[Venue]:
+def open_demo_broker(script: DemoOptions) -> contextlib.AbstractAsyncContextManager[DemoBroker]:
     if script.redis is not None:
         return _borrowed({"redis": {"url": script.redis, "max_entries": _REDIS_ENTRIES}})
     if script.bootstrap is not None:
@@ -33,25 +33,25 @@ def open_venue(script: Script) -> contextlib.AbstractAsyncContextManager[Venue]:
 
 
 @contextlib.asynccontextmanager
-async def _embedded() -> AsyncIterator[Venue]:
+async def _embedded() -> AsyncIterator[DemoBroker]:
     from geowatch.demo.embedded import EmbeddedBroker
 
-    names = Names("")
+    names = DemoNames("")
     with EmbeddedBroker() as embedded:
         for role, partitions in TOPICS.items():
             embedded.create_topic(names.topic(role), partitions)
         sections = {"kafka": {"bootstrap": embedded.bootstrap}}
         settings = check(BrokerSettings, sections, None)
         async with settings.connect() as broker:
-            yield Venue(
+            yield DemoBroker(
                 sections, settings, broker, names, f"an embedded Kafka broker at {embedded.bootstrap}"
             )
 
 
 @contextlib.asynccontextmanager
-async def _borrowed(sections: dict[str, dict[str, Any]]) -> AsyncIterator[Venue]:
+async def _borrowed(sections: dict[str, dict[str, Any]]) -> AsyncIterator[DemoBroker]:
     """Someone else's broker: the demo makes topics under a name of its own, and deletes them again."""
-    names = Names.unique()
+    names = DemoNames.unique()
     settings = check(BrokerSettings, sections, None)
     async with settings.connect() as broker:
         await broker.topics([names.topic("raw")])
@@ -61,12 +61,12 @@ async def _borrowed(sections: dict[str, dict[str, Any]]) -> AsyncIterator[Venue]
                 # Noted first: a call that is interrupted may have made the topic all the same.
                 made.append(names.topic(role))
                 await broker.create_topic(made[-1], partitions, compacted=role in COMPACTED)
-            yield Venue(sections, settings, broker, names, f"{broker.kind.title()} at {broker.address}")
+            yield DemoBroker(sections, settings, broker, names, f"{broker.kind.title()} at {broker.address}")
         finally:
             await _delete(broker, made, names)
 
 
-async def _delete(broker: Broker, topics: list[str], names: Names) -> None:
+async def _delete(broker: Broker, topics: list[str], names: DemoNames) -> None:
     try:
         for topic in await broker.topics(topics):
             await broker.delete_topic(topic)

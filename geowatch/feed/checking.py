@@ -5,7 +5,7 @@ from pathlib import Path
 
 from geowatch.errors import BadInput
 from geowatch.feed.jsonlines import json_lines
-from geowatch.feed.lines import Lines
+from geowatch.feed.lines import TextLines
 from geowatch.validation.checker import Checker
 from geowatch.validation.outcomes import Outcome
 
@@ -15,7 +15,7 @@ _BATCH_BYTES = 4 << 20
 
 def check_file(path: Path, checker: Checker) -> Iterator[tuple[int, Outcome]]:
     """Each line's number and outcome. Blank lines are counted, but are no events."""
-    with Lines(path, checker.settings.max_bytes) as source:
+    with TextLines(path, checker.settings.max_bytes) as source:
         for count, batch in enumerate(_batches(json_lines(source.name, source))):
             if count == 0 and _is_table(path, batch):
                 raise BadInput(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from geowatch.validation.settings import RuleSettings
+from geowatch.config.rules import RuleSettings
 
 DateOrder = Literal["dmy", "mdy"]
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from geowatch.brokers import Broker, BrokerSettings, Outgoing
+from geowatch.brokers import Broker, BrokerSettings, ProducerRecord
 from geowatch.errors import BadInput, NotFound
 from geowatch.feed.events import Event, Hints, Problem
-from geowatch.feed.lines import Lines, name_of
+from geowatch.feed.lines import TextLines, name_of
 from geowatch.feed.pipes import as_they_come, is_pipe
 from geowatch.feed.publisher import publish
 from geowatch.feed.reader import read_rows
@@ -18,7 +18,7 @@ from geowatch.routing import Follower, Router
 
 
 @dataclass(frozen=True, slots=True)
-class Destination:
+class FeedTarget:
     broker: BrokerSettings
     topic: str
     salted_topic: str | None
@@ -28,7 +28,7 @@ class Destination:
 
 
 @dataclass(slots=True)
-class Tally:
+class FeedCounts:
     published: int = 0
     """Acknowledged by the broker."""
     unkeyed: int = 0
@@ -43,14 +43,14 @@ class Feeding:
     def __init__(
         self, path: Path, hints: Hints, router: Router, on_problem: Callable[[Problem], None], *, loop: bool
     ) -> None:
-        self.tally = Tally()
+        self.tally = FeedCounts()
         self._path = path
         self._hints = hints
         self._router = router
         self._on_problem = on_problem
         self._loop = loop
 
-    def records(self) -> Iterator[Outgoing]:
+    def records(self) -> Iterator[ProducerRecord]:
         """An event without a position goes out without a key: judging it is the validator's job."""
         for turn in count() if self._loop else (0,):
             made = 0
@@ -59,7 +59,7 @@ class Feeding:
                     key = self._router.key(row.lat, row.lon, row.entity, event_id=row.event_id)
                     made += 1
                     self.tally.stamped += row.stamped
-                    yield Outgoing(key, row.value)
+                    yield ProducerRecord(key, row.value)
                     continue
                 if turn == 0:
                     self._on_problem(row)
@@ -68,12 +68,12 @@ class Feeding:
                 else:
                     self.tally.unkeyed += 1
                     made += 1
-                    yield Outgoing(None, row.value)
+                    yield ProducerRecord(None, row.value)
             if not made:
                 raise BadInput(f"{name_of(self._path)} holds no event that can be read.")
 
     def _rows(self) -> Iterator[Event | Problem]:
-        with Lines(self._path, self._hints.rules.max_bytes) as source:
+        with TextLines(self._path, self._hints.rules.max_bytes) as source:
             if self._loop and source.size is None:
                 raise BadInput("--loop needs a file: a pipe can be read only once.")
             for number, row in enumerate(read_rows(source, self._hints)):
@@ -82,12 +82,14 @@ class Feeding:
                 yield row
             self.tally.fraction = 1.0
 
-    async def send(self, to: Destination, rate: float | None, on_progress: Callable[[Tally], None]) -> None:
+    async def send(
+        self, to: FeedTarget, rate: float | None, on_progress: Callable[[FeedCounts], None]
+    ) -> None:
         def on_written(records: int) -> None:
             self.tally.published += records
             on_progress(self.tally)
 
-        records: Iterator[Outgoing | None] = self.records()
+        records: Iterator[ProducerRecord | None] = self.records()
         if is_pipe(self._path):
             records = as_they_come(self.records())
         else:
@@ -101,7 +103,7 @@ class Feeding:
             await publish(broker, to.topic, records, rate, on_written)
 
 
-async def _need_topic(broker: Broker, to: Destination) -> None:
+async def _need_topic(broker: Broker, to: FeedTarget) -> None:
     if await broker.topics([to.topic]):
         return
     if to.partitions is None:

@@ -5,19 +5,19 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
+from geowatch.config.rules import LIMIT
 from geowatch.errors import BadInput
 from geowatch.feed.columns import entity_name, recognise
 from geowatch.feed.events import DateOrder, Event, Hints, Problem
 from geowatch.feed.lines import as_bytes
-from geowatch.feed.rows import Rows, with_offset
+from geowatch.feed.rows import RowConverter, with_offset
 from geowatch.feed.spellings import order_shown_by
 from geowatch.feed.table import ambiguous
-from geowatch.validation.document import parse
-from geowatch.validation.fields import find, id_text
-from geowatch.validation.plain import PlainChecker
+from geowatch.validation.codecs.json import parse
+from geowatch.validation.fields import find, id_text, read_time
 from geowatch.validation.position import position_of
-from geowatch.validation.rules import LIMIT, Unfit
-from geowatch.validation.times import read_time
+from geowatch.validation.reference import ReferenceChecker
+from geowatch.validation.rules import InvalidEvent
 
 
 def json_lines(file: str, lines: Iterable[str]) -> Iterator[tuple[int, bytes]]:
@@ -50,7 +50,7 @@ class JsonEvents:
         self._file = file
         self._hints = hints
         self._order = hints.date_order
-        self._place_rules = PlainChecker(hints.rules.model_copy(update={"required": (), "rules": {}}))
+        self._place_rules = ReferenceChecker(hints.rules.model_copy(update={"required": (), "rules": {}}))
         self._rows_for = lru_cache(64)(self._recognise)
         self._entity_name = lru_cache(64)(entity_name)
 
@@ -58,7 +58,7 @@ class JsonEvents:
         for count, (line, value) in enumerate(json_lines(self._file, lines), 1):
             try:
                 event = parse(value, self._hints.rules)
-            except Unfit as unfit:
+            except InvalidEvent as unfit:
                 yield Problem(line, unfit.failure.reason, None if unfit.failure.rule == LIMIT else value)
                 continue
             if position := position_of(event, self._hints.rules):
@@ -81,12 +81,12 @@ class JsonEvents:
         paths = self._hints.rules.place_fields
         return isinstance(event, dict) and all(find(event, path, ...) is ... for path in paths)
 
-    def _recognise(self, names: tuple[str, ...]) -> Rows | None:
+    def _recognise(self, names: tuple[str, ...]) -> RowConverter | None:
         try:
             columns = recognise(names, self._hints)
         except BadInput as error:
             raise BadInput(f"{self._file}: {error}") from None
-        return None if columns is None else Rows(names, columns, self._date_order)
+        return None if columns is None else RowConverter(names, columns, self._date_order)
 
     def _date_order(self, date: str) -> DateOrder:
         self._order = self._order or order_shown_by(date)

@@ -27,7 +27,7 @@ _OTHER_FORMATS = (
 )
 
 
-class Lines:
+class TextLines:
     """Iterates once over lines with their endings. A longer line than `limit` is cut to just past it.
 
     Bytes that are not UTF-8 come as escapes that `as_bytes` turns back.

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from geowatch.brokers import Broker
-from geowatch.brokers.types import Outgoing
+from geowatch.brokers.types import ProducerRecord
 
 TICK = 0.2
 """Seconds between writes at a set rate."""
@@ -18,7 +18,7 @@ _MOST_CATCHING_UP = 2.0
 async def publish(
     broker: Broker,
     topic: str,
-    records: Iterator[Outgoing | None],
+    records: Iterator[ProducerRecord | None],
     rate: float | None,
     on_written: Callable[[int], None],
 ) -> None:
@@ -30,7 +30,7 @@ async def publish(
     size = _MOST_RECORDS if rate is None else int(min(max(rate * TICK, 1), _MOST_RECORDS))
     due = time.monotonic()
     while True:
-        batch: list[Outgoing] = []
+        batch: list[ProducerRecord] = []
         try:
             ended = _fill(batch, records, size)
         finally:
@@ -45,7 +45,7 @@ async def publish(
         await asyncio.sleep(due - time.monotonic())
 
 
-def _fill(batch: list[Outgoing], records: Iterator[Outgoing | None], size: int) -> bool:
+def _fill(batch: list[ProducerRecord], records: Iterator[ProducerRecord | None], size: int) -> bool:
     """Whether the records have ended. A slow pipe gets small batches, not a long wait."""
     deadline = time.monotonic() + TICK
     held = 0

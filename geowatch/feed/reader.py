@@ -7,8 +7,8 @@ from pathlib import Path
 from geowatch.errors import BadInput
 from geowatch.feed.events import Event, Hints, Problem
 from geowatch.feed.jsonlines import JsonEvents
-from geowatch.feed.lines import STANDARD_INPUT, Lines
-from geowatch.feed.table import Table
+from geowatch.feed.lines import STANDARD_INPUT, TextLines
+from geowatch.feed.table import CsvFile
 from geowatch.text import printable
 
 _JSON_SUFFIXES = {".jsonl", ".ndjson"}
@@ -23,7 +23,7 @@ def read_events(
     read at all always does.
     """
     hints = hints or Hints()
-    with Lines(path, hints.rules.max_bytes) as source:
+    with TextLines(path, hints.rules.max_bytes) as source:
         for row in read_rows(source, hints):
             if isinstance(row, Event):
                 yield row
@@ -33,7 +33,7 @@ def read_events(
                 raise BadInput(f"{source.name}, line {row.line}: {row.reason}.")
 
 
-def read_rows(source: Lines, hints: Hints) -> Iterator[Event | Problem]:
+def read_rows(source: TextLines, hints: Hints) -> Iterator[Event | Problem]:
     """One item for every row that is not blank."""
     lines = iter(source)
     for blank, first in enumerate(lines):  # noqa: B007
@@ -45,4 +45,4 @@ def read_rows(source: Lines, hints: Hints) -> Iterator[Event | Problem]:
     id_prefix = "stdin" if source.path == STANDARD_INPUT else printable(source.path.name.split(".")[0], 40)
     if first.lstrip().startswith(("{", "[")) or _JSON_SUFFIXES & set(source.path.suffixes):
         return JsonEvents(source.name, hints).events(lines, id_prefix)
-    return Table(source, lines, hints).events(id_prefix)
+    return CsvFile(source, lines, hints).events(id_prefix)

@@ -6,15 +6,13 @@ from typing import Any
 
 import msgspec
 
+from geowatch.config.rules import RuleSettings
 from geowatch.feed.columns import Columns
 from geowatch.feed.events import DateOrder, Event, Problem, Unreadable
 from geowatch.feed.spellings import read_date, read_degrees
-from geowatch.validation.crs import is_wgs84, other_crs
-from geowatch.validation.fields import id_text
+from geowatch.validation.fields import id_text, is_wgs84, other_crs
 from geowatch.validation.position import position_of
-from geowatch.validation.reasons import in_range, out_of_range
-from geowatch.validation.rules import quoted
-from geowatch.validation.settings import RuleSettings
+from geowatch.validation.rules import in_range, out_of_range, quoted
 
 _OWN_FIELDS = ("event_id", "ts", "crs", "geometry")
 _DEFAULTS = RuleSettings()
@@ -25,7 +23,7 @@ def with_offset(time: datetime | None) -> datetime | None:
     return time.replace(tzinfo=UTC) if time and time.tzinfo is None else time
 
 
-class Rows:
+class RowConverter:
     """Columns with no part in the default shape go along under their own names."""
 
     def __init__(self, names: Sequence[str], columns: Columns, order: Callable[[str], DateOrder]) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from datetime import datetime
 
 from geowatch.feed.events import DateOrder, Unreadable
+from geowatch.validation.fields import read_time
 from geowatch.validation.rules import quoted
-from geowatch.validation.times import read_time
 
 _DEGREES = re.compile(r"([NSEW]?) ?([-+]?(?:\d+\.?\d*|\.\d+)(?:E[-+]?\d+)?) ?°? ?([NSEW]?)", re.ASCII)
 _AS_ASCII = str.maketrans({"−": "-", "–": "-", ",": "."})

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from geowatch.errors import BadInput
 from geowatch.feed.columns import Columns, recognise
 from geowatch.feed.events import DateOrder, Event, Hints, Problem
-from geowatch.feed.lines import Lines
-from geowatch.feed.rows import Rows
+from geowatch.feed.lines import TextLines
+from geowatch.feed.rows import RowConverter
 from geowatch.feed.spellings import order_shown_by
 from geowatch.text import printable
 
@@ -22,15 +22,15 @@ HEADER_LINES = 100
 _SEPARATORS = ",;\t|"
 
 
-class Header(NamedTuple):
+class CsvHeader(NamedTuple):
     line: int
     separator: str
     names: list[str]
     columns: Columns
 
 
-class Table:
-    def __init__(self, source: Lines, lines: Iterator[str], hints: Hints) -> None:
+class CsvFile:
+    def __init__(self, source: TextLines, lines: Iterator[str], hints: Hints) -> None:
         self._source = source
         self._hints = hints
         self._order = hints.date_order
@@ -40,11 +40,11 @@ class Table:
         self._lines = lines
 
     def events(self, id_prefix: str) -> Iterator[Event | Problem]:
-        rows = Rows(self._header.names, self._header.columns, self._date_order)
+        rows = RowConverter(self._header.names, self._header.columns, self._date_order)
         for number, row in enumerate(self._rows(self._lines), 1):
             yield row if isinstance(row, Problem) else rows.event(*row, f"{id_prefix}-{number}")
 
-    def _find_header(self, lines: Iterator[str]) -> Header:
+    def _find_header(self, lines: Iterator[str]) -> CsvHeader:
         first = ""
         for number, line in enumerate(islice(lines, HEADER_LINES), 1):
             first = first or line.strip()
@@ -58,7 +58,7 @@ class Table:
             "the columns with --lon-column and --lat-column."
         )
 
-    def _as_header(self, number: int, line: str) -> Header | None:
+    def _as_header(self, number: int, line: str) -> CsvHeader | None:
         if line.startswith("#") and not self._is_commented_header(line):
             return None
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
@@ -70,7 +70,7 @@ class Table:
             except BadInput as error:
                 raise BadInput(f"{self._source.name}, line {number}: {error}") from None
             if columns is not None:
-                return Header(number, separator, names, columns)
+                return CsvHeader(number, separator, names, columns)
         return None
 
     @staticmethod
@@ -128,7 +128,7 @@ class Table:
         if self._source.size is None:
             return None
         column = self._header.columns.time[0]
-        with Lines(self._source.path, self._source.limit) as again:
+        with TextLines(self._source.path, self._source.limit) as again:
             rows = self._rows(islice(again, self._header.line, None))
             orders = (order_shown_by(row[1][column]) for row in rows if not isinstance(row, Problem))
             return next(filter(None, orders), None)

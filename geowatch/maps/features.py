@@ -10,8 +10,8 @@ from shapely.geometry import mapping
 from shapely.geometry.base import BaseGeometry
 
 from geowatch.api.cells import Cell, Cells
-from geowatch.routing.grids import GRIDS, Point
-from geowatch.routing.salted import Entry, SaltedSet
+from geowatch.keys.salted import Entry, SaltedSet
+from geowatch.spatial.grids import GRIDS, Point
 
 Feature = dict[str, Any]
 

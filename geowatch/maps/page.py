@@ -10,8 +10,8 @@ import folium
 from branca.element import Element
 
 from geowatch.api.cells import Cells
+from geowatch.config.daemon import MapSettings
 from geowatch.maps.features import Feature
-from geowatch.maps.settings import MapSettings
 from geowatch.text import counted, duration
 
 

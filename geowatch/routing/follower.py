@@ -1,20 +1,111 @@
-"""Keeping a Router current."""
+"""Keeps a Router's salted set current, from the broker or from an exporter."""
 
 import asyncio
 import contextlib
+import json
 import logging
 import ssl
 import threading
-from collections.abc import Callable
-from typing import Self
+from collections.abc import AsyncGenerator, AsyncIterable, Callable
+from typing import NamedTuple, Self
+from urllib.parse import quote, urlsplit
 
 from pydantic import ValidationError
 
 from geowatch.brokers import BrokerSettings
 from geowatch.errors import BadInput, GeowatchError, Unavailable
+from geowatch.keys.salted import SaltedSet
+from geowatch.keys.stored import DEFAULT_TOPIC
+from geowatch.routing.log import SaltedLog
 from geowatch.routing.router import Router
-from geowatch.routing.sources import Reading, Readings, from_broker, from_exporter, salted_url
-from geowatch.routing.stored import DEFAULT_TOPIC
+from geowatch.text import printable
+
+_LONGEST_WAIT = 5.0
+_RETRY_PAUSE = 0.5
+_MAX_REPLY_BYTES = 16 << 20
+
+
+class SetUpdate(NamedTuple):
+    salted: SaltedSet | None
+    """None when the source could not be read."""
+    problem: str | None = None
+
+
+SetUpdates = AsyncGenerator[SetUpdate, None]
+
+
+async def from_broker(settings: BrokerSettings, topic: str, salted_topic: str) -> SetUpdates:
+    async with settings.connect() as broker:
+        log = SaltedLog(broker, salted_topic, only=topic)
+        while True:
+            try:
+                await log.catch_up()
+                yield SetUpdate(log.current(topic), log.problem(topic))
+                await log.wait(_LONGEST_WAIT)
+            except GeowatchError as error:
+                yield SetUpdate(None, str(error))
+                await asyncio.sleep(_RETRY_PAUSE)
+
+
+def salted_url(exporter: str, topic: str) -> str:
+    try:
+        parts = urlsplit(exporter)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or "@" in parts.netloc:
+        raise BadInput("Give the exporter's address as http://HOST:PORT or https://HOST:PORT, with no login.")
+    return f"{exporter.rstrip('/')}/api/v1/topics/{quote(topic, safe='')}/salted"
+
+
+async def from_exporter(
+    url: str, topic: str, token: str | None, tls: ssl.SSLContext | None, interval: float
+) -> SetUpdates:
+    import aiohttp
+
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    held = SaltedSet(topic=topic)
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
+        while True:
+            try:
+                async with session.get(url, headers=headers, ssl=tls or True, allow_redirects=False) as reply:
+                    if reply.status != 304:
+                        offered = _parse_reply(reply.status, await _body(reply.content.iter_any()), topic)
+                        held = offered if supersedes(offered, held) else held
+                        headers["If-None-Match"] = reply.headers.get("ETag", '""')
+                yield SetUpdate(held)
+            except (aiohttp.ClientError, OSError) as error:
+                yield SetUpdate(None, f"{url} gave no answer ({type(error).__name__}).")
+            except Unavailable as error:
+                yield SetUpdate(None, f"{url} {error}")
+            await asyncio.sleep(interval)
+
+
+def supersedes(offered: SaltedSet, held: SaltedSet) -> bool:
+    """One exporter of several may be a moment behind, but a recreated topic starts again at version 1."""
+    written_later = offered.when is not None and held.when is not None and offered.when > held.when
+    return offered.version > held.version or written_later
+
+
+async def _body(content: AsyncIterable[bytes]) -> bytes:
+    body = bytearray()
+    async for chunk in content:
+        body += chunk
+        if len(body) > _MAX_REPLY_BYTES:
+            raise Unavailable(f"sent more than {_MAX_REPLY_BYTES:,} bytes.")
+    return bytes(body)
+
+
+def _parse_reply(status: int, body: bytes, topic: str) -> SaltedSet:
+    try:
+        fields = json.loads(body)
+        if status != 200:
+            raise Unavailable(f"answered {status}: {printable(str(fields['error']), 300)}")
+        required = {"version": fields["version"], "entries": fields["entries"]}
+        return SaltedSet.model_validate({**fields, **required, "topic": topic})
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise Unavailable(f"answered {status}, but with no salted set that this release can read.") from None
+
 
 logger = logging.getLogger("geowatch.routing")
 
@@ -29,7 +120,7 @@ class Follower:
     on with bare keys until it comes. Through any outage the router keeps the last good set.
     """
 
-    def __init__(self, router: Router, source: Callable[[], Readings]) -> None:
+    def __init__(self, router: Router, source: Callable[[], SetUpdates]) -> None:
         self.router = router
         self.problem: str | None = None
         """Why the router may be out of date; None while all is well."""
@@ -146,10 +237,10 @@ class Follower:
             except Exception as error:
                 # Whatever went wrong, a producer is better served by another try than by a dead thread.
                 told = str(error) if isinstance(error, GeowatchError) else f"{type(error).__name__}."
-                self._take(Reading(None, f"The follower starts again: {told}"))
+                self._take(SetUpdate(None, f"The follower starts again: {told}"))
             await asyncio.sleep(_RESTART_PAUSE)
 
-    def _take(self, reading: Reading) -> None:
+    def _take(self, reading: SetUpdate) -> None:
         salted, problem = reading
         if problem is not None and problem != self.problem:
             logger.warning("Keeping version %d of the salted set. %s", self.router.salted.version, problem)

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from geowatch.brokers import Broker, BrokerDown, Log, Partition
-from geowatch.routing.salted import SaltedSet
-from geowatch.routing.stored import DEFAULT_TOPIC, FORMAT, Ledger, Stored
+from geowatch.brokers import Broker, BrokerDown, Partition, Watermarks
+from geowatch.keys.salted import SaltedSet
+from geowatch.keys.stored import DEFAULT_TOPIC, FORMAT, StoredSet, StoredSets
 from geowatch.text import printable
 
 # The first change creates the topic, so its absence is looked at again soon.
@@ -20,14 +20,14 @@ class SaltedLog:
 
     def __init__(self, broker: Broker, name: str = DEFAULT_TOPIC, only: str | None = None) -> None:
         self.partition = Partition(name, 0)
-        self.ledger = Ledger(only)
+        self.ledger = StoredSets(only)
         self.exists: bool | None = None
         """None until the first `catch_up` has succeeded."""
         self._broker = broker
         self._only = only
         self._identity: str | None = None
         self._position = 0
-        self._held: dict[str, tuple[Stored, SaltedSet]] = {}
+        self._held: dict[str, tuple[StoredSet, SaltedSet]] = {}
         self._reading = asyncio.Lock()
 
     def current(self, topic: str) -> SaltedSet:
@@ -61,7 +61,7 @@ class SaltedLog:
             name = self.partition.topic
             topic = (await self._broker.topics([name])).get(name)
             if topic is not None:
-                log = (await self._broker.logs([name])).get(self.partition)
+                log = (await self._broker.watermarks([name])).get(self.partition)
                 if log is None:
                     raise BrokerDown(f"{name} does not answer: its partition may have no leader.")
                 await self._read(log, topic.identity)
@@ -74,9 +74,9 @@ class SaltedLog:
         else:
             await asyncio.sleep(min(seconds, _ABSENT_PAUSE))
 
-    async def _read(self, log: Log, identity: str | None) -> None:
+    async def _read(self, log: Watermarks, identity: str | None) -> None:
         recreated = identity != self._identity or log.end_position < self._position
-        ledger, position = (Ledger(self._only), 0) if recreated else (self.ledger, self._position)
+        ledger, position = (StoredSets(self._only), 0) if recreated else (self.ledger, self._position)
         position = max(position, log.start_position)
         news = []
         while position < log.end_position:

@@ -1,11 +1,35 @@
-"""The key for a point, under the current salted set."""
+"""Gives a producer the key for a point and, on Redis, the stream for a key."""
+
+from dataclasses import dataclass
 
 import h3
 
-from geowatch.routing.grids import GridName, Point, check_point, grid_at
-from geowatch.routing.keys import Id, salt_index, salt_key
-from geowatch.routing.salted import Entry, SaltedSet
-from geowatch.routing.windows import version_prefix
+from geowatch.errors import BadInput
+from geowatch.keys.partitioners import murmur2_partition
+from geowatch.keys.salted import Entry, Id, SaltedSet, salt_index, salt_key
+from geowatch.keys.spelling import version_prefix
+from geowatch.spatial.grids import GridName, Point, check_point, grid_at
+
+
+@dataclass(frozen=True, slots=True)
+class Shards:
+    """The streams `topic:0` to `topic:count-1`. The field names must match the exporter's."""
+
+    topic: str
+    count: int
+    key_field: str = "key"
+    data_field: str = "data"
+
+    def __post_init__(self) -> None:
+        if self.count < 1:
+            raise BadInput(f"A topic has at least one stream, not {self.count}.")
+
+    def stream(self, key: bytes) -> str:
+        return f"{self.topic}:{murmur2_partition(key, self.count)}"
+
+    def entry(self, key: bytes, data: bytes | str) -> tuple[str, dict[str, bytes | str]]:
+        """The arguments of XADD, for a sync or async client or a pipeline: `xadd(*shards.entry(...))`."""
+        return self.stream(key), {self.key_field: key, self.data_field: data}
 
 
 class Router:

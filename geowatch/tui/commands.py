@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
-from geowatch.api.model import Scope
+from geowatch.config.section import Scope
 
 
 @dataclass(frozen=True)

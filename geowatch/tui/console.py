@@ -12,7 +12,7 @@ from textual.widget import Widget
 
 from geowatch.text import printable
 from geowatch.tui.commands import Command, Pressed, in_order
-from geowatch.tui.dialogs.dialog import Page
+from geowatch.tui.dialogs.dialog import TextDialog
 from geowatch.tui.dialogs.picker import Choice
 from geowatch.tui.draw import frame
 from geowatch.tui.draw.help import draw_help
@@ -195,4 +195,4 @@ class Console(Screen[None]):
 
     def _help(self) -> Awaitable[Any]:
         write = partial(draw_help, self.view.TITLE, self.view.commands, self.general)
-        return self.app.push_screen(Page(self.session, "Help", write))
+        return self.app.push_screen(TextDialog(self.session, "Help", write))

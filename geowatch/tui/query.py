@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from pydantic import ValidationError
 
 from geowatch.api.deadletters import Filter
-from geowatch.api.moments import parse_moment
 from geowatch.errors import BadInput
+from geowatch.text import parse_moment
 
 HINT = "rule:STR_AOI_001  since:15m  until:03:00  key:CELL  or any text"
 

@@ -59,7 +59,7 @@ class Requests:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
-class Call(Generic[Answer]):
+class BackgroundCall(Generic[Answer]):
     """One request, never repeated by itself, and its outcome."""
 
     def __init__(self, requests: Requests) -> None:
@@ -103,7 +103,7 @@ class Call(Generic[Answer]):
         self._requests.announce()
 
 
-class Feed(Call[Answer]):
+class PolledResource(BackgroundCall[Answer]):
     """A question asked again and again. A failure leaves the last answer in place."""
 
     def __init__(

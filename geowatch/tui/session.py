@@ -10,11 +10,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from geowatch.api.client import Client
-from geowatch.api.model import Identity, Scope
+from geowatch.api.model import Identity
 from geowatch.api.state import State, TopicState
+from geowatch.config.section import Scope
 from geowatch.errors import BadInput
 from geowatch.text import duration
-from geowatch.tui.requests import Feed, Requests
+from geowatch.tui.requests import PolledResource, Requests
 from geowatch.tui.theme import PLAIN, THEMES, Palette
 
 PATIENCE = 10
@@ -66,7 +67,7 @@ class Session:
         self.palette = _palette()
         self.requests = Requests(self.host.monotonic)
         self.requests.pace = self.host.pace[0]
-        self.state: Feed[State] = Feed(self.requests)
+        self.state: PolledResource[State] = PolledResource(self.requests)
         self.identity: Identity | None = None
         self.topic: str | None = None
         self.partition: int | None = None

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import shapely
 
-from geowatch.validation import reasons, rules, shapes
-from geowatch.validation.areas import Areas
-from geowatch.validation.columns import PointReader
-from geowatch.validation.grid import Floats, Ints
-from geowatch.validation.outcomes import Outcomes
-from geowatch.validation.plain import GEOMETRY_ERRORS, Case, PlainChecker
+from geowatch.config import rules as rule_ids
+from geowatch.config.rules import RuleSettings
+from geowatch.validation import rules
+from geowatch.validation.areas.index import Areas, Floats, Ints
+from geowatch.validation.fast import PointReader
+from geowatch.validation.geometry import shapes
+from geowatch.validation.outcomes import Outcomes, ending
+from geowatch.validation.reference import GEOMETRY_ERRORS, EventCheck, ReferenceChecker
 from geowatch.validation.rules import Failure
-from geowatch.validation.settings import RuleSettings
-from geowatch.validation.stamp import ending
 
 _STEP_CASES, _STEP_BYTES = 256, 128 << 10
 """An intricate shape can cost milliseconds, and decoded JSON is up to thirty times larger."""
@@ -38,7 +38,7 @@ class Checker:
         self.settings = settings
         self.areas = areas
         self._entities = entities or entity_field is not None
-        self._plain = PlainChecker(settings, areas, entities=entities, entity_field=entity_field)
+        self._plain = ReferenceChecker(settings, areas, entities=entities, entity_field=entity_field)
         self._reader: PointReader | None = None
         with contextlib.suppress(ValueError):
             self._reader = PointReader(settings, entities=self._entities, entity_field=entity_field)
@@ -58,7 +58,7 @@ class Checker:
             outcomes, doubtful = Outcomes.blank(len(values)), list(range(len(values)))
         else:
             outcomes, doubtful = self._check_points(self._reader, [value or b"" for value in values])
-        cases: dict[int, Case] = {}
+        cases: dict[int, EventCheck] = {}
         held = 0
         for index in doubtful:
             cases[index] = self._plain.read(values[index])
@@ -93,7 +93,7 @@ class Checker:
 
     def _mark_outside(self, indexes: Ints, outcomes: Outcomes) -> None:
         """Fail events that were fit so far, but whose position lies in no area."""
-        mode = self.settings.mode(rules.OUTSIDE)
+        mode = self.settings.mode(rule_ids.OUTSIDE)
         if self.areas is None or mode == "off" or not len(indexes):
             return
         lons, lats = outcomes.lons[indexes], outcomes.lats[indexes]
@@ -101,21 +101,21 @@ class Checker:
         for index, lon, lat, hint in zip(
             indexes.tolist(), lons.tolist(), lats.tolist(), swapped, strict=True
         ):
-            failure = Failure(rules.OUTSIDE, reasons.outside(lon, lat, inside_if_swapped=hint))
+            failure = Failure(rule_ids.OUTSIDE, rules.outside(lon, lat, inside_if_swapped=hint))
             if mode == "warn":
                 outcomes.warnings[index] = (*outcomes.warnings.get(index, ()), failure)
             else:
                 outcomes.failures[index] = failure
                 outcomes.values[index] = outcomes.entities[index] = None
 
-    def _finish(self, cases: dict[int, Case], outcomes: Outcomes) -> None:
+    def _finish(self, cases: dict[int, EventCheck], outcomes: Outcomes) -> None:
         """Place together what is plainly sound, and the rest one by one."""
         points, drawn = [], []
         for case in cases.values():
             if not isinstance(case.place, tuple):
                 if case.place is not None:
                     drawn.append(case)
-            elif reasons.in_range(*case.place):
+            elif rules.in_range(*case.place):
                 case.position = case.place
                 points.append(case)
         if points:
@@ -134,7 +134,7 @@ class Checker:
             outcomes.put(index, self._plain.outcome(case))
         self._mark_outside(np.array(unlocated, np.intp), outcomes)
 
-    def _place_shapes(self, cases: list[Case]) -> None:
+    def _place_shapes(self, cases: list[EventCheck]) -> None:
         """Give a position to each small valid shape that the areas cover, or whose position is in none."""
         drawn = np.array([case.place for case in cases], object)
         sound = np.flatnonzero(shapes.are_ordinary(drawn))

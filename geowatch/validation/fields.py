@@ -1,11 +1,100 @@
 """An event's fields: finding them by path, and the kinds they must have."""
 
+import re
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from geowatch.config.rules import RuleSettings
 from geowatch.validation.rules import quoted
-from geowatch.validation.settings import RuleSettings
-from geowatch.validation.times import read_time
+
+MAX_EPOCH = 1e14
+"""Milliseconds up to the year 5138. Larger numbers are microseconds, or no time."""
+MIN_EPOCH = -1e13
+_MAX_SECONDS = 1e11
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_EPOCH_TEXT = re.compile(r"-?[0-9]{9,14}(\.[0-9]+)?")
+_ORDINAL = re.compile(r"([0-9]{4})-([0-9]{3})(?![0-9])")
+# What `datetime.fromisoformat` lacks: a spelling, what to read in its place, and the time this leaves out.
+_RESPELLINGS = (
+    (re.compile(r"\[[\w/+-]+\]$"), "", timedelta()),
+    (re.compile(r" ?(z|Z|UTC|GMT)$"), "Z", timedelta()),
+    (re.compile(r" (?=[+-][0-9]{2}:?[0-9]{2}$)"), "", timedelta()),
+    (re.compile(r"(?<=[Tt ][0-9]{2}:[0-9]{2}:)60"), "59", timedelta(seconds=1)),
+    (re.compile(r"(?<=[Tt ])24(?=:00(:00(\.0+)?)?($|[Z+-]))"), "00", timedelta(days=1)),
+)
+
+
+def read_time(value: object) -> datetime | None:
+    """From ISO 8601, or epoch seconds or milliseconds. A time without an offset stays without."""
+    if type(value) is int or type(value) is float:
+        return _from_epoch(value)
+    if not isinstance(value, str):
+        return None
+    if _EPOCH_TEXT.fullmatch(value) and (time := _from_epoch(float(value))):
+        return time
+    try:
+        return datetime.fromisoformat(value)
+    except ValueError:
+        return _from_rarer_iso(value.strip()) if len(value) < 100 else None
+
+
+def _from_epoch(number: float) -> datetime | None:
+    if not MIN_EPOCH < number < MAX_EPOCH:
+        return None
+    return _EPOCH + timedelta(seconds=number if -_MAX_SECONDS / 10 < number < _MAX_SECONDS else number / 1000)
+
+
+def _from_rarer_iso(text: str) -> datetime | None:
+    if not text[:4].isdigit():
+        return None
+    left_out = timedelta()
+    for spelling, instead, difference in _RESPELLINGS:
+        text, found = spelling.subn(instead, text, count=1)
+        left_out += found * difference
+    try:
+        if ordinal := _ORDINAL.match(text):
+            day = datetime.strptime(ordinal[0], "%Y-%j").date()
+            if day.year != int(ordinal[1]):
+                return None
+            text = day.isoformat() + text[ordinal.end() :]
+        return datetime.fromisoformat(text) + left_out
+    except (ValueError, OverflowError):
+        return None
+
+
+# 4979 and CRS84h are the same with a height.
+_WGS84 = re.compile(
+    r"""
+    ( epsg::? | srid= | urn:(x-)?ogc:def:crs:epsg:([0-9.]*:)?
+    | https?://(www\.)?opengis\.net/(def/crs/epsg/[0-9.]+/ | gml/srs/epsg\.xml\#)
+    )? \ ?(4326|4979)
+    | ( ogc::? | urn:(x-)?ogc:def:crs:ogc:([0-9.]*:)? | https?://(www\.)?opengis\.net/def/crs/ogc/[0-9.]+/ )?
+      crs:?84h?
+    | wgs[ _-]?(19)?84
+    """,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+
+
+def crs_name(crs: object) -> object:
+    """The name or code inside the `crs` object of GeoJSON before RFC 7946; anything else as it is."""
+    if isinstance(crs, dict) and isinstance(properties := crs.get("properties"), dict):
+        return properties.get("name") or properties.get("code") or properties.get("href")
+    return crs
+
+
+def is_wgs84(crs: object) -> bool:
+    name = crs_name(crs)
+    if isinstance(name, str):
+        return _WGS84.fullmatch(name.strip()) is not None
+    return name in (4326, 4979)
+
+
+def other_crs(what: str, crs: object) -> str:
+    return f"{what} is {quoted(crs_name(crs))}, not WGS 84 longitude and latitude (EPSG:4326)"
+
 
 Kind = tuple[Callable[[object], object], str]
 

@@ -11,9 +11,9 @@ import shapely
 
 from geowatch.errors import BadInput
 from geowatch.text import counted, printable
-from geowatch.validation.areas import Areas
+from geowatch.validation.areas.files import Feature, read_features
+from geowatch.validation.areas.index import Areas
 from geowatch.validation.geometry.antimeridian import cut, simple_parts, unwrapped
-from geowatch.validation.layerfiles import Feature, read_features
 
 _NAME_PROPERTIES = ("name", "zone", "label", "title", "district", "neighbourhood", "neighborhood", "admin")
 _REPAIRED = "invalid, and repaired"

@@ -1,14 +1,35 @@
 """What the rules made of events."""
 
+import codecs
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from geowatch import __version__
 from geowatch.validation.rules import Failure
+
+VALIDATED_BY = f"geowatch/{__version__}"
+ADDED_FIELDS = ("area_id", "validated_by")
+
+
+def ending(area_id: str | None, *, has_layer: bool, present: Container[str] = ()) -> bytes:
+    """What replaces an event's closing brace. A name that the event already uses is never written again."""
+    added: dict[str, str | None] = {}
+    if has_layer:
+        added["validated_area_id" if "area_id" in present else "area_id"] = area_id
+    added["validated_by"] = VALIDATED_BY
+    added = {name: value for name, value in added.items() if name not in present}
+    return b"," + msgspec.json.encode(added)[1:] if added else b"}"
+
+
+def stamped(value: bytes, end: bytes) -> bytes:
+    opening = value.removeprefix(codecs.BOM_UTF8).rstrip()[:-1]
+    return opening + (end[1:] if opening.strip() == b"{" else end)
 
 
 class Outcome(NamedTuple):

@@ -5,16 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from geowatch.validation.crs import is_wgs84
-from geowatch.validation.document import parse
-from geowatch.validation.fields import entity_of, find
+from geowatch.config.rules import RuleSettings
+from geowatch.validation.codecs.json import parse
+from geowatch.validation.fields import entity_of, find, is_wgs84
 from geowatch.validation.geometry.encodings import place_of
-from geowatch.validation.geometry.points import NOWHERE, plain_point
-from geowatch.validation.geometry.reading import Position, Reading
-from geowatch.validation.reasons import in_range
-from geowatch.validation.rules import Unfit
-from geowatch.validation.settings import RuleSettings
-from geowatch.validation.shapes import are_ordinary, point_on
+from geowatch.validation.geometry.reading import ParsedGeometry, Position
+from geowatch.validation.geometry.shapes import are_ordinary, point_on
+from geowatch.validation.geometry.wellknown import NOWHERE, plain_point
+from geowatch.validation.rules import InvalidEvent, in_range
 
 
 class Sighting(NamedTuple):
@@ -30,7 +28,7 @@ def read_position(
     """None where the event has no readable position in WGS 84. Its other fields may be missing."""
     try:
         event = parse(value, settings)
-    except Unfit:
+    except InvalidEvent:
         return None
     position = position_of(event, settings)
     return position and Sighting(position[1], position[0], entity_of(event, settings, entity_field))
@@ -51,10 +49,10 @@ def position_of(event: object, settings: RuleSettings) -> Position | None:
 
 
 def _read_place(event: dict[str, object], settings: RuleSettings) -> Position:
-    reading = Reading(settings)
+    reading = ParsedGeometry(settings)
     try:
         place = place_of(event, reading)
-    except Unfit:
+    except InvalidEvent:
         return NOWHERE
     if reading.crs_faults or not reading.finite:
         return NOWHERE

@@ -1,34 +1,45 @@
 """The rules' ids, and how one fails."""
 
 import json
-from typing import Final, Literal, NamedTuple
+import math
+from typing import NamedTuple
 
 from geowatch.text import printable
 
-Mode = Literal["reject", "warn", "off"]
+_MERCATOR_REACH = 20_100_000
 
-LIMIT: Final = "STR_LIMIT_001"
-PARSE: Final = "STR_PARSE_001"
-SCHEMA: Final = "STR_SCHEMA_001"
-CRS: Final = "STR_CRS_001"
-RANGE: Final = "STR_RANGE_001"
-UNREADABLE: Final = "STR_GEOM_001"
-EMPTY: Final = "STR_GEOM_002"
-INVALID: Final = "STR_GEOM_003"
-OUTSIDE: Final = "STR_AOI_001"
 
-RULES: Final[dict[str, str]] = {
-    LIMIT: "past a limit",
-    PARSE: "not JSON",
-    SCHEMA: "a field is missing or of the wrong kind",
-    CRS: "not WGS 84",
-    RANGE: "a coordinate is out of range",
-    UNREADABLE: "unreadable geometry",
-    EMPTY: "empty geometry",
-    INVALID: "invalid geometry",
-    OUTSIDE: "outside every operating area",
-}
-"""Every rule, in the order in which they run, with a few words for a summary."""
+def _spelled(lon: float, lat: float) -> str:
+    return f"lon {lon:.10g}, lat {lat:.10g}"
+
+
+def in_range(lon: float, lat: float) -> bool:
+    """False for NaN."""
+    return -180 <= lon <= 180 and -90 <= lat <= 90
+
+
+def out_of_range(lon: float, lat: float) -> str:
+    if not (math.isfinite(lon) and math.isfinite(lat)):
+        return "a coordinate is not finite (NaN or infinity)"
+    reason = f"{_spelled(lon, lat)} is out of range (±180, ±90)"
+    if in_range(lat, lon):
+        return f"{reason}: the axes look swapped; longitude comes first"
+    if 180 < lon <= 360 and abs(lat) <= 90:
+        return f"{reason}: it looks like a longitude from 0 to 360"
+    if 1000 < max(abs(lon), abs(lat)) < _MERCATOR_REACH:
+        return f"{reason}: it looks like metres in a projected CRS"
+    return reason
+
+
+def outside(lon: float, lat: float, *, inside_if_swapped: bool) -> str:
+    if lon == 0 and lat == 0:
+        return "no operating area covers (0, 0): it looks like a missing GPS fix (null island)"
+    reason = f"no operating area covers {_spelled(lon, lat)}"
+    return f"{reason}: the axes look swapped; longitude comes first" if inside_if_swapped else reason
+
+
+def partly_outside(lon: float, lat: float) -> str:
+    return f"the operating areas cover only part of the geometry near {_spelled(lon, lat)}"
 
 
 class Failure(NamedTuple):
@@ -37,7 +48,7 @@ class Failure(NamedTuple):
     """One short printable line."""
 
 
-class Unfit(Exception):
+class InvalidEvent(Exception):
     """Raised where a failed rule leaves nothing more to read."""
 
     def __init__(self, rule: str, reason: str) -> None:

@@ -7,7 +7,6 @@ from geowatch.api.export import new_file, unused_path
 from geowatch.errors import BadInput
 
 
-@pytest.mark.guarantee
 def test_a_file_or_a_link_is_never_replaced_unasked(tmp_path):
     (tmp_path / "file").write_text("mine")
     (tmp_path / "link").symlink_to(tmp_path / "elsewhere")
@@ -18,7 +17,6 @@ def test_a_file_or_a_link_is_never_replaced_unasked(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["file", "link"]
 
 
-@pytest.mark.guarantee
 def test_a_replacement_happens_whole_or_not_at_all_and_is_private(tmp_path):
     path = tmp_path / "letters"
     path.write_text("old")

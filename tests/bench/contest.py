@@ -148,7 +148,7 @@ class Contest:
 
     async def _outcomes(self, pipeline, process):
         assert process.status() != psutil.STATUS_ZOMBIE, "the contender ended"
-        logs = await self._broker.logs([pipeline.output, pipeline.dlq])
+        logs = await self._broker.watermarks([pipeline.output, pipeline.dlq])
         topics = pipeline.output, pipeline.dlq
         return [sum(log.end for each, log in logs.items() if each.topic == topic) for topic in topics]
 

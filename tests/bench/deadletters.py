@@ -20,7 +20,7 @@ import uuid
 from pathlib import Path
 
 from geowatch.api.deadletters import PageQuery
-from geowatch.brokers import Outgoing
+from geowatch.brokers import ProducerRecord
 from tests.support.exporter import Exporter
 from tests.support.kafka import Kafka, KafkaCluster
 from tests.support.letters import Scene
@@ -36,7 +36,7 @@ WRITE = 1000
 async def fill(broker, scene, topic, count):
     await broker.create_topic(topic, PARTITIONS)
     letters = enumerate(map(scene.letter, range(WRITE)))
-    batch = [Outgoing(one.key, one.value, one.headers, None, n % PARTITIONS) for n, one in letters]
+    batch = [ProducerRecord(one.key, one.value, one.headers, None, n % PARTITIONS) for n, one in letters]
     for _ in range(count // WRITE):
         await broker.write(topic, batch)
 

@@ -31,11 +31,12 @@ from typing import NamedTuple
 
 from confluent_kafka import TopicPartition
 
-from exporter.config import Config
-from exporter.exposition import Exposition
 from exporter.monitor.history import MAX_POINTS
 from exporter.monitor.service import Monitor
-from geowatch.analysis.timeline import RECENT_POLLS
+from exporter.runtime.exposition import Exposition
+from geowatch.analysis.lag.timeline import RECENT_POLLS
+from geowatch.brokers import BrokerSettings
+from geowatch.config.daemon import Config
 from tests.support import jvm
 from tests.support.embedded import Embedded
 from tests.support.exporter import Exporter
@@ -101,7 +102,7 @@ class Polls(NamedTuple):
 
 async def time_polls(fleet, count):
     config = Config(kafka={"bootstrap": fleet.backend.bootstrap}, streams=fleet.streams())
-    async with config.connect() as broker:
+    async with BrokerSettings.of(config).connect() as broker:
         monitor, runs = Monitor(config, broker), []
         exposition = Exposition([monitor])
         await monitor.start()

@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import h3
 
-from geowatch.analysis.attribution.sample import Seen
-from geowatch.analysis.attribution.traffic import attribute
+from geowatch.analysis.attribution.cells import attribute
+from geowatch.analysis.attribution.sample import SampledRecord
+from geowatch.analysis.planning.constraints import cv, peak
 from geowatch.analysis.planning.planner import plan
-from geowatch.analysis.planning.terms import cv, peak
 from geowatch.cli.output import print_table
+from geowatch.keys.partitioners import PARTITIONERS, murmur2_partition
 from geowatch.routing import Entry, SaltedSet
-from geowatch.routing.partitioners import PARTITIONERS, murmur2_partition
 from tests.support.traffic import EMPTY, MIDTOWN, applied, attributed, census, halves, loads, routed, terms
 
 NYC, AUSTIN, QUAKES = "nyc_taxi_pickups", "austin_bus_positions", "earthquakes"
@@ -63,7 +63,7 @@ def many_cells(cells=50_000, partitions=256, records=160_000):
     known = {cell: (murmur2_partition(cell.encode(), partitions), h3.cell_to_latlng(cell)) for cell in ids}
     drawn = ids + chance.choices(ids, [1 / rank for rank in range(1, cells + 1)], k=records - cells)
     chance.shuffle(drawn)
-    seen = [Seen(cell.encode(), known[cell][1], f"bus-{chance.randrange(20_000)}") for cell in drawn]
+    seen = [SampledRecord(cell.encode(), known[cell][1], f"bus-{chance.randrange(20_000)}") for cell in drawn]
     return census([(known[cell][0], one) for cell, one in zip(drawn, seen, strict=True)], partitions)
 
 

@@ -14,11 +14,11 @@ import time
 import shapely
 
 from geowatch.cli.output import print_table
+from geowatch.config.rules import RuleSettings
 from geowatch.feed.reader import read_events
 from geowatch.validation.checker import Checker
 from geowatch.validation.layers import load_areas
-from geowatch.validation.plain import PlainChecker
-from geowatch.validation.settings import RuleSettings
+from geowatch.validation.reference import ReferenceChecker
 from tests.support.machine import DATA
 
 BATCH = 2000
@@ -66,7 +66,7 @@ def main():
     quick = "--quick" in sys.argv
     events = list(read_events(DATA / "events/nyc_taxi_pickups.csv.gz"))[: 4000 if quick else None]
     areas = load_areas(DATA / "areas/nyc_taxi_zones.geojson", "OBJECTID")
-    checker, plain = Checker(RuleSettings(), areas), PlainChecker(RuleSettings(), areas)
+    checker, plain = Checker(RuleSettings(), areas), ReferenceChecker(RuleSettings(), areas)
     rows = []
     for name, form in FORMS.items():
         values = values_in(form, events)

@@ -106,7 +106,8 @@ class Soak:
         async def read():
             async with self.cluster.settings.connect() as broker:
                 return {
-                    partition.number: log.end for partition, log in (await broker.logs(["soak.raw"])).items()
+                    partition.number: log.end
+                    for partition, log in (await broker.watermarks(["soak.raw"])).items()
                 }
 
         return until(lambda: len(ends := asyncio.run(read())) == 6 and ends)
@@ -150,7 +151,7 @@ class Soak:
 
     async def outcomes(self):
         async with self.cluster.settings.connect() as broker:
-            logs = await broker.logs(["soak.valid", "soak.dlq"])
+            logs = await broker.watermarks(["soak.valid", "soak.dlq"])
             return [
                 int(json.loads(record.value)["event_id"])
                 for partition, log in logs.items()

@@ -9,7 +9,7 @@ from itertools import cycle
 
 import h3
 
-from geowatch.brokers import Outgoing
+from geowatch.brokers import ProducerRecord
 from geowatch.routing import Entry
 from tests.support.machine import DATA
 
@@ -46,7 +46,9 @@ class Taxis:
 
     def event(self, number, extra=b""):
         row = number % len(self.keys)
-        return Outgoing(self.keys[row], b'{"event_id":"trip-%d",%s%s' % (number, extra, self._tails[row]))
+        return ProducerRecord(
+            self.keys[row], b'{"event_id":"trip-%d",%s%s' % (number, extra, self._tails[row])
+        )
 
     def hot_entries(self, topic, share):
         """Splits, entity salts and moves in turn, for the busiest cells up to a share of the traffic."""

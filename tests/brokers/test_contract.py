@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from geowatch.brokers import NoSuchTopic, Outgoing, Partition, Waiting
-from geowatch.routing.partitioners import murmur2_partition
+from geowatch.brokers import HeadRecord, NoSuchTopic, Partition, ProducerRecord
+from geowatch.keys.partitioners import murmur2_partition
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("backend", ["kafka", "embedded", "redis"], indirect=True)
@@ -22,12 +22,14 @@ def first(backend, name):
 
 async def fill(broker, partition, count, start=0):
     """Write the numbers from `start` on, and return their positions."""
-    records = [Outgoing(b"k", b"%d" % n, partition=partition.number) for n in range(start, start + count)]
+    records = [
+        ProducerRecord(b"k", b"%d" % n, partition=partition.number) for n in range(start, start + count)
+    ]
     return [written.position for written in await broker.write(partition.topic, records)]
 
 
 async def log_of(broker, partition):
-    return (await broker.logs([partition.topic]))[partition]
+    return (await broker.watermarks([partition.topic]))[partition]
 
 
 async def everything(broker, partition):
@@ -51,19 +53,18 @@ async def test_listing_shows_topics_but_no_internal_ones(broker, first):
     assert "__consumer_offsets" not in listed
 
 
-@pytest.mark.guarantee
 async def test_no_call_creates_a_topic(broker, name):
     absent = Partition(name, 0)
     assert await broker.topics([name]) == {}
-    assert await broker.logs([name]) == {}
+    assert await broker.watermarks([name]) == {}
     assert await broker.limits([name]) == {}
     assert await broker.commits(f"{name}-group", [name]) == {}
-    assert await broker.waiting({absent: 0}, 1000) == {}
+    assert await broker.head_records({absent: 0}, 1000) == {}
     for call in (
         lambda: broker.read(absent, 0),
         lambda: broker.read_back(absent, 0, 10, 5),
         lambda: broker.position_at(absent, 0),
-        lambda: broker.write(name, [Outgoing(b"k", b"v")]),
+        lambda: broker.write(name, [ProducerRecord(b"k", b"v")]),
     ):
         with pytest.raises(NoSuchTopic, match=name):
             await call()
@@ -74,9 +75,9 @@ async def test_a_record_comes_back_as_written(broker, first):
     when = int(time.time() * 1000) - 60_000
     headers = [("rule", b"a"), ("rule", b"\xff\x00"), ("nothing", None), ("größe", b"")]
     sent = [
-        Outgoing(b"\x00\xffkey", b"\x80value", headers, when, 0),
-        Outgoing(None, b"", (), when + 1, 0),
-        Outgoing(b"", None, (), when - 1, 0),
+        ProducerRecord(b"\x00\xffkey", b"\x80value", headers, when, 0),
+        ProducerRecord(None, b"", (), when + 1, 0),
+        ProducerRecord(b"", None, (), when - 1, 0),
     ]
     written = await broker.write(first.topic, sent)
     got = await everything(broker, first)
@@ -88,7 +89,7 @@ async def test_a_record_comes_back_as_written(broker, first):
 
 async def test_keys_are_placed_by_murmur2(broker, first):
     keys = [b"872a100d%xffffff" % (n % 7) for n in range(40)]
-    written = await broker.write(first.topic, [Outgoing(key, b"%d" % n) for n, key in enumerate(keys)])
+    written = await broker.write(first.topic, [ProducerRecord(key, b"%d" % n) for n, key in enumerate(keys)])
     assert [each.partition for each in written] == [murmur2_partition(key, 3) for key in keys]
     stored = {
         (number, record.position): int(record.value)
@@ -101,18 +102,17 @@ async def test_keys_are_placed_by_murmur2(broker, first):
 async def test_records_without_a_key_are_spread(broker, first):
     used = set()
     for _ in range(60):
-        used |= {each.partition for each in await broker.write(first.topic, [Outgoing(None, b"v")])}
+        used |= {each.partition for each in await broker.write(first.topic, [ProducerRecord(None, b"v")])}
     assert len(used) > 1
 
 
 async def test_a_write_to_a_partition_that_is_not_there_writes_nothing(broker, first):
     with pytest.raises(NoSuchTopic):
-        await broker.write(first.topic, [Outgoing(b"k", b"v", partition=n) for n in (0, 3)])
+        await broker.write(first.topic, [ProducerRecord(b"k", b"v", partition=n) for n in (0, 3)])
     assert await everything(broker, first) == []
     assert await broker.write(first.topic, []) == []
 
 
-@pytest.mark.guarantee
 async def test_concurrent_writes_lose_nothing_and_keep_each_calls_order(broker, first):
     positions = await asyncio.gather(*(fill(broker, first, 50, start) for start in range(0, 1000, 50)))
     stored = {record.position: int(record.value) for record in await everything(broker, first)}
@@ -121,11 +121,10 @@ async def test_concurrent_writes_lose_nothing_and_keep_each_calls_order(broker, 
     assert all(call == sorted(call) for call in positions)
 
 
-@pytest.mark.guarantee
 async def test_a_write_of_many_batches_keeps_its_order(broker, first):
     noise = random.Random(1)
     values = [noise.randbytes(1000) for _ in range(2500)]
-    await broker.write(first.topic, [Outgoing(b"k", value, partition=0) for value in values])
+    await broker.write(first.topic, [ProducerRecord(b"k", value, partition=0) for value in values])
     assert [record.value for record in await everything(broker, first)] == values
 
 
@@ -133,7 +132,7 @@ async def test_offsets_count_records(broker, first):
     empty = await log_of(broker, first)
     assert empty.start == empty.end
     positions = await fill(broker, first, 7)
-    logs = await broker.logs([first.topic])
+    logs = await broker.watermarks([first.topic])
     assert {partition.number: log.end - log.start for partition, log in logs.items()} == {0: 7, 1: 0, 2: 0}
     assert logs[first].start_position <= positions[0] <= positions[-1] < logs[first].end_position
 
@@ -152,7 +151,7 @@ async def test_reading_starts_anywhere_and_stops_at_the_end(broker, first):
 async def test_the_first_record_comes_whatever_its_size(broker, first):
     values = [random.Random(n).randbytes(200_000) for n in range(3)]
     for value in values:
-        await broker.write(first.topic, [Outgoing(None, value, partition=0)])
+        await broker.write(first.topic, [ProducerRecord(None, value, partition=0)])
     run = await broker.read(first, 0, max_bytes=10)
     assert run.records[0].value == values[0]
 
@@ -162,7 +161,7 @@ async def test_a_waiting_read_gets_a_new_record_and_holds_up_nothing(broker, fir
         return (await broker.read(first, 0, wait=0.5)).records
 
     arrival = asyncio.create_task(eventually(follow))
-    await broker.logs([first.topic])
+    await broker.watermarks([first.topic])
     await fill(broker, first, 1)
     assert numbers(await arrival) == [0]
 
@@ -222,8 +221,11 @@ async def test_waiting_tells_the_time_of_the_next_record(broker, first):
     await fill(broker, second, 1)
     stamp = (await everything(broker, first))[4].timestamp_ms
     asked = {first: positions[4], second: (await log_of(broker, second)).end_position}
-    assert await broker.waiting(asked, 1 << 20) == {first: Waiting(True, stamp), second: Waiting(False, None)}
-    assert await broker.waiting(asked, 0) == {}
+    assert await broker.head_records(asked, 1 << 20) == {
+        first: HeadRecord(True, stamp),
+        second: HeadRecord(False, None),
+    }
+    assert await broker.head_records(asked, 0) == {}
 
 
 async def test_a_group_that_never_ran_has_no_commits_and_no_members(broker, first):

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
+from geowatch.keys.partitioners import crc32_partition
 from geowatch.routing import Router
-from geowatch.routing.partitioners import crc32_partition
 from tests.support.exporter import geowatch
 
 

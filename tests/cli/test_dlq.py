@@ -14,10 +14,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from geowatch.api.moments import parse_moment
 from geowatch.cli.letters.exporting import csv_line
 from geowatch.cli.main import main
 from geowatch.errors import BadInput
+from geowatch.text import parse_moment
 from tests.support.exporter import exporters
 from tests.support.letters import OUTSIDE, Scene, event
 from tests.support.waiting import until
@@ -111,7 +111,6 @@ def test_a_script_may_leave_parameters_blank_and_pass_records_on_as_they_came(sc
     assert records[0]["rule"] == "SCRIPT"
 
 
-@pytest.mark.guarantee
 def test_an_export_is_private_and_replaces_no_file_unasked(scene, dlq, tmp_path):
     write(
         scene, [scene.letter(0, "EXPORTED", b"@SUM(1)", key=NASTY, reason="+1"), scene.letter(3, "EXPORTED")]

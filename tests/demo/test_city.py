@@ -4,14 +4,13 @@ import json
 from collections import Counter
 from itertools import islice
 
+from geowatch.config.rules import RULES, RuleSettings
 from geowatch.demo import city
 from geowatch.demo.script import HEADROOM, PARTITIONS
+from geowatch.keys.partitioners import murmur2
 from geowatch.routing import Router
-from geowatch.routing.partitioners import murmur2
 from geowatch.validation.checker import Checker
 from geowatch.validation.layers import load_areas
-from geowatch.validation.rules import RULES
-from geowatch.validation.settings import RuleSettings
 from tests.validation.samples import town
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from geowatch.validation.rules import RULES
+from geowatch.config.rules import RULES
 from tests.support.demo import run_demo
 from tests.support.waiting import until
 

@@ -30,7 +30,6 @@ def whole_family(demo):
     return until(lambda: len(family := demo.family()) >= WHOLE_FAMILY and family)
 
 
-@pytest.mark.guarantee
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL], ids=lambda how: how.name)
 def test_a_signal_leaves_no_process_and_no_file(how):
     def as_from_a_terminal():
@@ -45,7 +44,6 @@ def test_a_signal_leaves_no_process_and_no_file(how):
         assert "Traceback" not in demo.output
 
 
-@pytest.mark.guarantee
 def test_if_the_stage_is_killed_the_command_says_so_and_ends_the_rest():
     with run_demo() as demo:
         family = whole_family(demo)
@@ -56,7 +54,6 @@ def test_if_the_stage_is_killed_the_command_says_so_and_ends_the_rest():
         assert "have stopped" in demo.output
 
 
-@pytest.mark.guarantee
 def test_the_dashboard_opens_and_quitting_it_leaves_nothing():
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "geowatch", "demo", "--listen", "127.0.0.1:0"]

@@ -1,6 +1,6 @@
 import pytest
 
-from exporter.config import Sources
+from geowatch.config.loader import Sources
 from geowatch.errors import BadInput
 
 CLEAN = """\

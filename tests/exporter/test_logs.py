@@ -1,7 +1,7 @@
 import json
 import logging
 
-from exporter.logs import FORGET_AFTER, Lines, Repeats
+from exporter.runtime.logs import FORGET_AFTER, LineFormatter, RepeatFilter
 
 
 def record(message="broker down", at=0.0, level=logging.ERROR, **extra):
@@ -10,7 +10,7 @@ def record(message="broker down", at=0.0, level=logging.ERROR, **extra):
 
 
 def test_an_error_every_five_seconds_for_a_day_is_told_a_dozen_times_with_counts():
-    repeats = Repeats()
+    repeats = RepeatFilter()
     told = [r for at in range(0, 86_400, 5) if repeats.filter(r := record(f"no answer in {at} ms", at))]
     assert [r.created for r in told[:4]] == [0, 60, 180, 420]
     assert told[1].repeats == 11
@@ -18,7 +18,7 @@ def test_an_error_every_five_seconds_for_a_day_is_told_a_dozen_times_with_counts
 
 
 def test_other_errors_returning_ones_and_answers_to_a_person_get_through():
-    repeats = Repeats()
+    repeats = RepeatFilter()
     assert repeats.filter(record())
     assert not repeats.filter(record(at=1))
     assert repeats.filter(record("login failed", at=2))
@@ -28,12 +28,12 @@ def test_other_errors_returning_ones_and_answers_to_a_person_get_through():
 
 
 def test_a_journald_line_has_a_priority_and_cannot_be_forged():
-    line = Lines("logfmt", journal=True).format(record("bad\n<0>forged \x1b[2J", topic="a.b"))
+    line = LineFormatter("logfmt", journal=True).format(record("bad\n<0>forged \x1b[2J", topic="a.b"))
     assert line == r'<3>level=error logger=exporter msg="bad\n<0>forged \u001b[2J" topic=a.b'
 
 
 def test_a_json_line_holds_the_time_and_the_fields():
-    line = Lines("json", journal=False).format(record(who="ops"))
+    line = LineFormatter("json", journal=False).format(record(who="ops"))
     assert json.loads(line) == {
         "time": "1970-01-01T00:00:00.000+00:00",
         "level": "error",

@@ -11,11 +11,11 @@ import pytest
 import shapely
 from typer.testing import CliRunner
 
-from geowatch.brokers import Outgoing
+from geowatch.brokers import ProducerRecord
 from geowatch.cli.main import app
 from geowatch.errors import BadInput
+from geowatch.keys.stored import encode
 from geowatch.routing import Entry, SaltedSet
-from geowatch.routing.stored import encode
 from tests.support.exporter import geowatch
 from tests.support.machine import free_port
 from tests.validation.samples import event, point
@@ -109,7 +109,7 @@ def test_feed_finds_a_file_missing_before_it_asks_the_broker_for_anything(tmp_pa
 
 
 async def keys_by_vehicle(broker, topic):
-    logs = await broker.logs([topic])
+    logs = await broker.watermarks([topic])
     return {
         json.loads(record.value)["vehicle_id"]: record.key
         for partition, log in logs.items()
@@ -125,7 +125,7 @@ async def test_feed_keys_by_cell_follows_the_salted_set_and_accounts_for_every_r
     salted = SaltedSet(
         topic=name, version=1, entries=(Entry(topic=name, cell=MIDTOWN, by="entity", salts=(5,)),)
     )
-    await broker.write(salted_topic, [Outgoing(*encode(salted), partition=0)])
+    await broker.write(salted_topic, [ProducerRecord(*encode(salted), partition=0)])
     (tmp_path / "rows.csv").write_text(ROWS + "2024-02-01,east,north,d\n")
     (tmp_path / "exporter.toml").write_text(f'{backend.config}\n[salting]\ntopic = "{salted_topic}"\n')
     arguments = ("feed", tmp_path / "rows.csv", "--config", tmp_path / "exporter.toml", "--topic", name)

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from geowatch.brokers import Outgoing
+from geowatch.brokers import ProducerRecord
 from geowatch.errors import BadInput
 from geowatch.feed import publisher
 from geowatch.feed.pipes import as_they_come
@@ -38,19 +38,19 @@ async def publish(monkeypatch, timeline, records, rate):
 @pytest.mark.parametrize("rate", [0.5, 7, 1000])
 async def test_the_rate_is_kept(monkeypatch, rate):
     timeline = Timeline()
-    await publish(monkeypatch, timeline, [Outgoing(None, b"x")] * int(rate * 20), rate)
+    await publish(monkeypatch, timeline, [ProducerRecord(None, b"x")] * int(rate * 20), rate)
     assert timeline.now == pytest.approx(20)
 
 
 async def test_a_stall_is_not_followed_by_a_flood(monkeypatch):
     timeline = Timeline(stall=60)
-    await publish(monkeypatch, timeline, [Outgoing(None, b"x")] * 10_000, 100)
+    await publish(monkeypatch, timeline, [ProducerRecord(None, b"x")] * 10_000, 100)
     assert sum(count for at, count in timeline.writes if 60 <= at < 61) <= 320
 
 
 async def test_what_was_read_before_a_fault_in_the_file_is_sent(monkeypatch):
     def records():
-        yield from [Outgoing(None, b"x")] * 3
+        yield from [ProducerRecord(None, b"x")] * 3
         raise BadInput("cut off")
 
     timeline = Timeline()
@@ -63,7 +63,7 @@ async def test_a_silent_pipe_holds_back_nothing_and_its_fault_is_passed_on(monke
     all_written = threading.Event()
 
     def pipe():
-        yield from [Outgoing(None, b"x")] * 3
+        yield from [ProducerRecord(None, b"x")] * 3
         raise BadInput("cut off" if all_written.wait(60) else "held back")
 
     class Watched(Timeline):

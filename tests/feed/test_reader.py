@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from geowatch.config.rules import RuleSettings
 from geowatch.errors import BadInput
 from geowatch.feed.events import Hints
 from geowatch.feed.reader import read_events
 from geowatch.validation.checker import Checker
-from geowatch.validation.settings import RuleSettings
 from tests.support.machine import data
 
 CLEAN = "ts,lon,lat,vehicle_id\n2024-02-01T08:30:00,-73.98,40.75,007\n2024-02-13T20:05:00,-73.9,40.7,b\n"

@@ -5,8 +5,8 @@ import tomllib
 
 import pytest
 
-from exporter.config import Config
-from geowatch.tomlfile import check, section_in
+from geowatch.config.daemon import Config
+from geowatch.config.section import check, section_in
 from tests.support.machine import ROOT
 from tests.support.manual import PAGES, blocks, prose, title
 

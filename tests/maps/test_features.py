@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from geowatch.maps.features import cell_shape
-from geowatch.routing.grids import GRIDS
+from geowatch.spatial.grids import GRIDS
 
 
 def test_a_cell_across_the_antimeridian_is_cut_in_two_small_pieces():

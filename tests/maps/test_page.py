@@ -14,10 +14,10 @@ import shapely
 from playwright.async_api import async_playwright, expect
 
 from geowatch.api.cells import Cell, Cells, PartitionShare
+from geowatch.config.daemon import MapSettings
+from geowatch.keys.salted import Entry, SaltedSet
 from geowatch.maps.features import area_features, cell_collection
 from geowatch.maps.page import map_page
-from geowatch.maps.settings import MapSettings
-from geowatch.routing.salted import Entry, SaltedSet
 from tests.support.machine import CACHE, free_port, locked, needs
 
 HOSTILE = "</script><img src=x onerror=window.hacked=1>`${window.hacked=1}` {{7*7}} {% raw <!--"

@@ -9,8 +9,8 @@ import confluent_kafka
 import pytest
 
 from geowatch.brokers import Partition
+from geowatch.keys.partitioners import PARTITIONERS
 from geowatch.routing import follower
-from geowatch.routing.partitioners import PARTITIONERS
 from tests.support.machine import ROOT
 from tests.support.salting import CELL, POINT, moved, put
 from tests.support.waiting import eventually

@@ -36,7 +36,6 @@ async def test_it_waits_for_the_topic_without_creating_it_and_follows_each_chang
     assert "geowatch-follower" not in [thread.name for thread in threading.enumerate()]
 
 
-@pytest.mark.guarantee
 async def test_records_that_cannot_be_read_never_wipe_the_set(backend, broker, name):
     await broker.create_topic(name, 1, compacted=True)
     await put(broker, name, moved(1, version=1), (b"rides/2/aa", b"{"), (b"stray", b"\xff"))
@@ -50,7 +49,6 @@ async def test_records_that_cannot_be_read_never_wipe_the_set(backend, broker, n
         await eventually(lambda: follower.problem is None)
 
 
-@pytest.mark.guarantee
 async def test_it_holds_the_set_through_an_outage_and_the_loss_of_the_topic(tmp_path):
     with RedisServer(tmp_path) as server:
         async with server.settings.connect() as broker:
@@ -136,7 +134,6 @@ async def serving(handler):
         await runner.cleanup()
 
 
-@pytest.mark.guarantee
 async def test_over_http_it_sends_the_etag_and_no_bad_reply_wipes_the_set():
     replies, asked = asyncio.Queue(), asyncio.Queue()
 

@@ -15,11 +15,11 @@ from pydantic import ValidationError
 from shapely import Point, Polygon
 
 from geowatch.errors import BadInput
+from geowatch.keys.partitioners import murmur2
+from geowatch.keys.salted import salted_key
+from geowatch.keys.spelling import split_prefix
 from geowatch.routing import Entry, Router, SaltedSet, Shards, window_key
-from geowatch.routing.grids import GRIDS
-from geowatch.routing.keys import salted_key
-from geowatch.routing.partitioners import murmur2
-from geowatch.routing.windows import split_prefix
+from geowatch.spatial.grids import GRIDS
 
 CELL = "872a100d2ffffff"
 LAT, LON = h3.cell_to_latlng(CELL)

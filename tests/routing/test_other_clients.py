@@ -9,9 +9,9 @@ import confluent_kafka
 import h3
 import pytest
 
+from geowatch.keys.partitioners import PARTITIONERS
+from geowatch.keys.stored import StoredSets
 from geowatch.routing import Router, SaltedSet
-from geowatch.routing.partitioners import PARTITIONERS
-from geowatch.routing.stored import Ledger
 from tests.support import jvm
 from tests.support.machine import CACHE, ROOT, locked, needs
 
@@ -68,7 +68,7 @@ def go():
 
 
 def python_router(case):
-    ledger = Ledger()
+    ledger = StoredSets()
     for position, record in enumerate(case["records"]):
         text = record if record is None or isinstance(record, str) else json.dumps(record)
         ledger.add(position, b"%d" % position, text and text.encode())

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from geowatch.errors import BadInput
+from geowatch.keys.stored import StoredSet, StoredSets, encode
 from geowatch.routing import Entry, SaltedSet
-from geowatch.routing.sources import supersedes
-from geowatch.routing.stored import Ledger, Stored, encode
+from geowatch.routing.follower import supersedes
 from tests.support.machine import ROOT
 from tests.support.salting import CELL, moved
 
@@ -23,14 +23,14 @@ FORMAT_1 = (
 
 
 def ledger_of(*records):
-    ledger = Ledger()
+    ledger = StoredSets()
     for position, (key, value) in enumerate(records):
         ledger.add(position, key, value)
     return ledger
 
 
 def test_format_1_is_read_and_written_as_it_always_was():
-    salted = Stored.read(0, b"rides/3/00ff", FORMAT_1).parse()
+    salted = StoredSet.read(0, b"rides/3/00ff", FORMAT_1).parse()
     [entry] = salted.entries
     assert (salted.version, entry.cell, entry.kind, entry.salts[4]) == (3, CELL, "split", 21)
     assert entry.pinned(datetime(2030, 1, 1, 23, tzinfo=UTC))
@@ -52,7 +52,7 @@ def test_damage_is_noticed_and_wins_nothing(value):
 
 
 def test_deep_nesting_is_only_damage():
-    assert not Stored.read(0, None, FORMAT_1[:-1] + b',"x":' + b"[" * 100_000).readable
+    assert not StoredSet.read(0, None, FORMAT_1[:-1] + b',"x":' + b"[" * 100_000).readable
 
 
 def test_a_tombstone_takes_its_version_out():
@@ -78,4 +78,4 @@ def test_over_http_a_lagging_exporter_is_ignored_and_a_recreated_topic_is_not():
 
 def test_the_documented_record_is_readable():
     [example] = re.findall(r"```json\n(.*?)```", (ROOT / "docs" / "producers.md").read_text(), re.DOTALL)
-    assert Stored.read(0, None, example.encode()).parse().entries[0].salts == (3, 17, 4)
+    assert StoredSet.read(0, None, example.encode()).parse().entries[0].salts == (3, 17, 4)

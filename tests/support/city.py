@@ -10,7 +10,7 @@ from collections import Counter
 
 import h3
 
-from geowatch.brokers import Outgoing
+from geowatch.brokers import ProducerRecord
 from tests.support.salting import CELL
 
 PARTITIONS = 12
@@ -63,7 +63,7 @@ class City:
             while not self._done.is_set():
                 routers = self.routers
                 records = [
-                    Outgoing(routers[number % len(routers)].key(lat, lon, vehicle), value)
+                    ProducerRecord(routers[number % len(routers)].key(lat, lon, vehicle), value)
                     for number, (lat, lon, vehicle, value) in enumerate(EVENTS[start : start + ROUND])
                 ]
                 acknowledged = await broker.write(self._topic, records)

@@ -7,16 +7,16 @@ import tomllib
 
 from aiohttp import web
 
-from exporter.config import Config
 from exporter.deadletters.service import DeadLetters
 from exporter.http.api import Api
 from exporter.monitor.service import Monitor
-from exporter.validator import letters
-from exporter.validator.service import Validator
+from exporter.validator.supervisor.service import Validator
 from geowatch.api.client import Client
 from geowatch.api.deadletters import PageQuery, ReplayRequest
 from geowatch.api.endpoint import Endpoint
-from geowatch.brokers import Outgoing, Partition, Record
+from geowatch.brokers import BrokerSettings, Partition, ProducerRecord, Record
+from geowatch.config.daemon import Config
+from geowatch.deadletters import writing
 from tests.support.machine import free_port
 from tests.support.waiting import eventually
 
@@ -103,9 +103,9 @@ ledger_topic = "{self.ledger}"
         record = Record(
             number, 1_700_000_000_000, key or b"k%d" % (number % 3), value or event(number), headers
         )
-        origin = letters.Source(source or self.raw, number % 3, str(number))
-        made = letters.letter(record, origin, rule, reason or "no operating area covers lon 10.5, lat 50.5")
-        return Outgoing(made.key, made.value, made.headers, at, number % 3)
+        origin = writing.SourcePosition(source or self.raw, number % 3, str(number))
+        made = writing.letter(record, origin, rule, reason or "no operating area covers lon 10.5, lat 50.5")
+        return ProducerRecord(made.key, made.value, made.headers, at, number % 3)
 
     @contextlib.asynccontextmanager
     async def desk(self, dead_letters="", *, background=False):
@@ -116,7 +116,7 @@ ledger_topic = "{self.ledger}"
             document["http"]["tokens"].append({"name": name, "file": self.directory / name, "scopes": scopes})
         config = Config.model_validate(document)
         async with contextlib.AsyncExitStack() as stack:
-            desk = Desk(self, config, await stack.enter_async_context(config.connect()))
+            desk = Desk(self, config, await stack.enter_async_context(BrokerSettings.of(config).connect()))
             await desk.open(stack, background)
             yield desk
 
@@ -182,7 +182,7 @@ async def job_once(client, job, condition):
 async def contents(broker, topic):
     """Every record, with its partition's number."""
     partitions = (await broker.topics([topic]))[topic].partitions
-    logs = await broker.logs([topic])
+    logs = await broker.watermarks([topic])
     found = []
     for number in partitions:
         log = logs[partition := Partition(topic, number)]

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import h3
 
-from geowatch.brokers import BrokerError, Outgoing
+from geowatch.brokers import BrokerError, ProducerRecord
 from geowatch.routing import SaltedSet
 from tests.support.salting import put
 from tests.support.waiting import eventually
@@ -48,7 +48,7 @@ def event(number, **fields):
         "vehicle": f"bus-{number % 37}",
         "geometry": {"type": "Point", "coordinates": PLACES[place]},
     }
-    return Outgoing(CELLS[place].encode(), json.dumps(value | fields).encode())
+    return ProducerRecord(CELLS[place].encode(), json.dumps(value | fields).encode())
 
 
 def number_of(record):
@@ -123,7 +123,7 @@ class Pipeline:
 
         async def whole():
             with contextlib.suppress(BrokerError):
-                known, logs = await self.broker.topics([topic]), await self.broker.logs([topic])
+                known, logs = await self.broker.topics([topic]), await self.broker.watermarks([topic])
                 return topic in known and len(logs) == len(known[topic].partitions) and logs
 
         return await eventually(whole, f"every partition of {topic} answers")

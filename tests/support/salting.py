@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import h3
 
-from geowatch.brokers import Outgoing
+from geowatch.brokers import ProducerRecord
+from geowatch.keys.stored import encode
 from geowatch.routing import Entry, SaltedSet
-from geowatch.routing.stored import encode
 
 CELL = "872a100d2ffffff"
 OTHER_CELL = "872a100d3ffffff"
@@ -22,4 +22,4 @@ def moved(salt, version=0, topic="rides", **fields):
 async def put(broker, name, *records):
     """Each is a set, or a record's key and value."""
     pairs = [encode(record) if isinstance(record, SaltedSet) else record for record in records]
-    await broker.write(name, [Outgoing(key, value, partition=0) for key, value in pairs])
+    await broker.write(name, [ProducerRecord(key, value, partition=0) for key, value in pairs])

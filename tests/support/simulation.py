@@ -4,9 +4,9 @@ import bisect
 import random
 from dataclasses import dataclass, field
 
-from exporter.config import Config
 from exporter.monitor.service import Monitor
-from geowatch.brokers import Commit, Denied, Log, Membership, Partition, Topic, TopicLimits, Waiting
+from geowatch.brokers import Commit, Denied, HeadRecord, Membership, Partition, Topic, TopicLimits, Watermarks
+from geowatch.config.daemon import Config
 
 EPOCH = 1.7e9
 STEP = 0.5
@@ -114,8 +114,10 @@ class Simulation:
     async def limits(self, topics):
         return {"t": self.limit}
 
-    async def logs(self, topics):
-        return {Partition("t", n): Log(o.start, o.end, o.start, o.end) for n, o in enumerate(self.lanes)}
+    async def watermarks(self, topics):
+        return {
+            Partition("t", n): Watermarks(o.start, o.end, o.start, o.end) for n, o in enumerate(self.lanes)
+        }
 
     async def groups(self, topics):
         return ["g"]
@@ -127,7 +129,7 @@ class Simulation:
         owners = {Partition("t", n): lane.owner for n, lane in enumerate(self.lanes) if lane.owner}
         return self.membership or (Membership(len(set(owners.values())), owners) if owners else None)
 
-    async def waiting(self, positions, max_bytes):
+    async def head_records(self, positions, max_bytes):
         """Each record costs 1,000 bytes."""
         if not self.readable:
             raise Denied("Grant Read on t.")
@@ -136,5 +138,5 @@ class Simulation:
             self.looked_at.append(partition.number)
             written = EPOCH + self.lanes[partition.number].written_at(position)
             stamp = None if self.stamp_error is None else int((written + self.stamp_error) * 1000)
-            found[partition] = Waiting(True, stamp)
+            found[partition] = HeadRecord(True, stamp)
         return found

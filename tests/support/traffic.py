@@ -11,11 +11,11 @@ from typing import NamedTuple
 import h3
 import numpy as np
 
-from geowatch.analysis.attribution.sample import Seen, fetch_of, pool
-from geowatch.analysis.attribution.traffic import attribute
-from geowatch.analysis.planning.terms import Terms
+from geowatch.analysis.attribution.cells import attribute
+from geowatch.analysis.attribution.sample import SampledRecord, fetch_of, pool
+from geowatch.analysis.planning.constraints import Constraints
+from geowatch.keys.partitioners import PARTITIONERS
 from geowatch.routing import Router, SaltedSet
-from geowatch.routing.partitioners import PARTITIONERS
 from tests.support.machine import data
 
 START = 1_800_000_000
@@ -34,7 +34,7 @@ class Event(NamedTuple):
 
 
 def terms(**changes):
-    return Terms(now=NOW, **changes)
+    return Constraints(now=NOW, **changes)
 
 
 @functools.cache
@@ -77,7 +77,7 @@ def routed(events, salted=EMPTY, *, resolution=7, partitions=12, mix=None, **rou
     for lat, lon, entity, event_id in events:
         key = router.key(lat, lon, entity, event_id=event_id)
         name = of_entity(entity) if entity else chance.choices(list(mix), mix.values())[0]
-        records.append((home(name, key), Seen(key, (lat, lon), entity)))
+        records.append((home(name, key), SampledRecord(key, (lat, lon), entity)))
     return records
 
 

@@ -4,16 +4,15 @@ import asyncio
 import contextlib
 import pickle
 
-from exporter.validator.messages import Orders
-from exporter.validator.settings import ValidatorSettings
-from exporter.validator.tally import Tally
-from exporter.validator.worker import Worker
+from exporter.validator.messages import WorkerConfig, WorkerCounts
+from exporter.validator.worker.loop import WorkerLoop
+from geowatch.config.validator import ValidatorSettings
 
 
 def orders_for(pipeline, **keys):
     topics = {"input_topic": pipeline.input, "output_topic": pipeline.output, "dlq_topic": pipeline.dlq}
     settings = ValidatorSettings(group=pipeline.group, **topics, **keys)
-    return Orders(pipeline.backend.settings, settings, pipeline.salted, "vehicle", pickle.dumps(None))
+    return WorkerConfig(pipeline.backend.settings, settings, pipeline.salted, "vehicle", pickle.dumps(None))
 
 
 class Watched:
@@ -21,7 +20,7 @@ class Watched:
 
     def __init__(self, worker, running):
         self.order = worker.order
-        self._worker, self._running, self._sum = worker, running, Tally()
+        self._worker, self._running, self._sum = worker, running, WorkerCounts()
 
     def __getattr__(self, field):
         if self._running.done():
@@ -34,7 +33,7 @@ class Watched:
 @contextlib.asynccontextmanager
 async def working(pipeline, broker_settings=None, **keys):
     async with (broker_settings or pipeline.backend.settings).connect() as broker:
-        worker = Worker(broker, orders_for(pipeline, **keys), "worker")
+        worker = WorkerLoop(broker, orders_for(pipeline, **keys), "worker")
         running = asyncio.create_task(worker.run())
         try:
             yield Watched(worker, running)

@@ -21,7 +21,7 @@ from geowatch.api.state import (
     TopicState,
 )
 from geowatch.api.validator import Layer, RuleCount, ValidatorState, Worker
-from geowatch.routing.salted import Entry
+from geowatch.keys.salted import Entry
 
 NOW = datetime(2026, 3, 1, 3, 15, tzinfo=UTC)
 TOPIC, DLQ = "spatial.validated", "spatial.dlq"

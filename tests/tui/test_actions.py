@@ -24,7 +24,6 @@ async def test_three_keys_apply_the_plan_that_was_shown():
     assert client.asked("apply") == [(scenes.TOPIC, scenes.plan(), None)]
 
 
-@pytest.mark.guarantee
 async def test_enter_alone_cancels_and_keys_typed_ahead_apply_nothing_unseen():
     client = Staged()
     async with seated(client) as seat:
@@ -83,7 +82,6 @@ async def test_an_empty_plan_gives_its_advice_and_cannot_be_applied():
         assert seat.app.screen.confirm.disabled
 
 
-@pytest.mark.guarantee
 @pytest.mark.parametrize("by", ["flag", "token"])
 async def test_read_only_turns_every_change_off(by):
     scopes = ["read"] if by == "token" else ["read", "payloads", "write"]

@@ -109,7 +109,6 @@ async def test_the_list_holds_still_unless_it_is_followed():
         await seat.sees("Page 1", "Letter 0@250")
 
 
-@pytest.mark.guarantee
 async def test_a_replay_sends_what_its_dry_run_showed():
     client = Staged()
     async with seated(client, host=fixed_host(pace=0.1)) as seat:
@@ -148,7 +147,6 @@ async def test_leaving_a_dry_run_cancels_it():
         await seat.until(lambda: client.asked("cancel_replay") == [(scenes.DLQ, "dry")])
 
 
-@pytest.mark.guarantee
 async def test_exports_are_private_whole_and_never_replace_a_file(tmp_path):
     client = Staged()
     async with seated(client, host=fixed_host(tmp_path)) as seat:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from geowatch.api.cells import Cell
-from geowatch.routing.grids import GRIDS
+from geowatch.spatial.grids import GRIDS
 from geowatch.tui.draw.cellmap import CellMap
 from geowatch.tui.draw.charts import bar, partition_chart, sparkline
 from geowatch.tui.draw.figures import percent

@@ -45,7 +45,6 @@ def hostile_exporter():
     return client
 
 
-@pytest.mark.guarantee
 @pytest.mark.parametrize("size", [SMALL, LARGE])
 async def test_every_screen_and_dialog_shows_it_as_text(size, tmp_path):
     client = hostile_exporter()

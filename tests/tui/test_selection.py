@@ -96,7 +96,6 @@ async def test_the_first_trouble_is_gone_to_unless_a_key_was_pressed(touched):
         await seat.sees("Streams · 4", "HEALTHY alpha" if touched else "SKEWED spatial.validated › dispatch")
 
 
-@pytest.mark.guarantee
 async def test_the_cell_promoted_is_the_one_selected_whatever_the_ranking_does():
     client, cells = Staged(), scenes.cells()
     async with seated(client) as seat:

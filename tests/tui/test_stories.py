@@ -8,7 +8,7 @@ from collections import Counter
 
 import h3
 
-from geowatch.brokers import Outgoing
+from geowatch.brokers import ProducerRecord
 from geowatch.routing import Follower, Router
 from geowatch.tui.session import Host
 from tests.support.pipeline import PLACES, SIDE, WEST, Pipeline, event, number_of, write_areas
@@ -29,7 +29,7 @@ async def crowd(backend, broker, topic, salted_topic):
             MIDTOWN if chance.random() < 0.6 else chance.choice(others),
             f"cab-{chance.randrange(5000)}",
         )
-        return Outgoing(router.key_for_cell(cell, vehicle), json.dumps({"vehicle": vehicle}).encode())
+        return ProducerRecord(router.key_for_cell(cell, vehicle), json.dumps({"vehicle": vehicle}).encode())
 
     async def produce():
         while True:

@@ -4,10 +4,10 @@ import json
 
 import shapely
 
-from geowatch.validation.areas import Areas
+from geowatch.config.rules import RuleSettings
+from geowatch.validation.areas.index import Areas
 from geowatch.validation.checker import Checker
-from geowatch.validation.plain import PlainChecker
-from geowatch.validation.settings import RuleSettings
+from geowatch.validation.reference import ReferenceChecker
 
 ABSENT = object()
 
@@ -45,7 +45,7 @@ def judge(value, areas=None, **settings):
     """One event's outcome, on which the batch path and the plain path must agree."""
     rules = RuleSettings(**settings)
     outcome = Checker(rules, areas).check([value])[0]
-    assert outcome == PlainChecker(rules, areas).check(value)
+    assert outcome == ReferenceChecker(rules, areas).check(value)
     return outcome
 
 

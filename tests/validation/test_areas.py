@@ -15,11 +15,11 @@ import pyproj
 import pytest
 import shapely
 
+from geowatch.config.rules import RuleSettings
 from geowatch.errors import BadInput
 from geowatch.feed.reader import read_events
 from geowatch.validation.checker import Checker
 from geowatch.validation.layers import load_areas
-from geowatch.validation.settings import RuleSettings
 from tests.support.machine import data
 from tests.validation.samples import areas_of, point, polygon, town
 

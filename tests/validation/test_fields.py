@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 import pytest
 from pydantic import ValidationError
 
+from geowatch.config.rules import RuleSettings
 from geowatch.validation.checker import Checker
+from geowatch.validation.fields import read_time
 from geowatch.validation.position import read_position
-from geowatch.validation.settings import RuleSettings
-from geowatch.validation.times import read_time
 from tests.validation.samples import ABSENT, event, judge, point, rule_of, town
 
 

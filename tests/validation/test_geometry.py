@@ -227,7 +227,7 @@ def test_the_boundary_is_inside_also_where_it_slopes():
 def test_a_shape_may_span_adjoining_areas_but_must_lie_wholly_in_them(
     geometry, rule, joined_whole_up_to, monkeypatch
 ):
-    monkeypatch.setattr("geowatch.validation.areas._MOST_JOINED_VERTICES", joined_whole_up_to)
+    monkeypatch.setattr("geowatch.validation.areas.index._MOST_JOINED_VERTICES", joined_whole_up_to)
     assert rule_of(event(geometry=geometry), town()) == rule
 
 

@@ -6,8 +6,8 @@ import struct
 import pytest
 import shapely
 
+from geowatch.config.rules import RuleSettings
 from geowatch.validation.checker import Checker
-from geowatch.validation.settings import RuleSettings
 from tests.validation.samples import areas_of, event, judge, polygon, rule_of
 
 

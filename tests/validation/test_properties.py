@@ -9,11 +9,10 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from geowatch.config.rules import RULES, RuleSettings
 from geowatch.validation.checker import Checker
-from geowatch.validation.plain import UNCHECKED, PlainChecker
 from geowatch.validation.position import read_position
-from geowatch.validation.rules import RULES
-from geowatch.validation.settings import RuleSettings
+from geowatch.validation.reference import UNCHECKED, ReferenceChecker
 from tests.validation.samples import ABSENT, event, point, town
 
 AREAS = town()
@@ -90,7 +89,7 @@ def some_value(chance):
 def test_the_batch_path_agrees_with_the_plain_path(rules, areas):
     chance = random.Random(SETTINGS.index(rules))
     values = [some_value(chance) for _ in range(500)]
-    plain = PlainChecker(rules, areas, entity_field="bus")
+    plain = ReferenceChecker(rules, areas, entity_field="bus")
     outcomes = Checker(rules, areas, entity_field="bus").check(values)
     for value, outcome in zip(values, outcomes, strict=True):
         assert outcome == plain.check(value), value
@@ -106,8 +105,8 @@ def test_the_generated_events_reach_every_rule():
 
 
 def test_other_events_do_not_push_points_onto_the_plain_path(monkeypatch):
-    read, seen = PlainChecker.read, []
-    monkeypatch.setattr(PlainChecker, "read", lambda self, value: seen.append(value) or read(self, value))
+    read, seen = ReferenceChecker.read, []
+    monkeypatch.setattr(ReferenceChecker, "read", lambda self, value: seen.append(value) or read(self, value))
     others = [b"{", event(crs=3857), event(ts="now"), event(geometry="LINESTRING (1 2, 2 2)")]
     points = [event(), event(geometry="POINT (1 2)"), event(ts="2024-01-31"), event(geometry=point(50, 50))]
     Checker(RuleSettings(), AREAS).check(points * 10 + others + points * 10)
@@ -132,7 +131,6 @@ GEOMETRIES = st.one_of(
 )
 
 
-@pytest.mark.guarantee
 @settings(max_examples=150)
 @given(
     st.lists(st.none() | st.binary() | GEOMETRIES.map(lambda geometry: event(geometry=geometry)), max_size=6)
@@ -153,7 +151,6 @@ LITERALS = st.sampled_from(
 )
 
 
-@pytest.mark.guarantee
 @given(st.dictionaries(NAMES, LITERALS), st.sampled_from(["", " ", "\r\n"]))
 def test_a_fit_events_own_bytes_survive_and_no_name_is_repeated(extras, space):
     own = event()[:-1] + "".join(f',"{name}":{space}{text}' for name, text in extras.items()).encode()

@@ -9,8 +9,8 @@ import numpy as np
 from h3.api.basic_int import latlng_to_cell
 from numpy.typing import NDArray
 
-from geowatch.routing.keys import entity_hash
-from geowatch.routing.partitioners import murmur2_partition
+from geowatch.keys.partitioners import murmur2_partition
+from geowatch.keys.salted import entity_hash
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -23,7 +23,7 @@ NO_CELL = 0
 _PAYLOAD = np.dtype([("entity", "i4"), ("lat", "f8"), ("lon", "f8"), ("cell", "i8")])
 
 
-class Seen(NamedTuple):
+class SampledRecord(NamedTuple):
     """What was read of one record."""
 
     key: bytes | None
@@ -45,7 +45,9 @@ class Fetch:
     payloads: NDArray[np.void]
 
 
-def fetch_of(partition: int, since: float, stands_for: float, run: Iterable[Seen], resolution: int) -> Fetch:
+def fetch_of(
+    partition: int, since: float, stands_for: float, run: Iterable[SampledRecord], resolution: int
+) -> Fetch:
     """A few dozen bytes a record, whatever its size. `resolution` is for the H3 cell of each point."""
     keys: list[bytes | None] = []
     payloads = []

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from geowatch.analysis.attribution.cells import Attribution
 from geowatch.analysis.attribution.sample import Floats, Ints, Mask, Sample
-from geowatch.analysis.attribution.traffic import Attribution
 from geowatch.api.salting import AdoptionState
-from geowatch.routing.salted import Entry, SaltedSet
+from geowatch.keys.salted import Entry, SaltedSet
 
 GRACE = 2
 """Seconds that producers are given to take up a change."""

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 
-from geowatch.analysis.attribution.tally import Z
-from geowatch.analysis.attribution.traffic import Attribution
-from geowatch.analysis.planning import words
+from geowatch.analysis.attribution.cells import Attribution, Z
+from geowatch.analysis.planning import advice as words
 from geowatch.analysis.planning.adoption import in_force_since
-from geowatch.analysis.planning.demand import Choice, Hashing
-from geowatch.analysis.planning.layout import SMALLEST_CELL, Layout
+from geowatch.analysis.planning.constraints import Constraints, entry_for, peak, predicted, unpredicted
+from geowatch.analysis.planning.loads import SMALLEST_CELL, Hashing, PartitionLoads, SaltChoice
 from geowatch.analysis.planning.search import Search, excess
-from geowatch.analysis.planning.terms import Terms, entry_for, peak, predicted, unpredicted
 from geowatch.api.plan import Outcome, Plan
-from geowatch.routing.salted import MAX_ENTRIES, SaltedSet
+from geowatch.keys.salted import MAX_ENTRIES, SaltedSet
 from geowatch.text import counted
 
 _LEAST_GAIN = 0.05
@@ -19,7 +17,7 @@ _LEAST_GAIN = 0.05
 _MOST_UNSAMPLED = 0.2
 
 
-def plan(traffic: Attribution, current: SaltedSet, terms: Terms) -> Plan:
+def plan(traffic: Attribution, current: SaltedSet, terms: Constraints) -> Plan:
     sample = traffic.sample
     if not len(sample) or sample.unsampled_share > _MOST_UNSAMPLED:
         too_early = unpredicted(traffic, current, "Too little traffic has been sampled yet to plan.")
@@ -32,14 +30,14 @@ def plan(traffic: Attribution, current: SaltedSet, terms: Terms) -> Plan:
     if traffic.mix is None:
         return _hopeless(traffic, current, [words.NO_PARTITIONER], "Nothing can be predicted.")
     hashing = Hashing(traffic.mix, terms.rekeyed)
-    layout = Layout(traffic, hashing, current)
+    layout = PartitionLoads(traffic, hashing, current)
     if waiting := _waiting(layout):
         return _unchanged(layout, *waiting)
     before = layout.load.copy()
     changes, capped = _balance(layout, terms)
     if not changes and (layout.load != before).any():
         # The search left behind changes that were not worth making.
-        layout = Layout(traffic, hashing, current)
+        layout = PartitionLoads(traffic, hashing, current)
     removals = list(_demotions(layout, terms, changes))
     result = predicted(layout, before, [entry_for(layout, *change) for change in changes.items()], removals)
     advice = list(_advice(layout, terms, changes, capped))
@@ -55,16 +53,16 @@ def _hopeless(
     return unpredicted(traffic, current, summary, advice).model_copy(update={"outcome": "cannot_help"})
 
 
-def _overloaded(layout: Layout, terms: Terms) -> bool:
+def _overloaded(layout: PartitionLoads, terms: Constraints) -> bool:
     return bool((layout.load - layout.doubt > terms.target * layout.mean).any())
 
 
-def _unchanged(layout: Layout, summary: str, advice: str) -> Plan:
+def _unchanged(layout: PartitionLoads, summary: str, advice: str) -> Plan:
     said = {"outcome": "waiting", "summary": summary, "advice": [advice]}
     return predicted(layout, layout.load, [], []).model_copy(update=said)
 
 
-def _waiting(layout: Layout) -> tuple[str, str] | None:
+def _waiting(layout: PartitionLoads) -> tuple[str, str] | None:
     """More salts on top of ones that nobody follows would only add to the confusion."""
     version, least = layout.current.version, SMALLEST_CELL * layout.mean
     states = [one.state for cell, one in layout.following.items() if layout.traffic.rate(cell) >= least]
@@ -83,7 +81,7 @@ def _waiting(layout: Layout) -> tuple[str, str] | None:
     return None
 
 
-def _balance(layout: Layout, terms: Terms) -> tuple[dict[str, Choice], bool]:
+def _balance(layout: PartitionLoads, terms: Constraints) -> tuple[dict[str, SaltChoice], bool]:
     """The changes, and whether more were wanted than a plan may hold."""
     if not _overloaded(layout, terms):
         return {}, False
@@ -95,13 +93,13 @@ def _balance(layout: Layout, terms: Terms) -> tuple[dict[str, Choice], bool]:
     after = excess(layout.load, limit)
     if after > 0 and before - after < max(doubt, _LEAST_GAIN * layout.mean):
         return {}, False
-    kept = {cell: Choice.of(entry) for cell, entry in layout.entries.items()}
+    kept = {cell: SaltChoice.of(entry) for cell, entry in layout.entries.items()}
     hottest_first = sorted(changes, key=lambda cell: (-layout.demand(cell).rate, cell))
     new = {cell: changes[cell] for cell in hottest_first if changes[cell] != kept.get(cell)}
     return new, len(changes) >= most
 
 
-def _demotions(layout: Layout, terms: Terms, changes: dict[str, Choice]) -> Iterator[str]:
+def _demotions(layout: PartitionLoads, terms: Constraints, changes: dict[str, SaltChoice]) -> Iterator[str]:
     """An entry goes once its cell has cooled: well short of what would bring it back."""
     room = (terms.target - 1) / 2 * layout.mean
     if layout.traffic.sample.seconds < terms.hold / 2:
@@ -128,7 +126,7 @@ def _demotions(layout: Layout, terms: Terms, changes: dict[str, Choice]) -> Iter
             yield entry.cell
 
 
-def _why_no_change(layout: Layout, terms: Terms) -> tuple[Outcome, str]:
+def _why_no_change(layout: PartitionLoads, terms: Constraints) -> tuple[Outcome, str]:
     busiest = f"the busiest partition has {peak(layout.load):.2f}× the mean"
     target = f"the target of {terms.target:g}×"
     if layout.load.max() <= terms.target * layout.mean:
@@ -138,7 +136,9 @@ def _why_no_change(layout: Layout, terms: Terms) -> tuple[Outcome, str]:
     return "cannot_help", f"Salting cannot help: {busiest}, and no allowed change lowers that."
 
 
-def _advice(layout: Layout, terms: Terms, changes: dict[str, Choice], capped: bool) -> Iterator[str]:
+def _advice(
+    layout: PartitionLoads, terms: Constraints, changes: dict[str, SaltChoice], capped: bool
+) -> Iterator[str]:
     traffic = layout.traffic
     if _overloaded(layout, terms):
         yield from words.shortfall(layout, terms, capped)

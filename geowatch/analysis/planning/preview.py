@@ -6,23 +6,22 @@ from dataclasses import dataclass, field
 import h3
 import numpy as np
 
-from geowatch.analysis.attribution.traffic import Attribution
-from geowatch.analysis.planning import words
-from geowatch.analysis.planning.demand import Choice, Demand, Hashing
-from geowatch.analysis.planning.layout import SMALLEST_CELL, Layout
-from geowatch.analysis.planning.placing import move, place, spread
-from geowatch.analysis.planning.terms import Terms, entry_for, predicted, unpredicted
+from geowatch.analysis.attribution.cells import Attribution
+from geowatch.analysis.planning import advice as words
+from geowatch.analysis.planning.constraints import Constraints, entry_for, predicted, unpredicted
+from geowatch.analysis.planning.loads import SMALLEST_CELL, CellTraffic, Hashing, PartitionLoads, SaltChoice
+from geowatch.analysis.planning.search import move, place, spread
 from geowatch.api.plan import Plan
 from geowatch.api.salting import Crowd, Promotion
 from geowatch.errors import BadInput, Conflict, Unavailable
-from geowatch.routing.grids import GRIDS
-from geowatch.routing.salted import CHILDREN, Entry, SaltedSet
+from geowatch.keys.salted import CHILDREN, Entry, SaltedSet
+from geowatch.spatial.grids import GRIDS
 
 _ASSUMED = "No key has been sampled, so salts are placed for murmur2: if need be, set `partitioner`."
 
 
 @dataclass(frozen=True)
-class Wishes:
+class RequestedChanges:
     entries: Sequence[Entry] = ()
     promote: Mapping[str, Promotion] = field(default_factory=dict)
     removals: Sequence[str] = ()
@@ -31,11 +30,11 @@ class Wishes:
     """Of a crowd's cells, where no key has been sampled."""
 
 
-def preview(traffic: Attribution, current: SaltedSet, terms: Terms, wishes: Wishes) -> Plan:
+def preview(traffic: Attribution, current: SaltedSet, terms: Constraints, wishes: RequestedChanges) -> Plan:
     objection = _objection(traffic)
     if objection and (wishes.crowd or any(not how.salts for how in wishes.promote.values())):
         raise Conflict(f"Salts cannot be chosen for this topic. {objection}")
-    layout = Layout(traffic, Hashing(traffic.mix or {"murmur2": 1}, terms.rekeyed), current)
+    layout = PartitionLoads(traffic, Hashing(traffic.mix or {"murmur2": 1}, terms.rekeyed), current)
     promote = {cell: _pinned_as_it_is(layout.entries.get(cell), how) for cell, how in wishes.promote.items()}
     if crowd := wishes.crowd:
         cells = _crowd_cells(traffic, crowd, wishes.resolution)
@@ -46,7 +45,7 @@ def preview(traffic: Attribution, current: SaltedSet, terms: Terms, wishes: Wish
     for cell in wishes.removals:
         layout.route(cell, None)
     for entry in wishes.entries:
-        layout.route(entry.cell, Choice.of(entry))
+        layout.route(entry.cell, SaltChoice.of(entry))
     changes = [*wishes.entries, *_promoted(layout, terms, promote)]
     if objection or not (len(traffic.sample) or (wishes.crowd and not traffic.sample.rates.any())):
         blank = unpredicted(traffic, current, "", [objection] if objection else [])
@@ -88,7 +87,9 @@ def _crowd_cells(traffic: Attribution, crowd: Crowd, resolution: int | None) -> 
     return [centre]
 
 
-def _promoted(layout: Layout, terms: Terms, promote: Mapping[str, Promotion]) -> Iterator[Entry]:
+def _promoted(
+    layout: PartitionLoads, terms: Constraints, promote: Mapping[str, Promotion]
+) -> Iterator[Entry]:
     for cell in promote:
         layout.put(cell, np.zeros(len(layout.load)))
     # Given salts come first, so that the chosen ones can make way for them.
@@ -100,12 +101,12 @@ def _promoted(layout: Layout, terms: Terms, promote: Mapping[str, Promotion]) ->
         layout.route(cell, choice)
 
 
-def _choice(layout: Layout, terms: Terms, demand: Demand, how: Promotion) -> Choice:
+def _choice(layout: PartitionLoads, terms: Constraints, demand: CellTraffic, how: Promotion) -> SaltChoice:
     """A cold cell is promoted because something is expected there, so it is spread rather than moved."""
     present = layout.entries.get(demand.cell)
     separator = how.separator or (present.separator if present else ":")
     if how.salts:
-        return Choice(how.by or "entity", tuple(how.salts), separator)
+        return SaltChoice(how.by or "entity", tuple(how.salts), separator)
     if how.by == "child":
         return place(demand, layout.load, "child", CHILDREN, separator).choice
     limit = terms.target * layout.mean

@@ -5,28 +5,28 @@ from collections.abc import Collection, Mapping, Sequence
 
 from aiokafka.errors import TopicAuthorizationFailedError
 
-from geowatch.brokers.interface import READ_BYTES, Broker, Relay
-from geowatch.brokers.kafka import admin, offsets, reading
-from geowatch.brokers.kafka.cluster import Cluster
-from geowatch.brokers.kafka.diagnosis import diagnose
-from geowatch.brokers.kafka.groups import Groups
-from geowatch.brokers.kafka.settings import KafkaSettings
-from geowatch.brokers.kafka.waiting import waiting
+from geowatch.brokers.interface import READ_BYTES, Broker, GroupConsumer
+from geowatch.brokers.kafka.client import admin, offsets, reading
+from geowatch.brokers.kafka.client.cluster import Cluster
+from geowatch.brokers.kafka.client.diagnosis import diagnose
+from geowatch.brokers.kafka.client.groups import Groups
+from geowatch.brokers.kafka.client.reading import head_records
 from geowatch.brokers.kafka.writer import TopicWriter
 from geowatch.brokers.types import (
     Commit,
+    FetchResult,
     Finding,
-    Log,
+    HeadRecord,
     Membership,
-    Need,
-    Outgoing,
     Partition,
-    Run,
+    ProducerRecord,
+    RequiredAccess,
     Topic,
     TopicLimits,
-    Waiting,
+    Watermarks,
     Written,
 )
+from geowatch.config.kafka import KafkaSettings
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +56,8 @@ class KafkaBroker(Broker):
     async def limits(self, topics: Collection[str]) -> dict[str, TopicLimits]:
         return await admin.limits(self.cluster, topics)
 
-    async def logs(self, topics: Collection[str]) -> dict[Partition, Log]:
-        return await offsets.logs(self.cluster, topics)
+    async def watermarks(self, topics: Collection[str]) -> dict[Partition, Watermarks]:
+        return await offsets.watermarks(self.cluster, topics)
 
     async def groups(self, topics: Collection[str]) -> list[str]:
         return await self._groups.names()
@@ -68,24 +68,28 @@ class KafkaBroker(Broker):
     async def members(self, group: str) -> Membership | None:
         return await self._groups.members(group)
 
-    async def waiting(self, positions: Mapping[Partition, int], max_bytes: int) -> dict[Partition, Waiting]:
-        return await waiting(self.cluster, positions, max_bytes)
+    async def head_records(
+        self, positions: Mapping[Partition, int], max_bytes: int
+    ) -> dict[Partition, HeadRecord]:
+        return await head_records(self.cluster, positions, max_bytes)
 
     async def read(
         self, partition: Partition, position: int, *, max_bytes: int = READ_BYTES, wait: float = 0
-    ) -> Run:
+    ) -> FetchResult:
         return await reading.read(self.cluster, partition, position, max_bytes, wait)
 
-    async def read_back(self, partition: Partition, floor: int, before: int, count: int) -> Run:
+    async def read_back(self, partition: Partition, floor: int, before: int, count: int) -> FetchResult:
         return await reading.read_back(self.cluster, partition, floor, before, count)
 
-    async def sample(self, partition: Partition, earlier: Log, later: Log, at: float, count: int) -> Run:
+    async def sample(
+        self, partition: Partition, earlier: Watermarks, later: Watermarks, at: float, count: int
+    ) -> FetchResult:
         return await reading.sample(self.cluster, partition, earlier, later, at, count)
 
     async def position_at(self, partition: Partition, timestamp_ms: int) -> int:
         return await reading.position_at(self.cluster, partition, timestamp_ms)
 
-    async def write(self, topic: str, records: Sequence[Outgoing]) -> list[Written]:
+    async def write(self, topic: str, records: Sequence[ProducerRecord]) -> list[Written]:
         if not records:
             return []
         if topic not in self._writers:
@@ -99,12 +103,12 @@ class KafkaBroker(Broker):
         await admin.delete_topic(self.cluster, name)
         self._writers.pop(name, None)
 
-    def relay(self, topic: str, group: str, member: str) -> Relay:
-        from geowatch.brokers.kafka.relay import KafkaRelay
+    def group_consumer(self, topic: str, group: str, member: str) -> GroupConsumer:
+        from geowatch.brokers.kafka.relay import KafkaGroupConsumer
 
-        return KafkaRelay(self, topic, group, member)
+        return KafkaGroupConsumer(self, topic, group, member)
 
-    async def diagnose(self, needs: Sequence[Need]) -> list[Finding]:
+    async def diagnose(self, needs: Sequence[RequiredAccess]) -> list[Finding]:
         return await diagnose(self.cluster, self._groups, needs)
 
     async def close(self) -> None:

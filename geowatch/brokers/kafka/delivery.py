@@ -13,10 +13,9 @@ from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import InitProducerIdRequest
 
 from geowatch.brokers.errors import BrokerDown, BrokerError, LoginFailed, TooLarge
-from geowatch.brokers.kafka.acls import Right
-from geowatch.brokers.kafka.asking import Passing, timely_answers
-from geowatch.brokers.kafka.cluster import Cluster
-from geowatch.brokers.kafka.failures import denied, missing
+from geowatch.brokers.kafka.client.cluster import Cluster
+from geowatch.brokers.kafka.client.retry import RetriableError, timely_answers
+from geowatch.brokers.kafka.errors import Right, denied, missing
 from geowatch.brokers.kafka.packing import Packed, Stamp, halves
 
 REQUEST_BYTES = 8 << 20
@@ -78,7 +77,9 @@ class Delivery:
         sends = {node: self._send(node, numbers, queues, receipts) for node, numbers in led.items()}
         failures = list((await timely_answers(sends, grace=None))[1].values())
         if leaderless and not led:
-            failures.append(Passing(f"Partition {leaderless[0]} of topic {self._topic} has no leader."))
+            failures.append(
+                RetriableError(f"Partition {leaderless[0]} of topic {self._topic} has no leader.")
+            )
         return min(failures, key=self._may_pass, default=None)
 
     async def _by_leader(self, queues: Queues) -> dict[int, list[int]]:
@@ -114,7 +115,7 @@ class Delivery:
         if failures:
             raise min(failures, key=self._may_pass)
         if not results:
-            raise Passing(f"Kafka did not acknowledge the records for topic {self._topic}.")
+            raise RetriableError(f"Kafka did not acknowledge the records for topic {self._topic}.")
 
     def _account(
         self, queues: Queues, receipts: Receipts, number: int, code: int, offset: int
@@ -132,7 +133,7 @@ class Delivery:
             # The topic was made anew, or the broker has forgotten this producer.
             self._unused = None
             del self._stamps[number]
-            return Passing(f"Kafka no longer knows this producer on topic {self._topic}.")
+            return RetriableError(f"Kafka no longer knows this producer on topic {self._topic}.")
         failure = self._cluster.failure(code, "Write", topic=self._topic)
         if isinstance(failure, TooLarge) and count > 1:
             queue.extendleft(reversed(halves(self._topic, queue.popleft(), None)))

@@ -9,9 +9,8 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
 from geowatch.brokers.errors import TooLarge
-from geowatch.brokers.kafka.batches import ATTRIBUTES_AT
-from geowatch.brokers.kafka.compression import MAX_EXPANDED_BYTES, ZSTD
-from geowatch.brokers.types import Outgoing
+from geowatch.brokers.kafka.protocol.batches import ATTRIBUTES_AT, MAX_EXPANDED_BYTES, ZSTD
+from geowatch.brokers.types import ProducerRecord
 
 BATCH_BYTES = 512 << 10
 """Before compression. It is half of Kafka's default limit, which holds where the topic's is unknown."""
@@ -32,7 +31,7 @@ class Stamp(NamedTuple):
 
 
 class Packed(NamedTuple):
-    records: Sequence[Outgoing]
+    records: Sequence[ProducerRecord]
     data: bytearray
 
     def stamped(self, stamp: Stamp) -> bytes:
@@ -41,7 +40,7 @@ class Packed(NamedTuple):
         return bytes(self.data)
 
 
-def pack(topic: str, records: Sequence[Outgoing], limit: int | None) -> Iterator[Packed]:
+def pack(topic: str, records: Sequence[ProducerRecord], limit: int | None) -> Iterator[Packed]:
     """`limit` is the topic's max.message.bytes, which Kafka applies to a compressed batch."""
     now = time.time_ns() // 1_000_000
     room = min(BATCH_BYTES, limit or BATCH_BYTES)

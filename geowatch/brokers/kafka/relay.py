@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 from aiokafka.errors import CommitFailedError, KafkaError
 
 from geowatch.brokers.errors import BrokerDown
-from geowatch.brokers.interface import Batch, Relay
-from geowatch.brokers.kafka.failures import translate
-from geowatch.brokers.kafka.metadata import Layout
+from geowatch.brokers.interface import Batch, GroupConsumer
+from geowatch.brokers.kafka.errors import translate
+from geowatch.brokers.kafka.protocol.metadata import TopicMetadata
 from geowatch.brokers.kafka.relay_intake import Intake
 from geowatch.brokers.kafka.relay_seat import Seat
-from geowatch.brokers.types import Outgoing
+from geowatch.brokers.types import ProducerRecord
 
 if TYPE_CHECKING:
     from geowatch.brokers.kafka.broker import KafkaBroker
@@ -25,10 +25,10 @@ HEARTBEAT_TURN = 0.01
 """A heartbeat needs several turns of the event loop, so one `sleep(0)` would not do."""
 
 
-class KafkaRelay(Relay):
-    """No two running relays of a group may share a `member` name.
+class KafkaGroupConsumer(GroupConsumer):
+    """No two running consumers of a group may share a `member` name.
 
-    A relay under the name of one that died takes over its partitions at once, without a rebalance.
+    A consumer under the name of one that died takes over its partitions at once, without a rebalance.
     """
 
     def __init__(self, broker: "KafkaBroker", topic: str, group: str, member: str) -> None:
@@ -39,9 +39,9 @@ class KafkaRelay(Relay):
         self._intake_round = -1
         self._taken: dict[int, int] = {}
 
-    async def take(self, wait: float) -> list[Batch]:
+    async def poll(self, wait: float) -> list[Batch]:
         if self._taken:
-            await self.release()
+            await self.rewind()
         deadline = time.monotonic() + wait
         async with self._rewinding():
             while True:
@@ -62,18 +62,18 @@ class KafkaRelay(Relay):
                     [*fetches, seat.changed], timeout=left, return_when=asyncio.FIRST_COMPLETED
                 )
 
-    async def hold(self) -> None:
+    async def heartbeat(self) -> None:
         await asyncio.sleep(HEARTBEAT_TURN)
 
-    async def offer(self, topic: str, records: Sequence[Outgoing]) -> None:
+    async def produce(self, topic: str, records: Sequence[ProducerRecord]) -> None:
         await self._broker.write(topic, records)
 
-    async def settle(self, outcomes: Mapping[str, Sequence[Outgoing]]) -> None:
+    async def produce_and_commit(self, outcomes: Mapping[str, Sequence[ProducerRecord]]) -> None:
         async with self._rewinding():
             await self._write(outcomes)
             await self._commit()
 
-    async def release(self) -> None:
+    async def rewind(self) -> None:
         intake, self._intake, self._taken = self._intake, None, {}
         if self._seat is not None:
             self._seat.hands_free.set()
@@ -83,7 +83,7 @@ class KafkaRelay(Relay):
     async def close(self) -> None:
         await self._leave(for_good=True)
 
-    async def _write(self, outcomes: Mapping[str, Sequence[Outgoing]]) -> None:
+    async def _write(self, outcomes: Mapping[str, Sequence[ProducerRecord]]) -> None:
         """Every write has ended before an error is raised, so none can land behind a later one."""
         writes = [self._broker.write(topic, records) for topic, records in outcomes.items() if records]
         for result in await asyncio.gather(*writes, return_exceptions=True):
@@ -97,7 +97,7 @@ class KafkaRelay(Relay):
             self._taken = {}
             self._seat.hands_free.set()
 
-    async def _seated(self, layout: Layout) -> Seat:
+    async def _seated(self, layout: TopicMetadata) -> Seat:
         shape = layout.identity, len(layout.leaders)
         if shape != self._joined_for:
             await self._leave(for_good=True)
@@ -112,7 +112,7 @@ class KafkaRelay(Relay):
         """None while the group forms. Each assignment starts at the group's commits."""
         if self._intake is not None and self._intake_round == seat.round:
             return self._intake
-        await self.release()
+        await self.rewind()
         assigned, started = seat.partitions, seat.round
         if not assigned:
             return None
@@ -124,7 +124,7 @@ class KafkaRelay(Relay):
         return self._intake
 
     async def _leave(self, *, for_good: bool) -> None:
-        await self.release()
+        await self.rewind()
         seat, self._seat = self._seat, None
         if seat is not None:
             await seat.leave(for_good=for_good)
@@ -136,14 +136,14 @@ class KafkaRelay(Relay):
             yield
             return
         except CommitFailedError:
-            await self.release()
+            await self.rewind()
             failure = f"Group {self._group} went on without this member, so the batch in hand is read again."
             raise BrokerDown(failure) from None
         except (KafkaError, OSError) as error:
             settings = self._broker.settings
             translated = translate(error, settings, topic=self._topic, group=self._group, operation="Read")
         except BaseException:
-            await self.release()
+            await self.rewind()
             raise
         await self._leave(for_good=False)
         raise translated.with_traceback(None)

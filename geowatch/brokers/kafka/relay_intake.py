@@ -11,14 +11,12 @@ from aiokafka.errors import OffsetOutOfRangeError
 
 from geowatch.brokers.errors import BrokerError, TooLarge
 from geowatch.brokers.interface import Batch
-from geowatch.brokers.kafka.asking import Passing
-from geowatch.brokers.kafka.batches import HEADER, Header, committed_records
-from geowatch.brokers.kafka.cluster import Cluster
-from geowatch.brokers.kafka.compression import MAX_EXPANDED_BYTES
-from geowatch.brokers.kafka.fetch import FetchCall, Fetched, FetchReply, Wanted
-from geowatch.brokers.kafka.offsets import EARLIEST, offset_at
-from geowatch.brokers.types import Partition, Record
-from geowatch.brokers.unread import unread
+from geowatch.brokers.kafka.client.cluster import Cluster
+from geowatch.brokers.kafka.client.offsets import EARLIEST, offset_at
+from geowatch.brokers.kafka.client.retry import RetriableError
+from geowatch.brokers.kafka.protocol.batches import HEADER, MAX_EXPANDED_BYTES, BatchHeader, committed_records
+from geowatch.brokers.kafka.protocol.fetch import FetchCall, FetchedPartition, FetchPosition, FetchReply
+from geowatch.brokers.types import Partition, Record, unread
 
 TAKE_RECORDS = 5000
 TAKE_BYTES = 4 << 20
@@ -40,7 +38,7 @@ class _Piece:
     """What one fetch brought for one partition."""
 
     partition: Partition
-    fetched: Fetched
+    fetched: FetchedPartition
     expanded_to: int
     records: list[Record] = field(default_factory=list)
 
@@ -119,7 +117,7 @@ class Intake:
         waiting = set()
         try:
             waiting = await self._ask(node, numbers)
-        except Passing:
+        except RetriableError:
             self._cluster.forget(self._topic)
             await asyncio.sleep(RETRY_PAUSE)
         except BrokerError:
@@ -131,11 +129,11 @@ class Intake:
     async def _ask(self, node: int, numbers: list[int]) -> set[int]:
         """Returns the partitions that now have a piece waiting."""
         if node < 0:
-            raise Passing("No leader.")
+            raise RetriableError("No leader.")
         # Only the first partition with records is sure to get a batch that is larger than its share.
         numbers = sorted(numbers, key=lambda number: (number not in self._starved, random.random()))
         partitions = [Partition(self._topic, number) for number in numbers]
-        wanted = {each: Wanted(self._positions[each.number] or 0, self._share) for each in partitions}
+        wanted = {each: FetchPosition(self._positions[each.number] or 0, self._share) for each in partitions}
         reply: FetchReply = await self._cluster.ask(node, FetchCall(wanted, LONG_POLL), "waiting", LONG_POLL)
         pieces, pause = [], reply.throttle_seconds
         for partition, fetched in reply.partitions.items():
@@ -156,7 +154,7 @@ class Intake:
         """Returns how long to pause before asking again."""
         if code != OffsetOutOfRangeError.errno:
             failure = self._cluster.failure(code, "Read", topic=self._topic)
-            if not isinstance(failure, Passing):
+            if not isinstance(failure, RetriableError):
                 raise failure
             return RETRY_PAUSE
         position = self._positions[partition.number]
@@ -170,7 +168,7 @@ class Intake:
 def _rest_of_batch(data: bytes, position: int) -> range:
     """The offsets from `position` to the end of the first batch that reaches past it."""
     at = 0
-    while (header := Header._make(HEADER.unpack_from(data, at))).end <= position:
+    while (header := BatchHeader._make(HEADER.unpack_from(data, at))).end <= position:
         at += _BEFORE_LENGTH_COUNTS + header.length
     return range(max(position, header.offset), header.end)
 

@@ -21,8 +21,8 @@ from aiokafka.protocol.group import LeaveGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.structs import OffsetAndMetadata
 
-from geowatch.brokers.kafka.security import client_options
-from geowatch.brokers.kafka.settings import KafkaSettings
+from geowatch.brokers.kafka.auth.login import client_options
+from geowatch.config.kafka import KafkaSettings
 
 SESSION_SECONDS = 10
 """How long a dead member's partitions wait, unless one of the same name takes its place sooner."""

@@ -8,14 +8,14 @@ from functools import partial
 from itertools import chain, repeat
 
 from geowatch.brokers.errors import BrokerDown, Refused
-from geowatch.brokers.kafka.admin import limits
-from geowatch.brokers.kafka.asking import patiently
-from geowatch.brokers.kafka.cluster import Cluster
+from geowatch.brokers.kafka.client.admin import limits
+from geowatch.brokers.kafka.client.cluster import Cluster
+from geowatch.brokers.kafka.client.retry import retry
 from geowatch.brokers.kafka.delivery import Delivery, Queues
-from geowatch.brokers.kafka.failures import missing
+from geowatch.brokers.kafka.errors import missing
 from geowatch.brokers.kafka.packing import pack
-from geowatch.brokers.types import Outgoing, TopicLimits, Written
-from geowatch.routing.partitioners import murmur2_partition
+from geowatch.brokers.types import ProducerRecord, TopicLimits, Written
+from geowatch.keys.partitioners import murmur2_partition
 
 PARTITION_COUNT_SECONDS = 5.0
 LIMITS_SECONDS = 30.0
@@ -56,7 +56,7 @@ class TopicWriter:
         self._limits = TopicLimits()
         self._limits_expire = 0.0
 
-    async def write(self, records: Sequence[Outgoing]) -> list[Written]:
+    async def write(self, records: Sequence[ProducerRecord]) -> list[Written]:
         earlier_outage = self._outage
         async with self._turn:
             # Those who queued behind a failed write share its fate, or each would wait out a timeout.
@@ -71,8 +71,8 @@ class TopicWriter:
                 self._limits_expire = 0.0  # The user may now raise the limit.
                 raise
 
-    async def _write(self, records: Sequence[Outgoing]) -> list[Written]:
-        numbers = await patiently(lambda: self._place(records), self._cluster.settings.timeout)
+    async def _write(self, records: Sequence[ProducerRecord]) -> list[Written]:
+        numbers = await retry(lambda: self._place(records), self._cluster.settings.timeout)
         receipts = await self._delivery.deliver(await self._pack(records, numbers))
         written: dict[int, Iterator[Written]] = {
             number: map(_written, zip(repeat(number), chain.from_iterable(offsets)))
@@ -80,7 +80,7 @@ class TopicWriter:
         }
         return [next(written[number]) for number in numbers]
 
-    async def _place(self, records: Sequence[Outgoing]) -> list[int]:
+    async def _place(self, records: Sequence[ProducerRecord]) -> list[int]:
         leaders = (await self._cluster.layout(self._topic, "Write", PARTITION_COUNT_SECONDS)).leaders
         if self._placements.partitions != len(leaders):
             self._placements = _Placements(len(leaders))
@@ -100,13 +100,13 @@ class TopicWriter:
             raise missing(self._topic, min(unknown))
         return numbers
 
-    async def _pack(self, records: Sequence[Outgoing], numbers: list[int]) -> Queues:
+    async def _pack(self, records: Sequence[ProducerRecord], numbers: list[int]) -> Queues:
         if time.monotonic() >= self._limits_expire:
             self._limits = (await limits(self._cluster, [self._topic])).get(self._topic, TopicLimits())
             self._limits_expire = time.monotonic() + LIMITS_SECONDS
         if self._limits.compacted and any(record.key is None for record in records):
             raise Refused(f"Topic {self._topic} is compacted, so Kafka refuses a record without a key.")
-        shares: dict[int, list[Outgoing]] = defaultdict(list)
+        shares: dict[int, list[ProducerRecord]] = defaultdict(list)
         for number, record in zip(numbers, records, strict=True):
             shares[number].append(record)
         queues: Queues = defaultdict(deque)

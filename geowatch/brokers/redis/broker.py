@@ -3,36 +3,29 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from geowatch.brokers.errors import Unsupported
-from geowatch.brokers.interface import READ_BYTES, Broker, Relay
-from geowatch.brokers.redis.catalog import Catalog
-from geowatch.brokers.redis.commits import Commits
+from geowatch.brokers.interface import READ_BYTES, Broker, GroupConsumer
+from geowatch.brokers.redis.connection import KeyDenied, Missing, RedisConnection, checked, pairs
+from geowatch.brokers.redis.consumer import BatchCommit, RedisGroupConsumer
 from geowatch.brokers.redis.diagnosis import diagnose
-from geowatch.brokers.redis.entries import Fields, id_of, parse_id
-from geowatch.brokers.redis.failures import KeyDenied, Missing
-from geowatch.brokers.redis.layout import key_of
-from geowatch.brokers.redis.link import Link, checked, pairs
-from geowatch.brokers.redis.members import membership
-from geowatch.brokers.redis.progress import UNWRITTEN, Stream
-from geowatch.brokers.redis.reading import Reader
-from geowatch.brokers.redis.relay import RedisRelay
-from geowatch.brokers.redis.sampling import Sampler
-from geowatch.brokers.redis.settings import RedisSettings
-from geowatch.brokers.redis.settling import Settlement
-from geowatch.brokers.redis.writing import Writer
+from geowatch.brokers.redis.entries import Fields, StreamWriter, id_of, parse_id
+from geowatch.brokers.redis.groups import UNWRITTEN, CommitReader, StreamInfo, membership
+from geowatch.brokers.redis.reading import RangeSampler, StreamReader
+from geowatch.brokers.redis.topics import Catalog, key_of
 from geowatch.brokers.types import (
     Commit,
+    FetchResult,
     Finding,
-    Log,
+    HeadRecord,
     Membership,
-    Need,
-    Outgoing,
     Partition,
-    Run,
+    ProducerRecord,
+    RequiredAccess,
     Topic,
     TopicLimits,
-    Waiting,
+    Watermarks,
     Written,
 )
+from geowatch.config.redis import RedisSettings
 
 _REMEMBERED_GROUPS = 10_000
 
@@ -42,14 +35,14 @@ class RedisBroker(Broker):
 
     def __init__(self, settings: RedisSettings) -> None:
         self._settings = settings
-        self._link = link = Link(settings)
+        self._link = link = RedisConnection(settings)
         self.address = link.address
         self._fields = fields = Fields(settings)
         self._catalog = catalog = Catalog(link, settings)
-        self._commits = Commits(link)
-        self._reader = Reader(link, catalog, fields)
-        self._sampler = Sampler(link, fields)
-        self._writer = Writer(link, catalog, fields, settings)
+        self._commits = CommitReader(link)
+        self._reader = StreamReader(link, catalog, fields)
+        self._sampler = RangeSampler(link, fields)
+        self._writer = StreamWriter(link, catalog, fields, settings)
         # A group belongs to a stream, so its members are found through the topics it was seen on.
         self._topics_of: dict[str, set[str]] = {}
 
@@ -71,7 +64,7 @@ class RedisBroker(Broker):
             for layout in await self._catalog.layouts(topics)
         }
 
-    async def logs(self, topics: Collection[str]) -> dict[Partition, Log]:
+    async def watermarks(self, topics: Collection[str]) -> dict[Partition, Watermarks]:
         streams = await self._catalog.streams(topics)
         replies = await self._link.each([("XINFO", "STREAM", key) for key in streams.values()])
         logs, absent = {}, []
@@ -81,7 +74,7 @@ class RedisBroker(Broker):
             elif not isinstance(reply, KeyDenied):
                 if b"entries-added" not in checked(reply):
                     raise Unsupported(f"Redis at {self.address} is too old. geowatch needs 7.0 or later.")
-                logs[partition] = Stream.of(reply).log
+                logs[partition] = StreamInfo.of(reply).log
         layouts = await self._catalog.layouts({partition.topic for partition in absent}, fresh=True)
         unwritten = {Partition(layout.name, number) for layout in layouts for number in layout.unwritten}
         return logs | {partition: UNWRITTEN.log for partition in absent if partition in unwritten}
@@ -117,24 +110,28 @@ class RedisBroker(Broker):
         layouts = await self._catalog.layouts(self._topics_of.get(group, ()))
         return await membership(self._link, group, layouts, self._settings.member_timeout)
 
-    async def waiting(self, positions: Mapping[Partition, int], max_bytes: int) -> dict[Partition, Waiting]:
-        return await self._reader.waiting(positions, max_bytes)
+    async def head_records(
+        self, positions: Mapping[Partition, int], max_bytes: int
+    ) -> dict[Partition, HeadRecord]:
+        return await self._reader.head_records(positions, max_bytes)
 
     async def read(
         self, partition: Partition, position: int, *, max_bytes: int = READ_BYTES, wait: float = 0
-    ) -> Run:
+    ) -> FetchResult:
         return await self._reader.read(partition, position, max_bytes, wait)
 
-    async def read_back(self, partition: Partition, floor: int, before: int, count: int) -> Run:
+    async def read_back(self, partition: Partition, floor: int, before: int, count: int) -> FetchResult:
         return await self._reader.read_back(partition, floor, before, count)
 
-    async def sample(self, partition: Partition, earlier: Log, later: Log, at: float, count: int) -> Run:
+    async def sample(
+        self, partition: Partition, earlier: Watermarks, later: Watermarks, at: float, count: int
+    ) -> FetchResult:
         return await self._sampler.sample(await self._catalog.stream(partition), earlier, later, at, count)
 
     async def position_at(self, partition: Partition, timestamp_ms: int) -> int:
         return await self._reader.position_at(partition, timestamp_ms)
 
-    async def write(self, topic: str, records: Sequence[Outgoing]) -> list[Written]:
+    async def write(self, topic: str, records: Sequence[ProducerRecord]) -> list[Written]:
         return await self._writer.write(topic, records)
 
     async def create_topic(self, name: str, partitions: int, *, compacted: bool = False) -> None:
@@ -143,15 +140,15 @@ class RedisBroker(Broker):
     async def delete_topic(self, name: str) -> None:
         await self._catalog.delete(name)
 
-    def relay(self, topic: str, group: str, member: str) -> Relay:
+    def group_consumer(self, topic: str, group: str, member: str) -> GroupConsumer:
         self._remember(group, [topic])
         parts = (self._link, self._catalog, self._fields)
-        settlement = Settlement(*parts, self._writer)
-        return RedisRelay(
+        settlement = BatchCommit(*parts, self._writer)
+        return RedisGroupConsumer(
             *parts, settlement, topic=topic, group=group, member=member, lease=self._settings.lease
         )
 
-    async def diagnose(self, needs: Sequence[Need]) -> list[Finding]:
+    async def diagnose(self, needs: Sequence[RequiredAccess]) -> list[Finding]:
         return await diagnose(self._link, self._catalog, needs, self._settings.data_field)
 
     async def close(self) -> None:

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from geowatch.brokers.errors import BrokerDown, BrokerError, Denied, NoSuchTopic, Unsupported
-from geowatch.brokers.redis.catalog import Catalog, creation
-from geowatch.brokers.redis.failures import KeyDenied
-from geowatch.brokers.redis.layout import Layout, is_pattern, key_of
-from geowatch.brokers.redis.link import Command, Link
-from geowatch.brokers.types import Finding, Need
+from geowatch.brokers.redis.connection import Command, KeyDenied, RedisConnection
+from geowatch.brokers.redis.topics import Catalog, TopicKeys, creation, is_pattern, key_of
+from geowatch.brokers.types import Finding, RequiredAccess
 from geowatch.text import printable
 
 _NOTHING = "return 0"
@@ -24,7 +22,9 @@ _DOING = {
 }
 
 
-async def diagnose(link: Link, catalog: Catalog, needs: Sequence[Need], data_field: str) -> list[Finding]:
+async def diagnose(
+    link: RedisConnection, catalog: Catalog, needs: Sequence[RequiredAccess], data_field: str
+) -> list[Finding]:
     try:
         (reply,) = await link.each([("INFO",)])
         findings = [Finding("ok", "connection", f"Connected to {link.address} as {link.user}.")]
@@ -42,7 +42,7 @@ async def diagnose(link: Link, catalog: Catalog, needs: Sequence[Need], data_fie
     return findings
 
 
-def _of_gaps(layout: Layout) -> list[Finding]:
+def _of_gaps(layout: TopicKeys) -> list[Finding]:
     """Where a stream in the middle is yet to be made, the last ones may be too."""
     if not layout.inferred or not layout.unwritten:
         return []
@@ -54,7 +54,7 @@ def _of_gaps(layout: Layout) -> list[Finding]:
     return [Finding("warning", f"shards of {layout.name}", message, fix)]
 
 
-async def _of_fields(link: Link, layout: Layout, data_field: str) -> list[Finding]:
+async def _of_fields(link: RedisConnection, layout: TopicKeys, data_field: str) -> list[Finding]:
     written = [key for number, key in layout.streams.items() if number not in layout.unwritten]
     replies = await link.each([("XREVRANGE", key, "+", "-", "COUNT", 1) for key in written[:_SHARDS_SEEN]])
     names = {
@@ -98,7 +98,9 @@ def _of_server(reply: bytes | BrokerError) -> list[Finding]:
     return findings
 
 
-async def _of_need(link: Link, catalog: Catalog, need: Need, topics: list[str], creatable: bool) -> Finding:
+async def _of_need(
+    link: RedisConnection, catalog: Catalog, need: RequiredAccess, topics: list[str], creatable: bool
+) -> Finding:
     subject, doing = f"{need.kind} {need.name}", _DOING[need.access]
     level: Literal["warning", "failure"] = "warning" if need.optional else "failure"
     try:
@@ -120,7 +122,7 @@ async def _of_need(link: Link, catalog: Catalog, need: Need, topics: list[str], 
     return Finding(level, subject, f"{need.feature}: user {link.user} cannot {doing} it.", fix)
 
 
-async def _first_stream(catalog: Catalog, need: Need, creatable: bool) -> bytes:
+async def _first_stream(catalog: Catalog, need: RequiredAccess, creatable: bool) -> bytes:
     try:
         layout = await catalog.layout(need.name, fresh=True)
     except NoSuchTopic:
@@ -132,7 +134,7 @@ async def _first_stream(catalog: Catalog, need: Need, creatable: bool) -> bytes:
     return next(iter(layout.streams.values()))
 
 
-def _topic_probes(need: Need, key: bytes) -> list[Command]:
+def _topic_probes(need: RequiredAccess, key: bytes) -> list[Command]:
     """Rights are checked before arguments, so a write that cannot succeed still tells."""
     nobody = f"geowatch-check-{secrets.token_hex(8)}"
     probes: dict[str, list[Command]] = {
@@ -145,7 +147,7 @@ def _topic_probes(need: Need, key: bytes) -> list[Command]:
     return probes[need.access]
 
 
-def _group_probes(need: Need, layouts: list[Layout]) -> list[Command]:
+def _group_probes(need: RequiredAccess, layouts: list[TopicKeys]) -> list[Command]:
     """Groups have no rights of their own, so these try the commands; the topics' needs try the keys."""
     if not layouts:
         return []

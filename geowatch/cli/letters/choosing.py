@@ -5,10 +5,9 @@ from datetime import UTC, datetime
 
 from geowatch.api.client import Client
 from geowatch.api.deadletters import Filter, Letter, Position
-from geowatch.api.moments import parse_moment
 from geowatch.cli.changing import request
 from geowatch.errors import BadInput, NotFound
-from geowatch.text import printable
+from geowatch.text import parse_moment, printable
 
 NO_MATCH = "No dead letter matches: `geowatch dlq summary` shows the rules and times that there are."
 _POSITION = re.compile(r"([0-9]{1,9}):([0-9]{1,20}(?:-[0-9]{1,20})?)")

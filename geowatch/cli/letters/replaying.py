@@ -6,9 +6,9 @@ import sys
 
 from geowatch.api.client import Client
 from geowatch.api.deadletters import Job, ReplayRequest
-from geowatch.cli.frame import CANNOT_RUN, complain
 from geowatch.cli.letters.choosing import NO_MATCH, choose_topic, spelled
 from geowatch.cli.output import print_json, print_table, say
+from geowatch.commandline import CANNOT_RUN, complain
 
 _POLL_SECONDS = 0.3
 _EXITS = {"done": 0, "cancelled": 1, "failed": CANNOT_RUN}

@@ -17,7 +17,7 @@ from geowatch.tui.commands import in_order
 from geowatch.tui.draw.frame import dialog_header
 from geowatch.tui.draw.lines import Line, Span, joined, wrap
 from geowatch.tui.session import Session
-from geowatch.tui.widgets.canvas import MOVES, Canvas, Reader
+from geowatch.tui.widgets.canvas import MOVES, Canvas, TextPane
 
 LONGEST_REASON = 500
 
@@ -94,7 +94,7 @@ class Dialog(Modal):
 
     def __init__(self, session: Session, title: str, verb: str | None = None, *fields: Widget) -> None:
         super().__init__(session, title)
-        self.body = Reader(session, self.write, "body", spare=5 + len(fields) + bool(fields))
+        self.body = TextPane(session, self.write, "body", spare=5 + len(fields) + bool(fields))
         self.body.can_focus = False
         self.remark = Canvas(session, self._draw_remark, "remark")
         self.form = Vertical(*fields, classes="fields")
@@ -166,7 +166,7 @@ class Dialog(Modal):
         self.body.action_page(pages)
 
 
-class Page(Dialog):
+class TextDialog(Dialog):
     """Something to read."""
 
     def __init__(self, session: Session, title: str, write: Callable[[int], list[Line]]) -> None:

@@ -9,7 +9,7 @@ from geowatch.api.export import dead_letter_lines, new_file, unused_path
 from geowatch.text import counted, printable
 from geowatch.tui.dialogs.dialog import Dialog, relabel
 from geowatch.tui.draw.lines import Line, Span, chop, wrap
-from geowatch.tui.requests import Call
+from geowatch.tui.requests import BackgroundCall
 from geowatch.tui.session import Session
 
 
@@ -31,7 +31,7 @@ class Export(Dialog):
     ) -> None:
         super().__init__(session, title, "Copy the scp line")
         self.path = path
-        self.written: Call[Path] = Call(session.requests)
+        self.written: BackgroundCall[Path] = BackgroundCall(session.requests)
         self._letters = letters
         self._count = 0
         self._scp = scp_line(session.host.login(), path)

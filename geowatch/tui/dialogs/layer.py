@@ -4,7 +4,7 @@ from geowatch.api.validator import Layer, ValidatorState
 from geowatch.text import counted, duration
 from geowatch.tui.dialogs.dialog import Dialog, Option
 from geowatch.tui.draw.lines import Line, wrap
-from geowatch.tui.requests import Call
+from geowatch.tui.requests import BackgroundCall
 from geowatch.tui.session import Session
 
 
@@ -12,7 +12,7 @@ class ReloadLayer(Dialog):
     def __init__(self, session: Session, layer: Layer) -> None:
         self.force = Option("Take it even if it would reject many events that pass now")
         super().__init__(session, "Reload the areas", "Reload", self.force)
-        self.reloaded: Call[ValidatorState] = Call(session.requests)
+        self.reloaded: BackgroundCall[ValidatorState] = BackgroundCall(session.requests)
         self._areas = layer
 
     def _problem(self) -> str | None:

@@ -7,7 +7,7 @@ from geowatch.text import counted
 from geowatch.tui.dialogs.dialog import Dialog, reason_field, relabel
 from geowatch.tui.draw.lines import Line, wrap
 from geowatch.tui.draw.plan import draw_plan
-from geowatch.tui.requests import Call
+from geowatch.tui.requests import BackgroundCall
 from geowatch.tui.session import Session
 
 OUTDATED = "Nothing was applied: the topic or its salted set changed after this preview was made."
@@ -21,8 +21,8 @@ class Preview(Dialog):
         self.reason = reason_field()
         super().__init__(session, title, verb, self.reason)
         self.topic = topic
-        self.plan: Call[Plan] = Call(session.requests)
-        self.applied: Call[Salted] = Call(session.requests)
+        self.plan: BackgroundCall[Plan] = BackgroundCall(session.requests)
+        self.applied: BackgroundCall[Salted] = BackgroundCall(session.requests)
         self._verb = verb
         self._proposal = proposal
         self._ask()

@@ -5,23 +5,23 @@ from geowatch.text import counted
 from geowatch.tui.dialogs.dialog import Dialog, Option, reason_field, relabel
 from geowatch.tui.draw.letters import draw_job
 from geowatch.tui.draw.lines import Line, Span, wrap
-from geowatch.tui.requests import Call, Feed
+from geowatch.tui.requests import BackgroundCall, PolledResource
 from geowatch.tui.session import Session
 
 _STAGES = {"running": "Replaying", "done": "Finished", "cancelled": "Stopped", "failed": "Failed"}
 
 
-class Run:
+class ReplayProgress:
     """A job on the exporter, followed until it ends."""
 
     def __init__(self, session: Session, topic: str) -> None:
-        self.begun: Call[Job] = Call(session.requests)
-        self.latest: Feed[Job] = Feed(
+        self.begun: BackgroundCall[Job] = BackgroundCall(session.requests)
+        self.latest: PolledResource[Job] = PolledResource(
             session.requests, every=0.3, final=lambda job: job.state != "running", pausable=False
         )
         self._session = session
         self._topic = topic
-        self._stopping: Call[Job] = Call(session.requests)
+        self._stopping: BackgroundCall[Job] = BackgroundCall(session.requests)
 
     def begin(self, request: ReplayRequest) -> None:
         self.latest.clear()
@@ -48,7 +48,7 @@ class Run:
             self._stopping.start(lambda: self._session.client.cancel_replay(self._topic, job.id))
 
 
-class Replay(Dialog):
+class ReplayDialog(Dialog):
     """Closing it leaves a replay running; the Dead letters screen goes on showing it."""
 
     def __init__(self, session: Session, topic: str, what: str, target: ReplayRequest | Job) -> None:
@@ -56,8 +56,8 @@ class Replay(Dialog):
         self.failing = Option("Also send those that would fail again, or cannot be checked")
         self.again = Option("Also send those that were replayed before")
         super().__init__(session, f"Replay {what} · {topic}", "Replay", self.failing, self.again, self.reason)
-        self.dry = Run(session, topic)
-        self.real = Run(session, topic)
+        self.dry = ReplayProgress(session, topic)
+        self.real = ReplayProgress(session, topic)
         self._target = target if isinstance(target, ReplayRequest) else None
         self._tried: ReplayRequest | None = None
         if isinstance(target, Job):

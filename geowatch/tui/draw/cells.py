@@ -13,7 +13,7 @@ _TRENDS = {"rising": Span("↑", "warn"), "steady": Span("→", "muted"), "falli
 
 
 @dataclass(slots=True)
-class Source:
+class TrafficRow:
     """Where some of the traffic comes from."""
 
     seen: Cell | TopKey
@@ -30,7 +30,7 @@ class Source:
         return self.seen if isinstance(self.seen, Cell) else None
 
 
-def sources(cells: Cells, partition: int | None, salted: frozenset[str] = frozenset()) -> list[Source]:
+def sources(cells: Cells, partition: int | None, salted: frozenset[str] = frozenset()) -> list[TrafficRow]:
     def share(one: Cell | TopKey) -> float | None:
         if partition is None:
             return one.share
@@ -38,14 +38,14 @@ def sources(cells: Cells, partition: int | None, salted: frozenset[str] = frozen
 
     top = max((share(one) or 0 for one in cells.cells or cells.keys), default=0)
     rows = [
-        Source(cell, cell.cell, cell.place, share(cell), top, cell.cell in salted) for cell in cells.cells
+        TrafficRow(cell, cell.cell, cell.place, share(cell), top, cell.cell in salted) for cell in cells.cells
     ]
     return rows or [
-        Source(key, key.key or "(no key)", "(a key)", share(key), top, False) for key in cells.keys
+        TrafficRow(key, key.key or "(no key)", "(a key)", share(key), top, False) for key in cells.keys
     ]
 
 
-def _share(source: Source, width: int) -> Line:
+def _share(source: TrafficRow, width: int) -> Line:
     hot = source.cell is not None and (source.cell.fair_shares or 0) > 1
     gauge = bar(source.share, source.top, width - 6, "bad" if hot else "calm")
     return [*fit([figure(source.share, percent)], 5, right=True), Span(" "), *gauge]
@@ -56,28 +56,30 @@ def _partitions(shares: list[PartitionShare]) -> Span:
     return Span(",".join(numbers) if len(",".join(numbers)) <= 6 else f"{numbers[0]} +{len(numbers) - 1}")
 
 
-def _busiest(source: Source) -> int | None:
+def _busiest(source: TrafficRow) -> int | None:
     return max(source.seen.partitions, key=lambda on: on.share).partition if source.seen.partitions else None
 
 
-def _place(source: Source) -> Span:
+def _place(source: TrafficRow) -> Span:
     return Span(f"◇ {source.place}", "good") if source.listed else Span(source.place)
 
 
-def _fair(source: Source) -> float | None:
+def _fair(source: TrafficRow) -> float | None:
     return source.cell.fair_shares if source.cell else None
 
 
-def _trend(source: Source) -> str | None:
+def _trend(source: TrafficRow) -> str | None:
     return source.cell.trend if source.cell else None
 
 
-PLACE: Column[Source] = Column("PLACE", 14, lambda s: s.place, _place, grow=3, most=40)
-NAME: Column[Source] = Column("CELL", 15, lambda s: s.name, lambda s: Span(s.name, "muted"), optional=2)
-RATE: Column[Source] = Column("RATE/S", 7, lambda s: s.seen.rate, lambda s: figure(s.seen.rate), right=True)
-SHARE: Column[Source] = Column("SHARE", 10, lambda s: s.share, chart=_share, grow=1)
+PLACE: Column[TrafficRow] = Column("PLACE", 14, lambda s: s.place, _place, grow=3, most=40)
+NAME: Column[TrafficRow] = Column("CELL", 15, lambda s: s.name, lambda s: Span(s.name, "muted"), optional=2)
+RATE: Column[TrafficRow] = Column(
+    "RATE/S", 7, lambda s: s.seen.rate, lambda s: figure(s.seen.rate), right=True
+)
+SHARE: Column[TrafficRow] = Column("SHARE", 10, lambda s: s.share, chart=_share, grow=1)
 BRIEF = [PLACE, NAME, SHARE]
-COLUMNS: list[Column[Source]] = [
+COLUMNS: list[Column[TrafficRow]] = [
     PLACE,
     NAME,
     RATE,
@@ -96,7 +98,7 @@ def nothing_seen(cells: Cells | None) -> str:
     return " ".join(cells.notes) if cells and cells.notes else "No traffic has been sampled here yet."
 
 
-def heading(topic: str, cells: Cells | None, selected: Source | None, width: int) -> list[Line]:
+def heading(topic: str, cells: Cells | None, selected: TrafficRow | None, width: int) -> list[Line]:
     """How the topic is keyed, and all that is known of the selected cell."""
     facts: list[Line] = [[Span(topic, "bold")]]
     if cells and cells.scheme:
@@ -110,7 +112,7 @@ def heading(topic: str, cells: Cells | None, selected: Source | None, width: int
     return [joined(facts, width), joined(_facts(selected), width) if selected else [], *notes]
 
 
-def _facts(source: Source) -> list[Line]:
+def _facts(source: TrafficRow) -> list[Line]:
     place, fair = Span(source.place), _fair(source)
     margin = source.cell.margin if source.cell else None
     on = ", ".join(f"{on.partition} ({percent(on.share)})" for on in source.seen.partitions[:8])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from geowatch.analysis.skew import SKEWED_CV
+from geowatch.analysis.lag.skew import SKEWED_CV
 from geowatch.text import compact, duration
 from geowatch.tui.draw.lines import Line, Span
 

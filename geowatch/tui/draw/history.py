@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import pairwise
 from statistics import median
 
-from geowatch.analysis.skew import SKEWED_CV
+from geowatch.analysis.lag.skew import SKEWED_CV
 from geowatch.api.state import History
 from geowatch.text import compact, duration
 from geowatch.tui.draw.charts import Series, ends, sparkline, time_chart

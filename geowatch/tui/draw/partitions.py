@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from geowatch.analysis.skew import SKEWED_PEAK
+from geowatch.analysis.lag.skew import SKEWED_PEAK
 from geowatch.api.state import PartitionLag, PartitionState
 from geowatch.text import compact, duration
 from geowatch.tui.draw.charts import bar, highest, partition_chart
 from geowatch.tui.draw.figures import UNKNOWN, figure, per_second, words
 from geowatch.tui.draw.lines import Line, Span, fit
-from geowatch.tui.draw.streams import Stream
+from geowatch.tui.draw.streams import StreamRow
 from geowatch.tui.widgets.rows import Column
 
 _TRENDS = {"growing": ("↑", "bad"), "steady": ("→", "muted"), "shrinking": ("↓", "good")}
@@ -26,7 +26,7 @@ class Scale:
 
 
 @dataclass(frozen=True, slots=True)
-class Partition:
+class PartitionRow:
     log: PartitionState
     group: PartitionLag
     scale: Scale
@@ -53,7 +53,7 @@ def skew_limit(rates: list[float | None]) -> float | None:
     return SKEWED_PEAK * fmean(known) or None if known and len(known) == len(rates) else None
 
 
-def partitions_of(stream: Stream) -> list[Partition]:
+def partitions_of(stream: StreamRow) -> list[PartitionRow]:
     """Those that are late come first, by lag; then the rest, by rate."""
     lags = {lag.partition: lag for lag in stream.group.partitions}
     rates = [partition.rate for partition in stream.topic.partitions]
@@ -62,7 +62,7 @@ def partitions_of(stream: Stream) -> list[Partition]:
     longest = max(highest(lag.lag for lag in lags.values()), round(highest(rates) * _FULL_BAR_SECONDS))
     scale = Scale(max(highest(rates), limit or 0), longest, limit)
     unread = PartitionLag(partition=0, committed=None, lag=None, lag_seconds=None)
-    rows = [Partition(log, lags.get(log.partition, unread), scale) for log in stream.topic.partitions]
+    rows = [PartitionRow(log, lags.get(log.partition, unread), scale) for log in stream.topic.partitions]
     return sorted(rows, key=lambda p: (-(p.group.lag or 0) * p.late, -(p.log.rate or 0), p.number))
 
 
@@ -70,31 +70,31 @@ def _gauge(value: float | None, top: float, width: int, ink: str, limit: float |
     return [*fit([figure(value)], 5, right=True), Span(" "), *bar(value, top, width - 6, ink, limit)]
 
 
-def _rate(p: Partition, width: int) -> Line:
+def _rate(p: PartitionRow, width: int) -> Line:
     return _gauge(p.log.rate, p.scale.rate, width, p.rate_ink, p.scale.limit)
 
 
-def _lag(p: Partition, width: int) -> Line:
+def _lag(p: PartitionRow, width: int) -> Line:
     return _gauge(p.group.lag, p.scale.lag, width, p.lag_ink)
 
 
-def _behind(p: Partition) -> Span:
+def _behind(p: PartitionRow) -> Span:
     ink = p.lag_ink if p.late else ""
     return figure(p.group.lag_seconds, lambda s: "≥" * p.group.lag_seconds_at_least + duration(s), ink)
 
 
-def _owner(p: Partition) -> Span:
+def _owner(p: PartitionRow) -> Span:
     return words(p.group.owner, "muted")
 
 
-def _trend(p: Partition) -> Span:
+def _trend(p: PartitionRow) -> Span:
     if p.group.trend is None:
         return UNKNOWN
     sign, ink = _TRENDS[p.group.trend]
     return Span(f"{sign} {p.group.trend}", ink)
 
 
-COLUMNS: list[Column[Partition]] = [
+COLUMNS: list[Column[PartitionRow]] = [
     Column("#", 4, lambda p: p.number, lambda p: Span(str(p.number), "bold")),
     Column("RATE/S", 18, lambda p: p.log.rate, chart=_rate, grow=3),
     Column("  LAG", 14, lambda p: p.group.lag, chart=_lag, grow=2),
@@ -104,7 +104,7 @@ COLUMNS: list[Column[Partition]] = [
 ]
 
 
-def footnote(p: Partition) -> str:
+def footnote(p: PartitionRow) -> str:
     """What else is known of one partition, the gravest first."""
     group = p.group
     facts = [
@@ -119,12 +119,12 @@ def footnote(p: Partition) -> str:
     return " · ".join(fact for fact in facts if isinstance(fact, str))
 
 
-def legend(rows: list[Partition]) -> str:
+def legend(rows: list[PartitionRow]) -> str:
     limit = rows[0].scale.limit if rows else None
     return f" · ┊ skew threshold {compact(limit)}/s" if limit else ""
 
 
-def overview(rows: list[Partition], width: int, height: int) -> list[Line]:
+def overview(rows: list[PartitionRow], width: int, height: int) -> list[Line]:
     """Rate above lag, in the partitions' own order."""
     if not rows or height < 6:
         return []

@@ -1,7 +1,7 @@
 """What a change is predicted to do, and what it costs."""
 
 from geowatch.api.plan import Plan
-from geowatch.routing.salted import Entry
+from geowatch.keys.salted import Entry
 from geowatch.text import counted, duration
 from geowatch.tui.draw.charts import partition_chart
 from geowatch.tui.draw.figures import figure, labelled, percent, skew, times

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime
 
-from geowatch.analysis.skew import SKEWED_CV
+from geowatch.analysis.lag.skew import SKEWED_CV
 from geowatch.api.salting import Adoption, AdoptionState, Change, EntryAdoption
 from geowatch.tui.draw.charts import bar
 from geowatch.tui.draw.figures import badge, figure, moment, percent, skew, skew_ink, words

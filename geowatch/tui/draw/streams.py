@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from geowatch.analysis.skew import SKEWED_PEAK
+from geowatch.analysis.lag.skew import SKEWED_PEAK
 from geowatch.api.state import SEVERITY, GroupState, State, TopicState, Verdict
 from geowatch.text import counted, duration
 from geowatch.tui.draw.figures import badge, figure, labelled, per_second, skew, times
@@ -28,7 +28,7 @@ _NO_GROUP = GroupState(
 
 
 @dataclass(frozen=True)
-class Stream:
+class StreamRow:
     """A group on a topic, or a topic that has none."""
 
     topic: TopicState
@@ -60,8 +60,8 @@ class Stream:
         return sign, "no group" if self.group is _NO_GROUP else word, ink
 
 
-def worst_first(state: State) -> list[Stream]:
-    streams = [Stream(topic, group) for topic in state.topics for group in topic.groups or [_NO_GROUP]]
+def worst_first(state: State) -> list[StreamRow]:
+    streams = [StreamRow(topic, group) for topic in state.topics for group in topic.groups or [_NO_GROUP]]
     return sorted(streams, key=lambda s: (s.rank, -(s.group.lag or 0), s.key))
 
 
@@ -74,7 +74,7 @@ def _behind(group: GroupState) -> Span:
     return figure(group.lag_seconds, lambda seconds: "≥" * bounded + duration(seconds))
 
 
-COLUMNS: list[Column[Stream]] = [
+COLUMNS: list[Column[StreamRow]] = [
     Column("VERDICT", 15, lambda s: (s.rank, s.look[1]), lambda s: Span(" ".join(s.look[:2]), s.look[2])),
     Column("TOPIC", 17, lambda s: s.topic.topic, names=True, grow=1),
     Column("GROUP", 18, lambda s: s.group.group, names=True, grow=1),
@@ -97,7 +97,7 @@ def footnote(notes: list[str], width: int) -> str:
     return whole if len(whole) <= width - 8 else brief
 
 
-def verdict(stream: Stream, worst: Stream | None, width: int) -> list[Line]:
+def verdict(stream: StreamRow, worst: StreamRow | None, width: int) -> list[Line]:
     """The sentence that names the cause. A worse stream than the selected one is never left unmentioned."""
     _, word, ink = stream.look
     topic = stream.topic

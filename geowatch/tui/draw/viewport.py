@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import accumulate
 
 from geowatch.api.cells import Cell
-from geowatch.routing.grids import GRIDS
+from geowatch.spatial.grids import GRIDS
 
 KM_PER_DEGREE = 111.2
 _STRAY_SHARE = 0.01

@@ -12,7 +12,7 @@ from geowatch.tui.dialogs.export import export_map
 from geowatch.tui.dialogs.picker import Choice
 from geowatch.tui.draw import cells
 from geowatch.tui.draw.lines import Line
-from geowatch.tui.requests import Feed
+from geowatch.tui.requests import PolledResource
 from geowatch.tui.session import Session
 from geowatch.tui.views.changing import Changing
 from geowatch.tui.views.view import absence
@@ -28,8 +28,8 @@ class CellsView(Changing):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.cells = self.feed(Feed[Cells](session.requests, every=2))
-        self.salted = self.feed(Feed[Salted](session.requests, every=2))
+        self.cells = self.feed(PolledResource[Cells](session.requests, every=2))
+        self.salted = self.feed(PolledResource[Salted](session.requests, every=2))
         self.heading = Banner(session, self._draw_heading, "heading", spaced=True)
         self.ranking = Table(session, cells.COLUMNS, lambda row: row.name, "cells")
         self.map = MapPane(session, lambda name: self.ranking.rows.select(lambda row: row.name == name))

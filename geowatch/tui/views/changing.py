@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from geowatch.api.salting import Promotion, Proposal
 from geowatch.tui.commands import Command
 from geowatch.tui.dialogs.preview import Preview
-from geowatch.tui.draw.cells import Source
+from geowatch.tui.draw.cells import TrafficRow
 from geowatch.tui.views.view import View
 
 
@@ -28,7 +28,7 @@ class Changing(View):
     def _plan(self) -> Awaitable[object] | None:
         return self._preview("Apply plan", "Plan", None)
 
-    def promote(self, source: Source | None) -> Awaitable[object] | None:
+    def promote(self, source: TrafficRow | None) -> Awaitable[object] | None:
         if source is None or source.cell is None:
             self.session.say("Select a cell to promote.", "warn")
             return None

@@ -11,16 +11,16 @@ from textual.containers import Horizontal
 from geowatch.api import deadletters as dlq
 from geowatch.text import counted, duration, printable
 from geowatch.tui.commands import Command
-from geowatch.tui.dialogs.dialog import Page
+from geowatch.tui.dialogs.dialog import TextDialog
 from geowatch.tui.dialogs.export import export_letters
 from geowatch.tui.dialogs.picker import Choice
-from geowatch.tui.dialogs.replay import Replay
+from geowatch.tui.dialogs.replay import ReplayDialog
 from geowatch.tui.draw import letters
 from geowatch.tui.draw.lines import Line, Span
 from geowatch.tui.query import HINT, parse_filter, with_rule
-from geowatch.tui.requests import Feed
+from geowatch.tui.requests import PolledResource
 from geowatch.tui.session import Session
-from geowatch.tui.views.paging import Place, read_page, why_empty
+from geowatch.tui.views.paging import PagePosition, read_page, why_empty
 from geowatch.tui.views.view import View, absence
 from geowatch.tui.widgets.canvas import Banner
 from geowatch.tui.widgets.letter import LetterPane, letter_text
@@ -40,13 +40,13 @@ class DeadLettersView(View):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.place = Place()
+        self.place = PagePosition()
         self.following = False
-        self.topics = self.feed(Feed[dlq.DeadLetterTopics](session.requests, every=10))
-        self.summary = self.feed(Feed[dlq.Summary](session.requests, every=2))
-        self.jobs = self.feed(Feed[dlq.Jobs](session.requests))
+        self.topics = self.feed(PolledResource[dlq.DeadLetterTopics](session.requests, every=10))
+        self.summary = self.feed(PolledResource[dlq.Summary](session.requests, every=2))
+        self.jobs = self.feed(PolledResource[dlq.Jobs](session.requests))
         # A page that is being read holds still.
-        self.page = self.feed(Feed[dlq.Page](session.requests, final=self._is_worth_holding))
+        self.page = self.feed(PolledResource[dlq.Page](session.requests, final=self._is_worth_holding))
         self.rules = Table(session, letters.RULES, lambda row: row.rule, "rules")
         self.letters = Table(session, letters.letter_columns(session.host.now), _position, "letters")
         self.letter = LetterPane(session)
@@ -129,7 +129,7 @@ class DeadLettersView(View):
         note = self.staleness(self.page, " · ".join(filter(None, turns)))
         self.letters.entitle(" · ".join(filter(None, title)), note)
 
-    def _go(self, place: Place) -> None:
+    def _go(self, place: PagePosition) -> None:
         # Marks out of sight under another filter would be replayed unseen.
         if place.newest() != self.place.newest():
             self.letters.marked.clear()
@@ -143,7 +143,9 @@ class DeadLettersView(View):
 
     def narrow(self, table: Table[Any], text: str, *, final: bool) -> None:
         if final:
-            self._go(Place(self.place.topic, text.strip(), parse_filter(text, self.session.host.now())))
+            self._go(
+                PagePosition(self.place.topic, text.strip(), parse_filter(text, self.session.host.now()))
+            )
 
     def back(self) -> None:
         if self.letters.marked:
@@ -181,7 +183,7 @@ class DeadLettersView(View):
         elif (letter := self.letters.rows.selected) and self.place.topic:
             write = letter_text(self.session, self.place.topic, letter)
             return self.app.push_screen(
-                Page(self.session, f"{letter.rule or '?'} at {letters.position(letter)}", write)
+                TextDialog(self.session, f"{letter.rule or '?'} at {letters.position(letter)}", write)
             )
         return None
 
@@ -202,7 +204,7 @@ class DeadLettersView(View):
             request, what = dlq.ReplayRequest(**self.place.filter.model_dump()), self._matching()
         else:
             request, what = dlq.ReplayRequest(records=chosen), counted(len(chosen), "dead letter")
-        return self.app.push_screen(Replay(self.session, self.place.topic, what, request))
+        return self.app.push_screen(ReplayDialog(self.session, self.place.topic, what, request))
 
     def _export(self) -> Awaitable[object] | None:
         if self.place.topic is None:
@@ -233,10 +235,10 @@ class DeadLettersView(View):
         if (job := self._running_job()) is None:
             self.session.say("No replay is running.", "muted")
             return None
-        return self.app.push_screen(Replay(self.session, job.topic, f"by {job.who}", job))
+        return self.app.push_screen(ReplayDialog(self.session, job.topic, f"by {job.who}", job))
 
     def _choose_topic(self) -> Awaitable[object]:
         topics = self.topics.value.topics if self.topics.value else []
         return self.pick(
-            "Dead-letter topic", [Choice(t.topic, partial(self._go, Place(t.topic))) for t in topics]
+            "Dead-letter topic", [Choice(t.topic, partial(self._go, PagePosition(t.topic))) for t in topics]
         )

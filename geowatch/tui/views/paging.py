@@ -11,24 +11,24 @@ SCANS = 5
 
 
 @dataclass(frozen=True)
-class Place:
+class PagePosition:
     topic: str | None = None
     typed: str = ""
     filter: Filter = field(default_factory=Filter)
     cursors: tuple[str, ...] = ()
     """One for each page turned."""
 
-    def older(self, page: Page) -> "Place":
+    def older(self, page: Page) -> "PagePosition":
         return replace(self, cursors=(*self.cursors, page.next)) if page.next else self
 
-    def newer(self) -> "Place":
+    def newer(self) -> "PagePosition":
         return replace(self, cursors=self.cursors[:-1])
 
-    def newest(self) -> "Place":
+    def newest(self) -> "PagePosition":
         return replace(self, cursors=())
 
 
-async def read_page(client: Client, topic: str, place: Place) -> Page:
+async def read_page(client: Client, topic: str, place: PagePosition) -> Page:
     cursor, scanned = place.cursors[-1] if place.cursors else None, 0
     for _ in range(SCANS):
         page = await client.dead_letters(
@@ -40,7 +40,7 @@ async def read_page(client: Client, topic: str, place: Place) -> Page:
     return page.model_copy(update={"scanned": scanned})
 
 
-def why_empty(place: Place, page: Page | None) -> str:
+def why_empty(place: PagePosition, page: Page | None) -> str:
     if page and page.next:
         return f"No match among the {page.scanned:,} scanned. Press ] to search further back."
     if place.cursors:

@@ -8,7 +8,7 @@ from geowatch.api.salting import Adoption, Changes
 from geowatch.tui.commands import Command
 from geowatch.tui.draw import salted
 from geowatch.tui.draw.lines import Line, wrap
-from geowatch.tui.requests import Feed
+from geowatch.tui.requests import PolledResource
 from geowatch.tui.session import Session
 from geowatch.tui.views.changing import Changing
 from geowatch.tui.views.view import absence
@@ -21,8 +21,8 @@ class SaltedView(Changing):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.adoption = self.feed(Feed[Adoption](session.requests))
-        self.history = self.feed(Feed[Changes](session.requests, every=2))
+        self.adoption = self.feed(PolledResource[Adoption](session.requests))
+        self.history = self.feed(PolledResource[Changes](session.requests, every=2))
         self.outcome = Banner(session, self._draw_outcome, "outcome", spaced=True)
         self.entries = Table(session, salted.ENTRIES, lambda row: row.entry.cell, "entries")
         self.changes = Table(

@@ -9,11 +9,11 @@ from geowatch.api.cells import Cells
 from geowatch.api.state import History, State
 from geowatch.text import duration
 from geowatch.tui.commands import Command, Pressed
-from geowatch.tui.dialogs.dialog import Page
+from geowatch.tui.dialogs.dialog import TextDialog
 from geowatch.tui.draw import cells, partitions, streams
 from geowatch.tui.draw.history import draw_history, span_of
 from geowatch.tui.draw.lines import Line, notice, wrap
-from geowatch.tui.requests import Feed
+from geowatch.tui.requests import PolledResource
 from geowatch.tui.session import Session
 from geowatch.tui.views.changing import Changing
 from geowatch.tui.views.view import absence
@@ -29,8 +29,8 @@ class StreamsView(Changing):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.history = self.feed(Feed[History](session.requests, every=2))
-        self.cells = self.feed(Feed[Cells](session.requests, every=2))
+        self.history = self.feed(PolledResource[History](session.requests, every=2))
+        self.cells = self.feed(PolledResource[Cells](session.requests, every=2))
         self.verdict = Banner(session, self._draw_verdict, "verdict", spaced=True)
         self.streams = Table(session, streams.COLUMNS, lambda row: row.key, "streams")
         self.partitions = Table(session, partitions.COLUMNS, lambda row: row.number, "partitions")
@@ -52,8 +52,8 @@ class StreamsView(Changing):
             ),
         ]
         self._state: State | None = None
-        self._stream: streams.Stream | None = None
-        self._partitions: list[partitions.Partition] = []
+        self._stream: streams.StreamRow | None = None
+        self._partitions: list[partitions.PartitionRow] = []
         self._topic: str | None = None
         self._by_partition = False
 
@@ -124,7 +124,7 @@ class StreamsView(Changing):
             period + (f" of{where}" if self._by_partition else ""), self.staleness(self.history)
         )
 
-    def _all_notes(self, stream: streams.Stream | None) -> list[str]:
+    def _all_notes(self, stream: streams.StreamRow | None) -> list[str]:
         return [*(stream.topic.notes if stream else []), *(self._state.notes if self._state else [])]
 
     def _draw_verdict(self, width: int) -> list[Line]:
@@ -173,4 +173,4 @@ class StreamsView(Changing):
         def write(width: int) -> list[Line]:
             return [line for text in texts for line in wrap(text, width, lead="• ")]
 
-        return self.app.push_screen(Page(self.session, stream.name if stream else "Notes", write))
+        return self.app.push_screen(TextDialog(self.session, stream.name if stream else "Notes", write))

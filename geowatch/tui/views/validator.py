@@ -10,7 +10,7 @@ from geowatch.tui.commands import Command
 from geowatch.tui.dialogs.layer import ReloadLayer
 from geowatch.tui.draw import validator
 from geowatch.tui.draw.lines import Line, notice
-from geowatch.tui.requests import Feed
+from geowatch.tui.requests import PolledResource
 from geowatch.tui.session import Session
 from geowatch.tui.views.view import View, absence
 from geowatch.tui.widgets.canvas import Banner, Canvas
@@ -22,7 +22,7 @@ class ValidatorView(View):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.validator = self.feed(Feed[ValidatorState](session.requests))
+        self.validator = self.feed(PolledResource[ValidatorState](session.requests))
         self.heading = Banner(session, self._draw_heading, "figures", spaced=True)
         self.flow = Canvas(session, self._draw_flow, "flow", "panel chart")
         self.rules = Table(session, validator.RULES, lambda row: row.rule, "verdicts")

@@ -12,13 +12,13 @@ from geowatch.text import duration
 from geowatch.tui.commands import Command, Pressed
 from geowatch.tui.dialogs.dialog import button
 from geowatch.tui.dialogs.picker import Choice, Picker
-from geowatch.tui.requests import Answer, Feed
+from geowatch.tui.requests import Answer, PolledResource
 from geowatch.tui.session import Session
 from geowatch.tui.widgets.canvas import Canvas
 from geowatch.tui.widgets.table import Table
 
 
-def absence(feed: Feed[Any], otherwise: str = "") -> str:
+def absence(feed: PolledResource[Any], otherwise: str = "") -> str:
     """What an empty panel says: that it failed, that it is loading, or that there is nothing."""
     return otherwise if feed.value is not None else str(feed.error) if feed.error else "Loading…"
 
@@ -32,13 +32,13 @@ class View(Container):
         super().__init__()
         self.session = session
         self.client = session.client
-        self.feeds: list[Feed[Any]] = []
+        self.feeds: list[PolledResource[Any]] = []
         self.panes: list[Canvas] = []
         """The first has the focus at the start."""
         self.commands: list[Command] = []
         self._buttons: list[tuple[Button, Command]] = []
 
-    def feed(self, feed: Feed[Answer]) -> Feed[Answer]:
+    def feed(self, feed: PolledResource[Answer]) -> PolledResource[Answer]:
         """Polled only while this view is shown."""
         self.feeds.append(feed)
         return feed
@@ -65,7 +65,7 @@ class View(Container):
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.post_message(Pressed(event.button.name or ""))
 
-    def staleness(self, feed: Feed[Any], otherwise: str = "") -> str:
+    def staleness(self, feed: PolledResource[Any], otherwise: str = "") -> str:
         """A panel's footnote."""
         if feed.error is None or feed.value is None:
             return otherwise

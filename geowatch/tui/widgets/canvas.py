@@ -153,7 +153,7 @@ class Scrolling(Canvas, can_focus=True):
         self.action_move(-2)
 
 
-class Reader(Scrolling):
+class TextPane(Scrolling):
     """Text to scroll through. Under `height: auto` it leaves `spare` lines of the terminal to others."""
 
     def __init__(

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from geowatch.api.deadletters import Letter, LetterDetail
 from geowatch.tui.draw.letters import draw_letter, position
 from geowatch.tui.draw.lines import Line, wrap
-from geowatch.tui.requests import Call, Feed
+from geowatch.tui.requests import BackgroundCall, PolledResource
 from geowatch.tui.session import Session
-from geowatch.tui.widgets.canvas import Reader
+from geowatch.tui.widgets.canvas import TextPane
 
 
 class _Text:
     """Laid out once: a large letter would otherwise hold up every key and every poll."""
 
-    def __init__(self, letter: Letter, detail: Call[LetterDetail]) -> None:
+    def __init__(self, letter: Letter, detail: BackgroundCall[LetterDetail]) -> None:
         self.letter = letter
         self._detail = detail
         self._made_from: object = None
@@ -30,15 +30,15 @@ class _Text:
 
 def letter_text(session: Session, topic: str, letter: Letter) -> Callable[[int], list[Line]]:
     """For a dialog, whose letter stays the same whatever the list does."""
-    detail: Call[LetterDetail] = Call(session.requests)
+    detail: BackgroundCall[LetterDetail] = BackgroundCall(session.requests)
     detail.start(lambda: session.client.dead_letter(topic, letter.partition, letter.offset))
     return _Text(letter, detail)
 
 
-class LetterPane(Reader):
+class LetterPane(TextPane):
     def __init__(self, session: Session) -> None:
         super().__init__(session, self._write_letter, "letter", "panel")
-        self.detail: Feed[LetterDetail] = Feed(session.requests, final=lambda _: True)
+        self.detail: PolledResource[LetterDetail] = PolledResource(session.requests, final=lambda _: True)
         self._shown: _Text | None = None
 
     def show(self, topic: str, letter: Letter | None) -> None:

@@ -4,19 +4,19 @@ import base64
 import re
 from typing import Any
 
-from geowatch.validation.document import parse
+from geowatch.config.rules import PARSE
+from geowatch.validation.codecs.json import parse
 from geowatch.validation.fields import find
 from geowatch.validation.geometry.geojson import read_geojson, read_pair
-from geowatch.validation.geometry.reading import Place, Reading, unreadable
-from geowatch.validation.geometry.wkb import read_wkb
-from geowatch.validation.geometry.wkt import read_wkt
-from geowatch.validation.rules import PARSE, Unfit, quoted
+from geowatch.validation.geometry.reading import ParsedGeometry, Place, unreadable
+from geowatch.validation.geometry.wellknown import read_wkb, read_wkt
+from geowatch.validation.rules import InvalidEvent, quoted
 
 _HEX = re.compile(r"(?:0[xX]|\\x)?([0-9a-fA-F]+)")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]{12,}={0,2}")
 
 
-def place_of(event: dict[str, Any], reading: Reading) -> Place:
+def place_of(event: dict[str, Any], reading: ParsedGeometry) -> Place:
     """An event's geometry, from the field or the pair of fields that the settings name."""
     paths = reading.limits.place_fields
     values = [find(event, path) for path in paths]
@@ -25,8 +25,8 @@ def place_of(event: dict[str, Any], reading: Reading) -> Place:
     return read_pair(values, reading) if len(values) == 2 else read_geometry(values[0], reading)
 
 
-def read_geometry(value: Any, reading: Reading) -> Place:
-    """Raises `Unfit` for a geometry that is unreadable or past a limit."""
+def read_geometry(value: Any, reading: ParsedGeometry) -> Place:
+    """Raises `InvalidEvent` for a geometry that is unreadable or past a limit."""
     if isinstance(value, str):
         return _read_text(value.strip(), reading)
     if not isinstance(value, dict):
@@ -40,7 +40,7 @@ def read_geometry(value: Any, reading: Reading) -> Place:
     return read_wkb(data, reading)
 
 
-def _read_text(text: str, reading: Reading) -> Place:
+def _read_text(text: str, reading: ParsedGeometry) -> Place:
     if text.startswith("{"):
         return read_geojson(_embedded_json(text, reading), reading)
     if (data := _binary(text)) is not None:
@@ -50,11 +50,11 @@ def _read_text(text: str, reading: Reading) -> Place:
     raise unreadable(f"the geometry {quoted(text)} is not GeoJSON, WKT, or WKB in hex or base64")
 
 
-def _embedded_json(text: str, reading: Reading) -> Any:
+def _embedded_json(text: str, reading: ParsedGeometry) -> Any:
     """What `ST_AsGeoJSON` gives when its result is sent as a string."""
     try:
         return parse(text.encode(errors="surrogatepass"), reading.limits)
-    except Unfit as unfit:
+    except InvalidEvent as unfit:
         if unfit.failure.rule != PARSE:
             raise
         raise unreadable(f"the geometry's text is {unfit.failure.reason}") from None

@@ -8,7 +8,7 @@ from typing import Any
 
 from geowatch.validation.fields import is_number
 from geowatch.validation.geometry import reading as wkb
-from geowatch.validation.geometry.reading import Place, Position, Reading, built, unreadable
+from geowatch.validation.geometry.reading import ParsedGeometry, Place, Position, built, unreadable
 from geowatch.validation.rules import quoted
 
 _CODES = {
@@ -25,7 +25,7 @@ _NATIVE_ORDER = struct.pack("=H", 1)[:1]
 _count = struct.Struct("=I").pack
 
 
-def read_geojson(value: dict[str, Any], reading: Reading) -> Place:
+def read_geojson(value: dict[str, Any], reading: ParsedGeometry) -> Place:
     if value.get("type") == "Feature":
         value = _geometry_of(value, reading)
     if value.get("type") == "Point" and value.get("coordinates"):
@@ -35,12 +35,12 @@ def read_geojson(value: dict[str, Any], reading: Reading) -> Place:
     return built("GeoJSON", _geometry(value, reading))
 
 
-def read_pair(position: Any, reading: Reading) -> Position:
+def read_pair(position: Any, reading: ParsedGeometry) -> Position:
     lon, lat = _ordinates([position], reading)
     return lon, lat
 
 
-def _geometry_of(feature: dict[str, Any], reading: Reading) -> dict[str, Any]:
+def _geometry_of(feature: dict[str, Any], reading: ParsedGeometry) -> dict[str, Any]:
     _check_members(feature, reading)
     for member in ("geometry", "properties"):
         if not isinstance(feature.get(member, ...), dict | None):
@@ -51,14 +51,14 @@ def _geometry_of(feature: dict[str, Any], reading: Reading) -> dict[str, Any]:
     return {"type": "GeometryCollection", "geometries": []} if geometry is None else geometry
 
 
-def _check_members(value: dict[str, Any], reading: Reading) -> None:
+def _check_members(value: dict[str, Any], reading: ParsedGeometry) -> None:
     reading.declare("the geometry's own crs", value.get("crs"))
     box = value.get("bbox")
     if box is not None and not (type(box) is list and len(box) in (4, 6, 8) and all(map(is_number, box))):
         raise unreadable("a bbox is an array of two numbers for each dimension")
 
 
-def _geometry(value: Any, reading: Reading) -> bytes:
+def _geometry(value: Any, reading: ParsedGeometry) -> bytes:
     if not isinstance(value, dict):
         raise unreadable(f"a geometry is an object, not {quoted(value)}")
     kind = value.get("type")
@@ -72,7 +72,7 @@ def _geometry(value: Any, reading: Reading) -> bytes:
     return _encode(_CODES[kind], value[member], reading)
 
 
-def _encode(code: int, items: Any, reading: Reading) -> bytes:
+def _encode(code: int, items: Any, reading: ParsedGeometry) -> bytes:
     if type(items) is not list:
         raise unreadable(f"the coordinates are nested wrongly for the type: {quoted(items)} is no array")
     head = _NATIVE_ORDER + _count(code)
@@ -96,7 +96,7 @@ def _encode(code: int, items: Any, reading: Reading) -> bytes:
     return b"".join([head, _count(len(items)), *body])
 
 
-def _ring(positions: Any, reading: Reading) -> bytes:
+def _ring(positions: Any, reading: ParsedGeometry) -> bytes:
     if type(positions) is not list:
         raise unreadable(f"a ring is an array of positions, not {quoted(positions)}")
     flat = _ordinates(positions, reading)
@@ -107,7 +107,7 @@ def _ring(positions: Any, reading: Reading) -> bytes:
     return _count(len(positions)) + flat.tobytes()
 
 
-def _ordinates(positions: list[Any], reading: Reading) -> "array[float]":
+def _ordinates(positions: list[Any], reading: ParsedGeometry) -> "array[float]":
     """Longitudes and latitudes in turn."""
     reading.count(len(positions))
     for position in positions:

@@ -7,10 +7,10 @@ import numpy as np
 import shapely
 from shapely.errors import ShapelyError
 
+from geowatch.config.rules import LIMIT, UNREADABLE, RuleSettings
 from geowatch.text import printable
-from geowatch.validation.crs import is_wgs84, other_crs
-from geowatch.validation.rules import LIMIT, UNREADABLE, Unfit
-from geowatch.validation.settings import RuleSettings
+from geowatch.validation.fields import is_wgs84, other_crs
+from geowatch.validation.rules import InvalidEvent
 
 Position = tuple[float, float]
 """Longitude, latitude."""
@@ -23,7 +23,7 @@ POINT, LINE, POLYGON, MULTIPOINT, MULTILINE, MULTIPOLYGON, COLLECTION = range(1,
 
 
 @dataclass(slots=True)
-class Reading:
+class ParsedGeometry:
     limits: RuleSettings
     vertices: int = 0
     finite: bool = True
@@ -35,7 +35,7 @@ class Reading:
         self.vertices += max(vertices, 1)
         if self.vertices > self.limits.max_vertices:
             limit = self.limits.max_vertices
-            raise Unfit(LIMIT, f"the geometry is past the limit of {limit:,} vertices (max_vertices)")
+            raise InvalidEvent(LIMIT, f"the geometry is past the limit of {limit:,} vertices (max_vertices)")
 
     def declare(self, what: str, crs: object) -> None:
         """Note a CRS that the geometry itself names. SRID 0 means that none is known."""
@@ -43,8 +43,8 @@ class Reading:
             self.crs_faults.append(other_crs(what, crs))
 
 
-def unreadable(reason: str) -> Unfit:
-    return Unfit(UNREADABLE, reason)
+def unreadable(reason: str) -> InvalidEvent:
+    return InvalidEvent(UNREADABLE, reason)
 
 
 def built(encoding: str, source: Any) -> shapely.Geometry:

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from geowatch.analysis.attribution.sample import Seen, fetch_of, pool
-from geowatch.analysis.attribution.traffic import attribute
-from geowatch.routing.partitioners import PARTITIONERS
+from geowatch.analysis.attribution.cells import attribute
+from geowatch.analysis.attribution.sample import SampledRecord, fetch_of, pool
+from geowatch.keys.partitioners import PARTITIONERS
 from tests.support.traffic import attributed, city, city_cells, routed
 
 A, B = city_cells()[:2]
@@ -14,7 +14,7 @@ EVENTS = city(6000, [0.2, 0.1])
 
 def sampled(runs, rates):
     """`runs` are `(partition, cells)`."""
-    fetches = [fetch_of(n, 0, 1, [Seen(cell.encode()) for cell in cells], 7) for n, cells in runs]
+    fetches = [fetch_of(n, 0, 1, [SampledRecord(cell.encode()) for cell in cells], 7) for n, cells in runs]
     return attribute(pool(fetches, np.array(rates, float), 0, 60))
 
 

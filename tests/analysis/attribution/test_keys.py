@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geowatch.analysis.attribution.sample import Seen
-from geowatch.analysis.attribution.spelling import read_key, spell
-from geowatch.routing.grids import GRIDS
-from geowatch.routing.partitioners import murmur2_partition
+from geowatch.analysis.attribution.sample import SampledRecord
+from geowatch.keys.partitioners import murmur2_partition
+from geowatch.keys.spelling import read_key, spell
+from geowatch.spatial.grids import GRIDS
 from tests.support.traffic import attributed, city, city_cells, routed
 
 CELL = "872a100d2ffffff"
@@ -21,7 +21,9 @@ OTHER_GRIDS = [("geohash", 5), ("geohash", 7), ("s2", 12), ("s2", 13), ("quadkey
 
 
 def keyed(keys, points=None):
-    return [(murmur2_partition(key, 12), Seen(key, points and points[n])) for n, key in enumerate(keys)]
+    return [
+        (murmur2_partition(key, 12), SampledRecord(key, points and points[n])) for n, key in enumerate(keys)
+    ]
 
 
 @pytest.mark.parametrize("body", SPELLINGS)
@@ -65,7 +67,7 @@ def test_a_cell_that_was_never_seen_is_spelt_as_the_others_are():
 @pytest.mark.parametrize("positions", [True, False])
 def test_other_grids_are_detected(grid, size, positions):
     records = routed(city(1500, [0.3]), resolution=size, grid=grid)
-    traffic = attributed(records if positions else [(n, Seen(seen.key)) for n, seen in records])
+    traffic = attributed(records if positions else [(n, SampledRecord(seen.key)) for n, seen in records])
     assert (traffic.source, traffic.grid, traffic.size) == ("key", grid, size)
 
 
@@ -104,7 +106,7 @@ def test_the_grid_can_be_given_or_denied():
 
 def test_null_keys_count_for_no_cell_and_do_not_hide_the_grid():
     records = keyed([CELL.encode()] * 100) + [
-        (n % 12, Seen(None, h3.cell_to_latlng(CELL))) for n in range(300)
+        (n % 12, SampledRecord(None, h3.cell_to_latlng(CELL))) for n in range(300)
     ]
     traffic = attributed(records)
     assert (traffic.source, traffic.mix) == ("key", {"murmur2": 1})

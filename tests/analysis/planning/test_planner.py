@@ -5,12 +5,12 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from geowatch.analysis.attribution.sample import Seen
+from geowatch.analysis.attribution.sample import SampledRecord
 from geowatch.analysis.planning.adoption import following
+from geowatch.analysis.planning.constraints import cv, peak
 from geowatch.analysis.planning.planner import plan
-from geowatch.analysis.planning.terms import cv, peak
+from geowatch.keys.partitioners import murmur2_partition
 from geowatch.routing import Entry, SaltedSet
-from geowatch.routing.partitioners import murmur2_partition
 from tests.support.traffic import (
     EMPTY,
     LONG_AGO,
@@ -77,7 +77,7 @@ def test_without_an_entity_a_split_keeps_more_order_than_salts():
 
 def test_values_that_cannot_be_read_are_spread_by_event():
     events = [event._replace(entity=None) for event in EVENTS]
-    made = plan(attributed([(n, Seen(seen.key)) for n, seen in routed(events)]), EMPTY, terms())
+    made = plan(attributed([(n, SampledRecord(seen.key)) for n, seen in routed(events)]), EMPTY, terms())
     assert made.changes[0].kind == "entity"
     assert cv(loads(routed(events, applied(made)))) == pytest.approx(made.cv_after, abs=0.04)
 
@@ -252,8 +252,12 @@ def test_consumers_that_an_even_load_would_still_outrun_need_more_partitions():
     [
         ([], 12, "Too little traffic"),
         (routed(EVENTS[:500], partitions=1), 1, "add partitions"),
-        ([(murmur2_partition(b"bus123", 12), Seen(b"bus123"))] * 500, 12, "bus123 alone sends 12.0×"),
-        ([(0, Seen(None))] * 500, 12, "has no key"),
+        (
+            [(murmur2_partition(b"bus123", 12), SampledRecord(b"bus123"))] * 500,
+            12,
+            "bus123 alone sends 12.0×",
+        ),
+        ([(0, SampledRecord(None))] * 500, 12, "has no key"),
         ([(n % 5, seen) for n, (_, seen) in enumerate(routed(EVENTS[:500]))], 12, "No known partitioner"),
     ],
 )

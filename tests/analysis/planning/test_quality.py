@@ -2,9 +2,9 @@
 
 import pytest
 
-from geowatch.analysis.attribution.traffic import attribute
+from geowatch.analysis.attribution.cells import attribute
 from geowatch.analysis.planning.planner import plan
-from geowatch.routing.partitioners import PARTITIONERS
+from geowatch.keys.partitioners import PARTITIONERS
 from tests.bench.planner import HIGHEST_CV, MIXED, QUAKES, many_cells, planned, textbook
 from tests.support.traffic import EMPTY, terms
 

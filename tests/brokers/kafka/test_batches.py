@@ -8,20 +8,20 @@ from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from geowatch.brokers import Outgoing, Partition, Record, Refused, TooLarge, Unsupported
-from geowatch.brokers.kafka import compression
-from geowatch.brokers.kafka.batches import MAX_HEADERS, MAX_RECORDS, committed_records, plain_records
-from geowatch.brokers.kafka.groupcalls import Description, assigned_partitions
-from geowatch.brokers.kafka.groups import membership
+from geowatch.brokers import Partition, ProducerRecord, Record, Refused, TooLarge, Unsupported
+from geowatch.brokers.kafka.client.groups import membership
 from geowatch.brokers.kafka.packing import Packed, Stamp, pack
-from geowatch.brokers.unread import why_unread
+from geowatch.brokers.kafka.protocol import batches as compression
+from geowatch.brokers.kafka.protocol.batches import MAX_HEADERS, MAX_RECORDS, committed_records, plain_records
+from geowatch.brokers.kafka.protocol.groups import GroupDescription, assigned_partitions
+from geowatch.brokers.types import why_unread
 
 HERE = Partition("places", 0)
 STAMP = Stamp(1, 0, 0)
 
 maybe_bytes = st.none() | st.binary(max_size=300)
 outgoing = st.builds(
-    Outgoing,
+    ProducerRecord,
     maybe_bytes,
     maybe_bytes,
     st.lists(st.tuples(st.text(max_size=5), maybe_bytes), max_size=3),
@@ -47,7 +47,7 @@ def test_packed_records_fit_the_limit_and_come_back(records, limit):
     batches = [packed.stamped(STAMP) for packed in pack("places", records, limit)]
     assert max(map(len, batches)) <= limit
     read = [record for data in batches for record in committed_records(HERE, data, [], 0)[0]]
-    assert [Outgoing(r.key, r.value, r.headers, r.timestamp_ms) for r in read] == records
+    assert [ProducerRecord(r.key, r.value, r.headers, r.timestamp_ms) for r in read] == records
 
 
 @settings(max_examples=60)
@@ -60,7 +60,6 @@ def test_the_plain_reading_agrees_with_the_fast_one(records):
     assert list(plain_records(data)) == committed_records(HERE, data, [], 0)[0]
 
 
-@pytest.mark.guarantee
 def test_a_header_name_that_is_not_utf8_blocks_no_record():
     data = batch([b"a", b"b"], headers=[("né", b"v")]).replace("é".encode(), b"\xff\xff")
     records, position = committed_records(HERE, Packed([], bytearray(data)).stamped(STAMP), [], 1)
@@ -135,4 +134,4 @@ def test_foreign_assignment_bytes_name_no_more_partitions_than_they_hold(assignm
     ("error", "complaint"), [(69, "Group g is not a consumer group."), (69, ""), (29, "")]
 )
 def test_a_group_of_another_kind_is_not_said_to_be_empty(error, complaint):
-    assert membership(Description(error, "", "consumer", [], complaint=complaint)) is None
+    assert membership(GroupDescription(error, "", "consumer", [], complaint=complaint)) is None

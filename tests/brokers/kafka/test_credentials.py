@@ -8,9 +8,9 @@ import trustme
 from pydantic import ValidationError
 
 from geowatch.brokers import LoginFailed
-from geowatch.brokers.kafka.identity import principal, read_certificate
-from geowatch.brokers.kafka.security import client_options
-from geowatch.brokers.kafka.settings import KafkaSettings
+from geowatch.brokers.kafka.auth.login import client_options
+from geowatch.brokers.kafka.auth.principal import principal, read_certificate
+from geowatch.config.kafka import KafkaSettings
 from tests.support.oauth import token_server
 from tests.support.secured import pkcs8, unsigned_token
 

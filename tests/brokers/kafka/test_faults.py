@@ -11,19 +11,19 @@ from geowatch.brokers import (
     BrokerError,
     BrokerSettings,
     Denied,
-    Need,
-    Outgoing,
     Partition,
+    ProducerRecord,
+    RequiredAccess,
     TooLarge,
     Unsupported,
 )
-from geowatch.demo.embedded import Request
+from geowatch.demo.embedded import MockRequest
 from tests.support.embedded import Embedded
 from tests.support.waiting import PATIENCE, eventually
 
 TOPIC = "places"
 PARTITIONS = [Partition(TOPIC, number) for number in range(3)]
-RECORD = Outgoing(b"k", b"v", partition=0)
+RECORD = ProducerRecord(b"k", b"v", partition=0)
 NEVER = 10 * PATIENCE
 
 
@@ -51,7 +51,7 @@ async def succeeds(call):
 
 async def answering(broker, partitions):
     async def exactly_those():
-        return sorted(await broker.logs([TOPIC])) == partitions
+        return sorted(await broker.watermarks([TOPIC])) == partitions
 
     await eventually(exactly_those)
 
@@ -73,7 +73,7 @@ async def test_one_lost_leader_does_not_hold_up_the_rest(cluster, fault):
             cluster.delay(NEVER, 1)
         assert (await broker.topics([TOPIC]))[TOPIC].partitions == (0, 1, 2)
         await answering(broker, PARTITIONS[1:])
-        assert await broker.write(TOPIC, [Outgoing(b"k", b"v", partition=2)]) == [(2, 0)]
+        assert await broker.write(TOPIC, [ProducerRecord(b"k", b"v", partition=2)]) == [(2, 0)]
         cluster.set_leader(TOPIC, 0, 2)
         await answering(broker, PARTITIONS)
 
@@ -84,7 +84,7 @@ async def test_every_call_fails_in_an_outage_and_works_again_after_it(cluster, f
         calls = [
             lambda: broker.write(TOPIC, [RECORD]),
             lambda: broker.topics([TOPIC]),
-            lambda: broker.logs([TOPIC]),
+            lambda: broker.watermarks([TOPIC]),
             lambda: broker.commits("group", [TOPIC]),
             lambda: broker.read(PARTITIONS[0], 0),
             lambda: broker.position_at(PARTITIONS[0], 0),
@@ -137,18 +137,17 @@ async def test_reads_and_writes_follow_a_leader_that_moves(cluster):
 
 async def test_a_group_level_error_is_not_taken_for_no_commits(cluster):
     async with connect(cluster) as broker:
-        cluster.fail_requests(Request.OFFSET_FETCH, kafka.GroupAuthorizationFailedError.errno)
+        cluster.fail_requests(MockRequest.OFFSET_FETCH, kafka.GroupAuthorizationFailedError.errno)
         with pytest.raises(Denied, match="--operation Describe --group dispatch"):
             await broker.commits("dispatch", [TOPIC])
-        cluster.fail_requests(Request.OFFSET_FETCH, kafka.UnknownError.errno)
+        cluster.fail_requests(MockRequest.OFFSET_FETCH, kafka.UnknownError.errno)
         with pytest.raises(BrokerError):
             await broker.commits("dispatch", [TOPIC])
         moving = kafka.NotCoordinatorForGroupError.errno, kafka.GroupLoadInProgressError.errno
-        cluster.fail_requests(Request.OFFSET_FETCH, *moving)
+        cluster.fail_requests(MockRequest.OFFSET_FETCH, *moving)
         assert await broker.commits("dispatch", [TOPIC]) == {}
 
 
-@pytest.mark.guarantee
 @pytest.mark.parametrize(
     "error",
     [
@@ -162,16 +161,15 @@ async def test_a_group_level_error_is_not_taken_for_no_commits(cluster):
 async def test_a_rejected_batch_is_sent_again_in_order(cluster, error):
     values = [b"%d" % n for n in range(8)]
     async with connect(cluster) as broker:
-        cluster.fail_requests(Request.PRODUCE, error.errno, error.errno)
-        written = await broker.write(TOPIC, [Outgoing(b"k", value, partition=0) for value in values])
+        cluster.fail_requests(MockRequest.PRODUCE, error.errno, error.errno)
+        written = await broker.write(TOPIC, [ProducerRecord(b"k", value, partition=0) for value in values])
     assert [each.position for each in written] == list(range(8))
     assert await values_in(cluster, PARTITIONS[0]) == values
 
 
-@pytest.mark.guarantee
 async def test_a_record_that_is_not_acknowledged_is_an_error(cluster):
     async with connect(cluster) as broker:
-        cluster.fail_requests(Request.PRODUCE, kafka.MessageSizeTooLargeError.errno)
+        cluster.fail_requests(MockRequest.PRODUCE, kafka.MessageSizeTooLargeError.errno)
         with pytest.raises(TooLarge):
             await broker.write(TOPIC, [RECORD])
         assert await broker.write(TOPIC, [RECORD]) == [(0, 0)]
@@ -192,7 +190,7 @@ async def test_what_the_embedded_broker_lacks_is_said_feature_by_feature(cluster
 async def test_diagnosis_names_a_partition_without_a_leader(cluster):
     cluster.set_leader(TOPIC, 1, -1)
     async with connect(cluster) as broker:
-        findings = await broker.diagnose([Need("lag", "topic", TOPIC, "describe")])
+        findings = await broker.diagnose([RequiredAccess("lag", "topic", TOPIC, "describe")])
     assert [finding.message for finding in findings if finding.level != "ok"] == [
         "No leader for 1 partition, from number 1."
     ]
@@ -214,5 +212,5 @@ async def test_a_cold_lookup_of_ten_thousand_partitions_takes_three_requests(emb
     for topic in topics:
         embedded.create_topic(topic, 100)
     async with connect(embedded) as broker:
-        assert len(await broker.logs(topics)) == 10_000
+        assert len(await broker.watermarks(topics)) == 10_000
         assert broker.cluster.connections.requests == 3

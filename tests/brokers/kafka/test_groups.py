@@ -6,7 +6,7 @@ import contextlib
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from geowatch.brokers import Commit, Membership, Outgoing, Partition
+from geowatch.brokers import Commit, Membership, Partition, ProducerRecord
 from tests.support.commits import commit
 from tests.support.waiting import eventually
 
@@ -55,7 +55,7 @@ async def test_members_are_counted_and_told_apart_until_they_leave(backend, brok
 
 async def test_a_group_that_uses_assign_is_never_said_to_have_no_members(backend, broker, name):
     backend.create_topic(name, 2)
-    await broker.write(name, [Outgoing(b"k", b"v", partition=1)])
+    await broker.write(name, [ProducerRecord(b"k", b"v", partition=1)])
     with consumer_in(backend, name) as consumer:
         consumer.assign([TopicPartition(name, 1, 0)])
         consumer.commit(await eventually(lambda: consumer.poll(0.1)), asynchronous=False)
@@ -87,7 +87,11 @@ async def test_a_warm_poll_costs_the_same_requests_however_many_partitions(backe
         for _ in range(5):
             before = broker.cluster.connections.requests
             await broker.topics([topic])
-            assert len(await broker.commits(topic, [topic])) == len(await broker.logs([topic])) == partitions
+            assert (
+                len(await broker.commits(topic, [topic]))
+                == len(await broker.watermarks([topic]))
+                == partitions
+            )
             counts.append(broker.cluster.connections.requests - before)
         return min(counts)
 

@@ -9,9 +9,9 @@ from aiokafka import AIOKafkaProducer
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from geowatch.brokers import BrokerDown, Outgoing, Partition, Refused, TooLarge, TopicLimits, Waiting
-from geowatch.brokers.kafka import batches
-from geowatch.brokers.kafka.fetch import FetchCall, Wanted
+from geowatch.brokers import BrokerDown, HeadRecord, Partition, ProducerRecord, Refused, TooLarge, TopicLimits
+from geowatch.brokers.kafka.protocol import batches
+from geowatch.brokers.kafka.protocol.fetch import FetchCall, FetchPosition
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("backend", ["kafka"], indirect=True)
@@ -41,7 +41,7 @@ async def values_in(broker, partition):
 
 async def ends_at(broker, partition, end):
     async def reached():
-        call = FetchCall({partition: Wanted(0, 1)})
+        call = FetchCall({partition: FetchPosition(0, 1)})
         return (await broker.cluster.ask_leader(partition, "Read", call)).partitions[
             partition
         ].stable_end == end
@@ -59,7 +59,6 @@ async def test_every_codec_is_read_as_either_client_writes_it(backend, broker, f
     assert (await broker.read(first, 0)).fetched_bytes < sum(map(len, values))
 
 
-@pytest.mark.guarantee
 async def test_only_committed_records_are_seen_and_markers_do_not_wait(backend, broker, first):
     one, other = (producer_for(backend, **{"transactional.id": f"{first.topic}-{n}"}) for n in range(2))
     for producer in (one, other):
@@ -69,13 +68,13 @@ async def test_only_committed_records_are_seen_and_markers_do_not_wait(backend, 
     send(other, first, b"committed")
     send(one, first, b"aborted too")
     assert await values_in(broker, first) == []
-    assert (await broker.logs([first.topic]))[first].end == 3
-    assert await broker.waiting({first: 0}, 10_000) == {first: Waiting(True, None)}
+    assert (await broker.watermarks([first.topic]))[first].end == 3
+    assert await broker.head_records({first: 0}, 10_000) == {first: HeadRecord(True, None)}
 
     one.abort_transaction(90)
     other.commit_transaction(90)
     await ends_at(broker, first, 5)
-    assert await broker.waiting({first: 2}, 10_000) == {first: Waiting(False, None)}
+    assert await broker.head_records({first: 2}, 10_000) == {first: HeadRecord(False, None)}
     one.begin_transaction()
     send(one, first, b"later")
     one.commit_transaction(90)
@@ -83,20 +82,20 @@ async def test_only_committed_records_are_seen_and_markers_do_not_wait(backend, 
 
     assert await values_in(broker, first) == [b"committed", b"later"]
     assert (await broker.read(first, 2, max_bytes=1))[:2] == ([], 3)
-    assert (await broker.waiting({first: 2}, 10_000))[first].exists
-    assert await broker.waiting({first: 6}, 10_000) == {first: Waiting(False, None)}
+    assert (await broker.head_records({first: 2}, 10_000))[first].exists
+    assert await broker.head_records({first: 6}, 10_000) == {first: HeadRecord(False, None)}
     page = await broker.read_back(first, 0, 7, 2)
     assert [record.value for record in page.records] == [b"later", b"committed"]
 
 
 async def test_reads_below_the_start_of_the_log_begin_at_its_start(backend, broker, first):
-    await broker.write(first.topic, [Outgoing(b"k", b"%d" % n, (), BASE_TIME + n) for n in range(10)])
+    await broker.write(first.topic, [ProducerRecord(b"k", b"%d" % n, (), BASE_TIME + n) for n in range(10)])
     admin = backend.admin()
     for deleted in admin.delete_records([TopicPartition(first.topic, 0, 6)], request_timeout=90).values():
         deleted.result()
-    assert (await broker.logs([first.topic]))[first][:2] == (6, 10)
+    assert (await broker.watermarks([first.topic]))[first][:2] == (6, 10)
     assert await values_in(broker, first) == [b"6", b"7", b"8", b"9"]
-    assert await broker.waiting({first: 2}, 10_000) == {first: Waiting(True, BASE_TIME + 6)}
+    assert await broker.head_records({first: 2}, 10_000) == {first: HeadRecord(True, BASE_TIME + 6)}
     page = await broker.read_back(first, 0, 10, 50)
     assert (len(page.records), page.next_position) == (4, 0)
 
@@ -104,32 +103,32 @@ async def test_reads_below_the_start_of_the_log_begin_at_its_start(backend, brok
 async def test_gaps_left_by_compaction_hang_nothing(backend, broker, name):
     backend.create_topic(name, 1, cleanup_policy="compact", segment_ms=1, min_cleanable_dirty_ratio=0)
     first = Partition(name, 0)
-    await broker.write(name, [Outgoing(b"kept", b"first")] + [Outgoing(b"again", b"old")] * 2000)
+    await broker.write(name, [ProducerRecord(b"kept", b"first")] + [ProducerRecord(b"again", b"old")] * 2000)
 
     async def compacted():
-        await broker.write(name, [Outgoing(b"again", b"new")])
+        await broker.write(name, [ProducerRecord(b"again", b"new")])
         return b"old" not in await values_in(broker, first)
 
     await eventually(compacted, every=0.3)
     assert (await broker.read(first, 1)).next_position > 1
-    assert (await broker.waiting({first: 1}, 1 << 20))[first].exists
+    assert (await broker.head_records({first: 1}, 1 << 20))[first].exists
     page = await broker.read_back(first, 0, 2001, 5)
     assert ([record.value for record in page.records], page.next_position) == ([b"first"], 0)
     with pytest.raises(Refused, match="without a key"):
-        await broker.write(name, [Outgoing(None, b"v")])
+        await broker.write(name, [ProducerRecord(None, b"v")])
 
 
 async def test_waiting_gets_past_batches_larger_than_its_first_try(backend, broker, name):
     backend.create_topic(name, 6)
     noise = random.Random(2)
     await broker.write(
-        name, [Outgoing(None, noise.randbytes(40_000), (), BASE_TIME + n, n) for n in range(6)]
+        name, [ProducerRecord(None, noise.randbytes(40_000), (), BASE_TIME + n, n) for n in range(6)]
     )
     positions = {Partition(name, n): 0 for n in (4, 1, 0, 2, 3, 5)}
-    assert await broker.waiting(positions, 1 << 20) == {
-        p: Waiting(True, BASE_TIME + p.number) for p in positions
+    assert await broker.head_records(positions, 1 << 20) == {
+        p: HeadRecord(True, BASE_TIME + p.number) for p in positions
     }
-    assert list(await broker.waiting(positions, 1000)) == [Partition(name, 4)]
+    assert list(await broker.head_records(positions, 1000)) == [Partition(name, 4)]
 
 
 async def test_limits_come_from_the_topic(backend, broker, name):
@@ -142,29 +141,26 @@ async def test_limits_come_from_the_topic(backend, broker, name):
     assert (limits[f"{name}-forever"].compacted, limits[f"{name}-forever"].retention_seconds) == (False, None)
 
 
-@pytest.mark.guarantee
 async def test_an_oversized_record_is_refused_before_any_is_sent(backend, broker, name):
     backend.create_topic(name, 2, max_message_bytes=5000)
     noise = random.Random(3)
-    fitting = [Outgoing(None, noise.randbytes(4800), partition=0) for _ in range(20)]
+    fitting = [ProducerRecord(None, noise.randbytes(4800), partition=0) for _ in range(20)]
     with pytest.raises(TooLarge, match=r"takes 5,000: raise the topic's max\.message\.bytes"):
-        await broker.write(name, [*fitting, Outgoing(None, noise.randbytes(5000), partition=1)])
-    assert [log.end for log in (await broker.logs([name])).values()] == [0, 0]
+        await broker.write(name, [*fitting, ProducerRecord(None, noise.randbytes(5000), partition=1)])
+    assert [log.end for log in (await broker.watermarks([name])).values()] == [0, 0]
     await broker.write(name, fitting)
     assert await values_in(broker, Partition(name, 0)) == [record.value for record in fitting]
 
 
-@pytest.mark.guarantee
 async def test_writes_go_on_after_the_broker_rejects_a_batch(backend, broker, name):
     backend.create_topic(name, 1, message_timestamp_before_max_ms=3_600_000)
-    await broker.write(name, [Outgoing(b"k", b"before")])
+    await broker.write(name, [ProducerRecord(b"k", b"before")])
     with pytest.raises(Refused, match="INVALID_TIMESTAMP"):
-        await broker.write(name, [Outgoing(b"k", b"ancient", (), 1000)])
-    await broker.write(name, [Outgoing(b"k", b"after")])
+        await broker.write(name, [ProducerRecord(b"k", b"ancient", (), 1000)])
+    await broker.write(name, [ProducerRecord(b"k", b"after")])
     assert await values_in(broker, Partition(name, 0)) == [b"before", b"after"]
 
 
-@pytest.mark.guarantee
 @pytest.mark.parametrize("mishap", ["lost acknowledgement", "caller gives up"])
 async def test_a_batch_of_unknown_fate_is_neither_doubled_nor_mistaken(broker, first, monkeypatch, mishap):
     ask = broker.cluster.ask
@@ -176,30 +172,30 @@ async def test_a_batch_of_unknown_fate_is_neither_doubled_nor_mistaken(broker, f
 
     monkeypatch.setattr(broker.cluster, "ask", deaf_once)
     (outcome,) = await asyncio.gather(
-        broker.write(first.topic, [Outgoing(b"k", b"1")]), return_exceptions=True
+        broker.write(first.topic, [ProducerRecord(b"k", b"1")]), return_exceptions=True
     )
     assert outcome == [(0, 0)] if mishap == "lost acknowledgement" else isinstance(outcome, BaseException)
-    assert await broker.write(first.topic, [Outgoing(b"k", b"2")]) == [(0, 1)]
+    assert await broker.write(first.topic, [ProducerRecord(b"k", b"2")]) == [(0, 1)]
     assert await values_in(broker, first) == [b"1", b"2"]
 
 
 async def test_writes_are_idempotent_zstd_batches(broker, first):
-    await broker.write(first.topic, [Outgoing(b"k", b"v" * 100)] * 1000)
-    reply = await broker.cluster.ask_leader(first, "Read", FetchCall({first: Wanted(0, 1 << 20)}))
-    header = batches.Header._make(batches.HEADER.unpack_from(reply.partitions[first].data))
+    await broker.write(first.topic, [ProducerRecord(b"k", b"v" * 100)] * 1000)
+    reply = await broker.cluster.ask_leader(first, "Read", FetchCall({first: FetchPosition(0, 1 << 20)}))
+    header = batches.BatchHeader._make(batches.HEADER.unpack_from(reply.partitions[first].data))
     assert (header.records, header.attributes) == (1000, 4)
     assert header.producer >= 0
 
 
 async def test_a_writer_follows_a_topic_that_grows_or_is_made_again(backend, broker, first):
-    await broker.write(first.topic, [Outgoing(b"k", b"v")] * 3)
+    await broker.write(first.topic, [ProducerRecord(b"k", b"v")] * 3)
     backend.delete_topic(first.topic)
     backend.create_topic(first.topic, 1)
-    assert await broker.write(first.topic, [Outgoing(b"k", b"v")]) == [(0, 0)]
+    assert await broker.write(first.topic, [ProducerRecord(b"k", b"v")]) == [(0, 0)]
     admin = backend.admin()
     admin.create_partitions([NewPartitions(first.topic, 2)], request_timeout=90)[first.topic].result()
     await eventually(lambda: len(backend.leaders(first.topic)) == 2)
-    assert await broker.write(first.topic, [Outgoing(b"k", b"v", partition=1)]) == [(1, 0)]
+    assert await broker.write(first.topic, [ProducerRecord(b"k", b"v", partition=1)]) == [(1, 0)]
 
 
 async def test_a_name_that_kafka_forbids_is_refused(broker):

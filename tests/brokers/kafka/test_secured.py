@@ -10,7 +10,7 @@ import traceback
 import pytest
 import trustme
 
-from geowatch.brokers import BrokerDown, Denied, LoginFailed, Need, Outgoing, Partition
+from geowatch.brokers import BrokerDown, Denied, LoginFailed, Partition, ProducerRecord, RequiredAccess
 from tests.support.oauth import token_server
 from tests.support.secured import LOGIN_SECONDS, PASSWORD, SecuredKafka, pkcs8, unsigned_token
 from tests.support.waiting import eventually
@@ -44,10 +44,12 @@ def with_token(directory, token):
     return {"sasl_mechanism": "OAUTHBEARER", "username": None, "password_file": None, "token_file": file}
 
 
-async def relayed(relay, to):
+async def relayed(consumer, to):
     """Copy what waits, and return its values."""
-    values = [record.value for batch in await eventually(lambda: relay.take(0.2)) for record in batch.records]
-    await relay.settle({to: [Outgoing(b"k", value) for value in values]})
+    values = [
+        record.value for batch in await eventually(lambda: consumer.poll(0.2)) for record in batch.records
+    ]
+    await consumer.produce_and_commit({to: [ProducerRecord(b"k", value) for value in values]})
     return values
 
 
@@ -69,7 +71,6 @@ async def allowed(call):
     return (await eventually(attempt))[0]
 
 
-@pytest.mark.guarantee
 @pytest.mark.parametrize(
     "way", ["TLS", "mutual TLS", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
 )
@@ -84,15 +85,19 @@ async def test_each_login_works_end_to_end_and_logs_no_secret(secured, name, tmp
     source, target = f"{name}-in", f"{name}-out"
     secured.create_topic(source, 1)
     secured.create_topic(target, 1)
-    needs = [Need("", "topic", topic, access) for topic in (source, target) for access in ("read", "write")]
+    needs = [
+        RequiredAccess("", "topic", topic, access)
+        for topic in (source, target)
+        for access in ("read", "write")
+    ]
     async with secured.connect(**keys) as broker:
-        await grant_what_is_missing(secured, broker, [*needs, Need("", "group", name, "read")])
-        await broker.write(source, [Outgoing(b"k", b"a private place")])
-        relay = broker.relay(source, name, "worker")
+        await grant_what_is_missing(secured, broker, [*needs, RequiredAccess("", "group", name, "read")])
+        await broker.write(source, [ProducerRecord(b"k", b"a private place")])
+        consumer = broker.group_consumer(source, name, "worker")
         try:
-            assert await relayed(relay, target) == [b"a private place"]
+            assert await relayed(consumer, target) == [b"a private place"]
         finally:
-            await relay.close()
+            await consumer.close()
         assert (await broker.read(Partition(target, 0), 0)).records[0].value == b"a private place"
         assert (await broker.commits(name, [source]))[Partition(source, 0)].offset == 1
     assert caplog.text
@@ -111,7 +116,6 @@ async def grant_what_is_missing(secured, broker, needs):
     await eventually(none_left)
 
 
-@pytest.mark.guarantee
 @pytest.mark.parametrize(
     ("mistake", "kind", "advice"),
     [
@@ -196,30 +200,29 @@ async def test_a_corrected_password_file_is_used_without_a_restart(secured, tmp_
         assert await broker.topics([]) == {}
 
 
-@pytest.mark.guarantee
 async def test_logins_that_the_broker_expires_are_renewed(secured, name):
     source, target = f"{name}-in", f"{name}-out"
     secured.create_topic(source, 1)
     secured.create_topic(target, 1)
     sent = []
     async with secured.connect("BRIEF") as broker:
-        relay = broker.relay(source, name, "worker")
+        consumer = broker.group_consumer(source, name, "worker")
 
         async def copied():
             """The group's connection is only renewed once cut, which may repeat a batch."""
             with contextlib.suppress(BrokerDown):
-                return sent[-1] in await relayed(relay, target)
+                return sent[-1] in await relayed(consumer, target)
 
         try:
             end = None
             while end is None or time.monotonic() < end:
                 sent.append(b"%d" % len(sent))
-                await broker.write(source, [Outgoing(b"k", sent[-1])])
+                await broker.write(source, [ProducerRecord(b"k", sent[-1])])
                 await eventually(copied)
-                assert (await broker.logs([source]))[Partition(source, 0)].end == len(sent)
+                assert (await broker.watermarks([source]))[Partition(source, 0)].end == len(sent)
                 end = end or time.monotonic() + 2.5 * LOGIN_SECONDS
         finally:
-            await relay.close()
+            await consumer.close()
         copies = [record.value async for record in broker.scan(Partition(target, 0), 0, 10**9)]
     assert list(dict.fromkeys(copies)) == sent
 
@@ -234,7 +237,7 @@ async def test_each_missing_right_names_the_command_that_grants_it(secured, name
         for call, right in [
             (lambda: broker.commits(group, [name]), ["Describe", "--group", group]),
             (lambda: broker.read(first, 0), ["Read", "--topic", name]),
-            (lambda: broker.write(name, [Outgoing(b"k", b"v")]), ["Write", "--topic", name]),
+            (lambda: broker.write(name, [ProducerRecord(b"k", b"v")]), ["Write", "--topic", name]),
         ]:
             command = (await refusal(call())).partition("Grant it: ")[2]
             assert shlex.split(command)[-6:] == ["--allow-principal", "User:nobody", "--operation", *right]
@@ -265,8 +268,8 @@ async def test_a_relay_without_the_groups_right_says_so(secured, name):
     secured.grant("User:nobody", "Read", "topic", name)
     async with secured.connect(username="nobody") as broker:
         await allowed(lambda: broker.read(Partition(name, 0), 0))
-        relay = broker.relay(name, name, "worker")
+        consumer = broker.group_consumer(name, name, "worker")
         try:
-            assert (await refusal(eventually(lambda: relay.take(0.2)))).endswith(f"Read --group {name}")
+            assert (await refusal(eventually(lambda: consumer.poll(0.2)))).endswith(f"Read --group {name}")
         finally:
-            await relay.close()
+            await consumer.close()

@@ -8,8 +8,16 @@ import pytest
 import trustme
 from pydantic import ValidationError
 
-from geowatch.brokers import BrokerDown, Denied, LoginFailed, Need, Outgoing, Partition, Unsupported
-from geowatch.brokers.redis.settings import RedisSettings
+from geowatch.brokers import (
+    BrokerDown,
+    Denied,
+    LoginFailed,
+    Partition,
+    ProducerRecord,
+    RequiredAccess,
+    Unsupported,
+)
+from geowatch.config.redis import RedisSettings
 from tests.support.machine import ROOT, free_port
 from tests.support.redis import RedisServer
 from tests.support.waiting import until
@@ -49,7 +57,6 @@ def documented_rules(user):
     return re.search(rf"ACL SETUSER {user} on >\S+ (.*)", text)[1].split()
 
 
-@pytest.mark.guarantee
 @pytest.mark.parametrize(
     "url",
     [
@@ -73,7 +80,6 @@ def test_certificates_without_tls_are_an_error():
         RedisSettings(url="redis://127.0.0.1", ca_file="ca.pem")
 
 
-@pytest.mark.guarantee
 @pytest.mark.parametrize("user", ["", "nobody"])
 async def test_a_refused_login_shows_no_secret(secured, connect, user):
     broker = connect(url=secured.url.replace("//", f"//{user}:{SECRET}@"))
@@ -120,8 +126,8 @@ async def test_a_socket_and_a_database_number(secured, connect, monkeypatch):
 async def test_the_documented_rights_suffice_for_watching(login, secured, connect):
     admin, broker = connect(url=secured.url), login(*documented_rules("geowatch-monitor"))
     await admin.create_topic("spatial.watched", 1)
-    earlier = await broker.logs(["spatial.watched"])
-    await admin.write("spatial.watched", [Outgoing(b"%d" % number, b"v") for number in range(100)])
+    earlier = await broker.watermarks(["spatial.watched"])
+    await admin.write("spatial.watched", [ProducerRecord(b"%d" % number, b"v") for number in range(100)])
     client, partition = secured.client(), Partition("spatial.watched", 0)
     client.xgroup_create("spatial.watched:0", "readers", "0")
     client.xtrim("spatial.watched:0", maxlen=90, approximate=False)
@@ -132,7 +138,7 @@ async def test_the_documented_rights_suffice_for_watching(login, secured, connec
     assert await broker.groups(["spatial.watched"]) == ["readers"]
     assert (await broker.commits("readers", ["spatial.watched"]))[partition].offset == 20
     assert await broker.members("readers") is not None
-    later = await broker.logs(["spatial.watched"])
+    later = await broker.watermarks(["spatial.watched"])
     assert (await broker.sample(partition, earlier[partition], later[partition], 0.5, 1)).records[
         0
     ].key == b"55"
@@ -142,7 +148,7 @@ async def test_the_documented_rights_suffice_for_watching(login, secured, connec
         ["client|setinfo"],
     )
     with pytest.raises(Denied, match=r"ACL SETUSER \w+ \+xadd"):
-        await broker.write("spatial.watched", [Outgoing(b"k", b"v")])
+        await broker.write("spatial.watched", [ProducerRecord(b"k", b"v")])
 
 
 async def test_the_documented_rights_suffice_for_everything(login, name):
@@ -150,35 +156,39 @@ async def test_the_documented_rights_suffice_for_everything(login, name):
     source, compacted = f"spatial.{name}", f"geowatch.{name}"
     await broker.create_topic(source, 1)
     await broker.create_topic(compacted, 1, compacted=True)
-    await broker.write(compacted, [Outgoing(b"k", b"v"), Outgoing(b"k", None)])
-    await broker.write(source, [Outgoing(b"k", b"v")])
-    relay = broker.relay(source, "group", "member")
-    assert await relay.take(0) == await relay.take(0) != []
-    await relay.settle({"spatial.raw": [Outgoing(b"k", b"v")]})
-    await relay.close()
+    await broker.write(compacted, [ProducerRecord(b"k", b"v"), ProducerRecord(b"k", None)])
+    await broker.write(source, [ProducerRecord(b"k", b"v")])
+    consumer = broker.group_consumer(source, "group", "member")
+    assert await consumer.poll(0) == await consumer.poll(0) != []
+    await consumer.produce_and_commit({"spatial.raw": [ProducerRecord(b"k", b"v")]})
+    await consumer.close()
     assert (await broker.members("group")).members == 0
-    needs = [Need("all", "topic", source, access) for access in ("describe", "read", "write", "create")]
-    findings = await broker.diagnose([*needs, Need("all", "group", "group", "read")])
+    needs = [
+        RequiredAccess("all", "topic", source, access) for access in ("describe", "read", "write", "create")
+    ]
+    findings = await broker.diagnose([*needs, RequiredAccess("all", "group", "group", "read")])
     assert {finding.level for finding in findings} == {"ok"}
 
 
-@pytest.mark.guarantee
 async def test_without_the_right_to_acknowledge_nothing_is_written(login, name):
     broker = login("~*", "+@all", "-xack")
     for topic in (name, f"{name}.out"):
         await broker.create_topic(topic, 1)
-    await broker.write(name, [Outgoing(b"k", b"v")])
-    relay = broker.relay(name, "group", "member")
-    await relay.take(0)
+    await broker.write(name, [ProducerRecord(b"k", b"v")])
+    consumer = broker.group_consumer(name, "group", "member")
+    await consumer.poll(0)
     with pytest.raises(Denied, match=r"\+xack"):
-        await relay.settle({f"{name}.out": [Outgoing(b"k", b"v")]})
-    assert (await broker.logs([f"{name}.out"]))[f"{name}.out", 0].end == 0
+        await consumer.produce_and_commit({f"{name}.out": [ProducerRecord(b"k", b"v")]})
+    assert (await broker.watermarks([f"{name}.out"]))[f"{name}.out", 0].end == 0
 
 
 async def test_the_fixes_of_a_diagnosis_work_and_it_changes_nothing(login, secured):
     broker, client = login(), secured.client()
-    needs = [Need("f", "topic", "spatial.raw", access) for access in ("describe", "read", "write")]
-    needs += [Need("f", "group", "g", "read"), Need("f", "topic", "spatial.new", "create")]
+    needs = [RequiredAccess("f", "topic", "spatial.raw", access) for access in ("describe", "read", "write")]
+    needs += [
+        RequiredAccess("f", "group", "g", "read"),
+        RequiredAccess("f", "topic", "spatial.new", "create"),
+    ]
     changes = client.info("persistence")["rdb_changes_since_last_save"]
     for _ in range(8):
         failures = [finding for finding in await broker.diagnose(needs) if finding.level == "failure"]
@@ -186,13 +196,13 @@ async def test_the_fixes_of_a_diagnosis_work_and_it_changes_nothing(login, secur
             client.execute_command(*command.split())
     assert failures == []
     assert client.info("persistence")["rdb_changes_since_last_save"] == changes
-    await broker.write("spatial.raw", [Outgoing(b"k", b"v")])
+    await broker.write("spatial.raw", [ProducerRecord(b"k", b"v")])
 
 
 async def test_warns_of_a_server_that_would_lose_data_and_rides_out_its_outage(connect, tmp_path):
     with RedisServer(tmp_path, "--maxmemory-policy", "allkeys-lru", durable=False) as server:
         broker = connect(url=server.url)
-        findings = await broker.diagnose([Need("f", "topic", "absent", "read")])
+        findings = await broker.diagnose([RequiredAccess("f", "topic", "absent", "read")])
         assert [(finding.level, finding.subject) for finding in findings[1:]] == [
             *(("warning", "durability"), ("warning", "eviction"), ("failure", "topic absent")),
         ]
@@ -219,8 +229,8 @@ async def test_a_cluster_node_serves_topics_that_share_a_hash_tag(connect, tmp_p
             await broker.create_topic("raw", 2)
         for topic in ("{geo}.raw", "{geo}.out"):
             await broker.create_topic(topic, 2)
-        await broker.write("{geo}.raw", [Outgoing(b"k", b"v")])
-        relay = broker.relay("{geo}.raw", "group", "member")
-        assert await relay.take(0)
-        await relay.settle({"{geo}.out": [Outgoing(b"k", b"v")]})
-        assert sum(log.end for log in (await broker.logs(["{geo}.out"])).values()) == 1
+        await broker.write("{geo}.raw", [ProducerRecord(b"k", b"v")])
+        consumer = broker.group_consumer("{geo}.raw", "group", "member")
+        assert await consumer.poll(0)
+        await consumer.produce_and_commit({"{geo}.out": [ProducerRecord(b"k", b"v")]})
+        assert sum(log.end for log in (await broker.watermarks(["{geo}.out"])).values()) == 1

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from geowatch.brokers import Partition, Waiting
-from geowatch.brokers.redis import commits
+from geowatch.brokers import HeadRecord, Partition
+from geowatch.brokers.redis import groups
 from geowatch.brokers.redis.entries import position_of
 from tests.support.redis import RedisServer
 from tests.support.waiting import eventually
@@ -48,7 +48,7 @@ class Shard:
 
     async def lag(self, broker):
         commit = (await broker.commits(self.topic, [self.topic]))[self.partition]
-        log = (await broker.logs([self.topic]))[self.partition]
+        log = (await broker.watermarks([self.topic]))[self.partition]
         return None if commit.offset is None else log.end - max(commit.offset, log.start)
 
 
@@ -64,8 +64,8 @@ async def test_pending_entries_count_and_date_the_lag(broker, shard):
     shard.read(1)
     assert await shard.lag(broker) == 6
     commit = (await broker.commits(shard.topic, [shard.topic]))[shard.partition]
-    waiting = await broker.waiting({shard.partition: commit.position}, 1 << 20)
-    assert waiting[shard.partition] == Waiting(True, 4)
+    waiting = await broker.head_records({shard.partition: commit.position}, 1 << 20)
+    assert waiting[shard.partition] == HeadRecord(True, 4)
 
 
 async def test_lag_is_right_after_trimming_overtook_the_group(broker, connect, shard):
@@ -80,8 +80,8 @@ async def test_lag_is_right_after_trimming_overtook_the_group(broker, connect, s
 
 @pytest.mark.parametrize("seed", range(12))
 async def test_lag_is_never_wrong(broker, shard, seed, monkeypatch):
-    monkeypatch.setattr(commits, "PAGE", 4)
-    monkeypatch.setattr(commits, "PAGES_A_POLL", 3)
+    monkeypatch.setattr(groups, "PAGE", 4)
+    monkeypatch.setattr(groups, "PAGES_A_POLL", 3)
     chance, known = random.Random(seed), 0
 
     def near_the_end():
@@ -105,12 +105,12 @@ async def test_lag_is_never_wrong(broker, shard, seed, monkeypatch):
 
 
 async def test_a_long_count_goes_on_over_several_polls_and_is_not_repeated(broker, shard, monkeypatch):
-    monkeypatch.setattr(commits, "PAGES_A_POLL", 2)
+    monkeypatch.setattr(groups, "PAGES_A_POLL", 2)
     shard.add(5000)
     shard.trim(4900)
     shard.read(1000)
     assert [await shard.lag(broker) for _ in range(5)] == [None, None, None, None, 3900]
-    monkeypatch.setattr(commits, "PAGES_A_POLL", 0)
+    monkeypatch.setattr(groups, "PAGES_A_POLL", 0)
     shard.add(50)
     shard.read(700)
     shard.trim(4500)
@@ -148,7 +148,7 @@ async def test_after_a_rewind_a_pending_entry_counts_once(broker, shard, monkeyp
     shard.read(20, ack=False)
     shard.client.xgroup_setid(shard.key, shard.topic, "15-0")
     assert await shard.lag(broker) == 40
-    monkeypatch.setattr(commits, "_MOST_LISTED_PENDING", 10)
+    monkeypatch.setattr(groups, "_MOST_LISTED_PENDING", 10)
     assert await shard.lag(broker) is None
 
 

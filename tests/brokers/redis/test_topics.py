@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geowatch.brokers import Need, NoSuchTopic, Outgoing, Partition, TooLarge, Unsupported
-from geowatch.brokers.redis import discovery
+from geowatch.brokers import NoSuchTopic, Partition, ProducerRecord, RequiredAccess, TooLarge, Unsupported
+from geowatch.brokers.redis import topics
 from geowatch.brokers.redis.entries import Fields
-from geowatch.brokers.redis.settings import RedisSettings
-from geowatch.routing.partitioners import murmur2_partition
+from geowatch.config.redis import RedisSettings
+from geowatch.keys.partitioners import murmur2_partition
 from tests.support.redis import RedisServer
 
 FIELDS = Fields(RedisSettings(url="redis://127.0.0.1"))
@@ -19,7 +19,7 @@ async def test_numbered_streams_are_found_across_gaps_and_as_they_grow(broker, c
         client.xadd(f"{name}:{shard}", {"data": "x"})
     client.set(f"{name}:300", "not a stream")
     assert (await broker.topics([name]))[name].partitions == tuple(range(201))
-    logs = await broker.logs([name])
+    logs = await broker.watermarks([name])
     assert [logs[Partition(name, shard)].end for shard in (0, 1, 200)] == [1, 0, 1]
     assert (await broker.read(Partition(name, 1), 0)).records == []
 
@@ -29,7 +29,7 @@ async def test_numbered_streams_are_found_across_gaps_and_as_they_grow(broker, c
 
 async def test_declared_shards_exist_before_their_first_entry(connect, client, name):
     broker = connect(topics={name: {"shards": 12}})
-    (written,) = await broker.write(name, [Outgoing(b"872a100d2ffffff", b"v")])
+    (written,) = await broker.write(name, [ProducerRecord(b"872a100d2ffffff", b"v")])
     assert written.partition == murmur2_partition(b"872a100d2ffffff", 12) == 8
     assert client.xrange(f"{name}:8") == [
         (broker.spell_position(written.position).encode(), {b"key": b"872a100d2ffffff", b"data": b"v"})
@@ -61,13 +61,13 @@ async def test_a_pattern_keeps_each_streams_number_and_takes_no_writes(connect, 
     topic = (await broker.topics([pattern]))[pattern]
     assert topic.labels == {1: f"{name}:872c", 2: f"{name}:872a"}
     assert "salt" in topic.unsaltable
-    assert set(await broker.logs([pattern])) == {(pattern, 1), (pattern, 2)}
+    assert set(await broker.watermarks([pattern])) == {(pattern, 1), (pattern, 2)}
     with pytest.raises(Unsupported, match="numbered"):
-        await broker.write(pattern, [Outgoing(b"k", b"v")])
+        await broker.write(pattern, [ProducerRecord(b"k", b"v")])
 
 
 async def test_polls_never_list_all_keys_and_discovery_is_spread_out(connect, tmp_path, monkeypatch):
-    monkeypatch.setattr(discovery, "_PAGES_A_CALL", 4)
+    monkeypatch.setattr(topics, "_PAGES_A_CALL", 4)
     with RedisServer(tmp_path, "--rename-command", "KEYS", "") as server, server.client() as client:
         client.mset({f"cache:{number}": "" for number in range(20_000)})
         server.create_topic("orders", 3)
@@ -77,7 +77,7 @@ async def test_polls_never_list_all_keys_and_discovery_is_spread_out(connect, tm
         def scans():
             return client.info("commandstats").get("cmdstat_scan", {"calls": 0})["calls"]
 
-        assert len(await broker.logs(await broker.topics(["orders"]))) == 3
+        assert len(await broker.watermarks(await broker.topics(["orders"]))) == 3
         assert scans() == 0
         await broker.topics()
         assert scans() == 4
@@ -98,7 +98,7 @@ async def test_streams_that_came_and_went_are_not_remembered(connect, client, na
 
 async def test_a_diagnosis_tells_of_missing_shards_and_other_field_names(connect, client, name):
     async def about(**settings):
-        findings = await connect(**settings).diagnose([Need("validator", "topic", name, "read")])
+        findings = await connect(**settings).diagnose([RequiredAccess("validator", "topic", name, "read")])
         return {one.subject: one for one in findings if name in one.subject and one.level != "ok"}
 
     assert f'[redis.topics."{name}"]' in (await about())[f"topic {name}"].fix
@@ -113,10 +113,10 @@ async def test_a_diagnosis_tells_of_missing_shards_and_other_field_names(connect
 async def test_a_topic_keeps_to_its_own_keys_and_leaves_none(broker, client, name):
     before = set(client.scan_iter(count=10_000))
     await broker.create_topic(name, 2, compacted=True)
-    await broker.write(name, [Outgoing(b"k", b"1"), Outgoing(b"k", None)])
-    relay = broker.relay(name, "group", "member")
-    await relay.take(0)
-    await relay.close()
+    await broker.write(name, [ProducerRecord(b"k", b"1"), ProducerRecord(b"k", None)])
+    consumer = broker.group_consumer(name, "group", "member")
+    await consumer.poll(0)
+    await consumer.close()
     assert all(key.startswith(f"{name}:".encode()) for key in set(client.scan_iter(count=10_000)) - before)
     await broker.delete_topic(name)
     assert list(client.scan_iter(f"{name}*", count=10_000)) == []
@@ -125,18 +125,18 @@ async def test_a_topic_keeps_to_its_own_keys_and_leaves_none(broker, client, nam
 @pytest.mark.parametrize("compacted", [False, True])
 async def test_a_write_does_not_bring_back_a_deleted_topic(broker, client, name, compacted):
     await broker.create_topic(name, 1, compacted=compacted)
-    await broker.write(name, [Outgoing(b"k", b"v")])
+    await broker.write(name, [ProducerRecord(b"k", b"v")])
     client.delete(f"{name}:0")
     with pytest.raises(NoSuchTopic):
-        await broker.write(name, [Outgoing(b"k", b"v")])
-    assert await broker.logs([name]) == {}
+        await broker.write(name, [ProducerRecord(b"k", b"v")])
+    assert await broker.watermarks([name]) == {}
 
 
 async def test_compaction_removes_what_was_replaced_and_keeps_the_tombstone(connect, name):
     broker = connect(compaction_delay=0, max_entries=1)
     await broker.create_topic(name, 1, compacted=True)
-    await broker.write(name, [Outgoing(b"%d" % (number % 3), b"%d" % number) for number in range(300)])
-    await broker.write(name, [Outgoing(b"1", None)])
+    await broker.write(name, [ProducerRecord(b"%d" % (number % 3), b"%d" % number) for number in range(300)])
+    await broker.write(name, [ProducerRecord(b"1", None)])
     records = (await broker.read(Partition(name, 0), 0)).records
     assert [(record.key, record.value) for record in records] == [
         (b"0", b"297"),
@@ -148,11 +148,11 @@ async def test_compaction_removes_what_was_replaced_and_keeps_the_tombstone(conn
 async def test_streams_are_trimmed_and_records_limited_as_configured(connect, client, name):
     broker = connect(max_entries=10**9, max_record_bytes=2000, topics={name: {"max_entries": 200}})
     await broker.create_topic(name, 1)
-    await broker.write(name, [Outgoing(b"k", b"v")] * 1000)
+    await broker.write(name, [ProducerRecord(b"k", b"v")] * 1000)
     assert 200 <= client.xlen(f"{name}:0") <= 300
     with pytest.raises(TooLarge, match="max_record_bytes"):
-        await broker.write(name, [Outgoing(b"k", b"first"), Outgoing(b"k", b"v" * 2000)])
-    assert (await broker.logs([name]))[name, 0].end == 1000
+        await broker.write(name, [ProducerRecord(b"k", b"first"), ProducerRecord(b"k", b"v" * 2000)])
+    assert (await broker.watermarks([name]))[name, 0].end == 1000
 
 
 async def test_opens_the_keys_of_the_first_release(broker, client, name):
@@ -180,7 +180,7 @@ names = st.sampled_from(["key", "data", "gw1:ts", "gw1:headers", "", "\udcff"]) 
 
 @given(maybe, maybe, st.lists(st.tuples(names, maybe), max_size=5), st.none() | st.integers(0, 2**50))
 def test_any_record_comes_back_as_written(key, value, headers, timestamp):
-    fields = FIELDS.fields("topic", Outgoing(key, value, headers, timestamp))
+    fields = FIELDS.fields("topic", ProducerRecord(key, value, headers, timestamp))
     (record,) = FIELDS.records([[b"7-0", fields]])
     assert fields
     assert (record.key, record.value, list(record.headers)) == (key, value, headers)
@@ -190,14 +190,14 @@ def test_any_record_comes_back_as_written(key, value, headers, timestamp):
 async def test_samples_weigh_a_burst_by_its_entries_not_by_its_time(broker, client, name):
     await broker.create_topic(name, 1)
     partition = Partition(name, 0)
-    earlier = (await broker.logs([name]))[partition]
+    earlier = (await broker.watermarks([name]))[partition]
     with client.pipeline(transaction=False) as pipeline:
         for millisecond in range(1000, 5000):
             pipeline.xadd(f"{name}:0", {"key": "steady"}, f"{millisecond}-0")
             for sequence in range(1, 4001) if millisecond in (1500, 4200) else ():
                 pipeline.xadd(f"{name}:0", {"key": "burst"}, f"{millisecond}-{sequence}")
         pipeline.execute()
-    later = (await broker.logs([name]))[partition]
+    later = (await broker.watermarks([name]))[partition]
     runs = [
         await broker.sample(partition, earlier, later, (step * 37 + 50) % 100 / 100, 5) for step in range(100)
     ]

@@ -11,8 +11,8 @@ import pytest
 
 from exporter.check import examine
 from exporter.check.report import report
-from exporter.config import Sources
-from geowatch.brokers import Finding, Outgoing
+from geowatch.brokers import Finding, ProducerRecord
+from geowatch.config.loader import Sources
 from tests.support.waiting import eventually
 
 POINTS = [(40.6 + n / 200, -74.0) for n in range(60)]
@@ -75,17 +75,16 @@ async def fill(backend, broker, name):
     for topic in (name, f"{name}.out", f"{name}.dlq"):
         backend.create_topic(topic, 4)
     await broker.write(
-        name, [Outgoing(cell, event(*point)) for cell, point in zip(CELLS, POINTS, strict=True)]
+        name, [ProducerRecord(cell, event(*point)) for cell, point in zip(CELLS, POINTS, strict=True)]
     )
 
 
-@pytest.mark.guarantee
 async def test_a_sound_setup_is_ready_and_is_left_untouched(backend, broker, name, tmp_path, write_config):
     await fill(backend, broker, name)
 
     async def state():
         topics = [topic for topic in await broker.topics() if topic.startswith(name)]
-        return await broker.logs(topics), name in await broker.groups(topics)
+        return await broker.watermarks(topics), name in await broker.groups(topics)
 
     before = await state()
     done = run_command("--config", write_config(validator(name, tmp_path, west=-75)))
@@ -133,11 +132,15 @@ async def test_a_layer_that_would_reject_the_traffic_is_noticed(backend, broker,
 @pytest.mark.parametrize(
     ("record", "level", "said"),
     [
-        (lambda n: Outgoing(CELLS[n], b"\0", partition=zlib.crc32(CELLS[n]) % 4), "ok", "as by crc32"),
-        (lambda n: Outgoing(CELLS[n] + b":%d" % (n % 2), b"\0"), "ok", "100% are salted"),
-        (lambda n: Outgoing(CELLS[n], b"\0", partition=n % 4), "warning", "No known partitioner"),
-        (lambda n: Outgoing(b"bus-%d" % n, event(*POINTS[n])), "ok", "Places come from the events"),
-        (lambda n: Outgoing(None, b"\0"), "warning", "Records have no keys, and no event has a position"),
+        (lambda n: ProducerRecord(CELLS[n], b"\0", partition=zlib.crc32(CELLS[n]) % 4), "ok", "as by crc32"),
+        (lambda n: ProducerRecord(CELLS[n] + b":%d" % (n % 2), b"\0"), "ok", "100% are salted"),
+        (lambda n: ProducerRecord(CELLS[n], b"\0", partition=n % 4), "warning", "No known partitioner"),
+        (lambda n: ProducerRecord(b"bus-%d" % n, event(*POINTS[n])), "ok", "Places come from the events"),
+        (
+            lambda n: ProducerRecord(None, b"\0"),
+            "warning",
+            "Records have no keys, and no event has a position",
+        ),
     ],
 )
 async def test_keys_are_described(backend, broker, name, check, record, level, said):
@@ -166,13 +169,13 @@ async def test_a_salted_topic_that_expires_fails_until_its_fix_is_run(backend, n
 
 async def test_misspelt_groups_and_patterns_are_noticed(backend, broker, name, check):
     backend.create_topic(name, 1)
-    await broker.write(name, [Outgoing(b"k", b"v")])
-    relay = broker.relay(name, f"{name}-dispatch", "worker")
+    await broker.write(name, [ProducerRecord(b"k", b"v")])
+    consumer = broker.group_consumer(name, f"{name}-dispatch", "worker")
     try:
-        await eventually(lambda: relay.take(0.2))
-        await relay.settle({})
+        await eventually(lambda: consumer.poll(0.2))
+        await consumer.produce_and_commit({})
     finally:
-        await relay.close()
+        await consumer.close()
     findings = await check(f'[[streams]]\ntopic = "{name}"\ngroups = ["{name}-dispach"]')
     assert about(findings, f"group {name}-dispach", "warning").fix.endswith(f"Committing: {name}-dispatch.")
     findings = await check(f'[[streams]]\ntopic_pattern = "{name}.*"\n[[streams]]\ntopic_pattern = "x{name}"')

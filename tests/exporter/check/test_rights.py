@@ -9,9 +9,9 @@ import h3
 import pytest
 
 from exporter.check import examine
-from exporter.config import Sources
-from geowatch.brokers import Outgoing
-from geowatch.brokers.kafka.settings import KafkaSettings
+from geowatch.brokers import ProducerRecord
+from geowatch.config.kafka import KafkaSettings
+from geowatch.config.loader import Sources
 from tests.support.commits import commit
 from tests.support.machine import ROOT
 from tests.support.secured import PASSWORD, SecuredKafka
@@ -26,7 +26,7 @@ EVENT = {
     "crs": 4326,
     "geometry": {"type": "Point", "coordinates": MIDTOWN[::-1]},
 }
-FIT = Outgoing(CELL.encode(), json.dumps(EVENT).encode())
+FIT = ProducerRecord(CELL.encode(), json.dumps(EVENT).encode())
 
 RESOURCES = {
     "topic": {
@@ -100,7 +100,6 @@ async def test_the_check_asks_for_the_documented_rights_and_no_others(secured, t
     assert ("Write", "topic", "dlq") in {right_in(each.fix) for each in found if each.level == "failure"}
 
 
-@pytest.mark.guarantee
 async def test_a_wrong_password_is_the_one_finding_and_stays_out_of_the_daemon(
     secured, troubles, tmp_path, start_exporter
 ):
@@ -155,7 +154,7 @@ async def test_every_feature_works_with_the_documented_rights(secured, troubles,
     await eventually(nothing_lacks, lambda: lacking)
     exporter = start_exporter(config).ready()
     async with secured.connect() as producer:
-        await producer.write("raw", [Outgoing(CELL.encode(), b"not JSON")])
+        await producer.write("raw", [ProducerRecord(CELL.encode(), b"not JSON")])
 
         async def hot_cell_is_named():
             await producer.write("raw", [FIT] * 200)

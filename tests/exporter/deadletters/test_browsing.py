@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from exporter.deadletters import summary
+from exporter.deadletters.browse import summary
 from geowatch.api.deadletters import PageQuery, ReplayRequest
-from geowatch.brokers import Outgoing
+from geowatch.brokers import ProducerRecord
 from geowatch.errors import BadInput, Forbidden, NotFound
 from tests.support.letters import OUTSIDE, connect_headers, event, spring_headers
 from tests.support.waiting import eventually
@@ -82,9 +82,9 @@ async def test_filters_by_rule_time_key_and_text_within_a_budget(scene, broker):
 async def test_reads_the_letters_of_kafka_connect_and_spring(scene, broker):
     twice = [*spring_headers("first", 1, 1), *spring_headers("orders", 2, 2**40)]
     records = [
-        Outgoing(b"a", b"{}", connect_headers("orders", 7, 42, message=None), HOUR_AGO + 3, 0),
-        Outgoing(b"b", b"\x00\x00\x00\x00\x07avro", twice, HOUR_AGO + 2, 0),
-        Outgoing(None, None, (), HOUR_AGO + 1, 0),
+        ProducerRecord(b"a", b"{}", connect_headers("orders", 7, 42, message=None), HOUR_AGO + 3, 0),
+        ProducerRecord(b"b", b"\x00\x00\x00\x00\x07avro", twice, HOUR_AGO + 2, 0),
+        ProducerRecord(None, None, (), HOUR_AGO + 1, 0),
     ]
     await broker.write(scene.dlq, records[::-1])
     async with scene.desk() as desk:
@@ -122,14 +122,15 @@ async def test_hostile_bytes_are_shown_harmless_and_exported_whole(scene, broker
     assert whole.headers_base64[1] == ("empty", None)
 
 
-@pytest.mark.guarantee
 @on_one_broker
 async def test_nothing_of_an_event_reaches_a_caller_without_the_payloads_scope(scene, broker):
     secret = b"SECRET"
     own = scene.letter(
         0, value=secret, key=secret, headers=[("SECRET", secret), ("rule", secret)], reason="SECRET"
     )
-    foreign = Outgoing(secret, secret, [("source_topic", secret), *connect_headers("orders", message=secret)])
+    foreign = ProducerRecord(
+        secret, secret, [("source_topic", secret), *connect_headers("orders", message=secret)]
+    )
     await broker.write(scene.dlq, [own, foreign])
     async with scene.desk() as desk:
         page = await desk.viewer.dead_letters(scene.dlq)

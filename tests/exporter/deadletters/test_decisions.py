@@ -7,13 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from exporter.deadletters import display, marks, payloads
-from exporter.deadletters.dialects import WITHOUT_CONTENT, explain
-from exporter.deadletters.letter import DeadLetter, Identity
-from exporter.deadletters.pace import MAX_BATCH, Pace
-from exporter.deadletters.settings import DeadLetterSettings
-from exporter.deadletters.summary import MAX_RULES, Seen, summarise
+from exporter.deadletters.browse import display
+from exporter.deadletters.browse.summary import MAX_RULES, CountedLetter, summarise
+from exporter.deadletters.letter import DeadLetter, LetterId
+from exporter.deadletters.replay import ledger
+from exporter.deadletters.replay.sender import MAX_BATCH, Throttle
 from geowatch.brokers import Partition, Record
+from geowatch.config.validator import DeadLetterSettings
+from geowatch.deadletters.reading import WITHOUT_CONTENT, explain
 from tests.support.letters import connect_headers, spring_headers
 
 documents = st.recursive(
@@ -25,12 +26,12 @@ documents = st.recursive(
 
 @given(documents)
 def test_pretty_json_means_the_same(document):
-    shown = payloads.show(json.dumps(document).encode())
+    shown = display.show(json.dumps(document).encode())
     assert (shown.format, json.loads(shown.text)) == ("json", document)
 
 
 def test_pretty_json_keeps_numbers_and_repeated_names_as_written():
-    shown = payloads.show(b'\xef\xbb\xbf{"a":1.10,"a":[[1e2,-3],[]],"b":123456789012345678901234567890}')
+    shown = display.show(b'\xef\xbb\xbf{"a":1.10,"a":[[1e2,-3],[]],"b":123456789012345678901234567890}')
     assert shown.text.splitlines() == [
         *("{", '  "a": 1.10,', '  "a": [', "    [1e2, -3],", "    []", "  ],"),
         *('  "b": 123456789012345678901234567890', "}"),
@@ -49,9 +50,9 @@ def test_pretty_json_keeps_numbers_and_repeated_names_as_written():
     ids=["deep and wide", "unclosed", "two-byte text", "one long string", "binary"],
 )
 def test_a_large_payload_is_cut_short(value, form):
-    shown = payloads.show(value)
+    shown = display.show(value)
     assert (shown.format, shown.truncated) == (form, True)
-    assert 1000 < len(shown.text) <= payloads.MAX_CHARS
+    assert 1000 < len(shown.text) <= display.MAX_CHARS
 
 
 @given(
@@ -76,17 +77,17 @@ def test_the_tool_that_wrote_last_explains_the_letter():
 
 
 def test_the_pace_halves_while_lag_grows_and_recovers_when_it_stops():
-    pace, rates = Pace(limit=1000, tolerance=100), []
+    pace, rates = Throttle(limit=1000, tolerance=100), []
     for lag in (50_000, 50_050, 50_500, 51_000, 50_900, 50_000, 49_000, 49_000):
         pace.observe({"group": lag})
         rates.append(round(pace.rate))
     assert rates == [1000, 1000, 500, 250, 375, 562, 844, 1000]
-    assert (Pace(1e6, 0).batch, Pace(0.1, 0).batch) == (MAX_BATCH, 1)
+    assert (Throttle(1e6, 0).batch, Throttle(0.1, 0).batch) == (MAX_BATCH, 1)
 
 
 def test_marks_are_kept_across_merges(monkeypatch):
-    monkeypatch.setattr(marks, "_LOOSE", 7)
-    held, identities = marks.Marks(), [Identity("raw", 0, str(number), "d") for number in range(200)]
+    monkeypatch.setattr(ledger, "_LOOSE", 7)
+    held, identities = ledger.LetterIdSet(), [LetterId("raw", 0, str(number), "d") for number in range(200)]
     for identity in identities[::2]:
         held.add(identity)
     assert [identity in held for identity in identities] == [True, False] * 100
@@ -94,8 +95,8 @@ def test_marks_are_kept_across_merges(monkeypatch):
 
 def test_the_summary_bounds_its_rules_and_places_odd_times():
     partition, now = Partition("dlq", 0), 1_800_000_000
-    seen = [Seen(partition, 0, now * 1000, f"rule {number}") for number in range(100)]
-    seen += [Seen(partition, 0, time, "odd") for time in (None, 0, now * 2000)]
+    seen = [CountedLetter(partition, 0, now * 1000, f"rule {number}") for number in range(100)]
+    seen += [CountedLetter(partition, 0, time, "odd") for time in (None, 0, now * 2000)]
     odd, *_, other = rules = summarise("dlq", 103, seen, now).rules
     assert (len(rules), sum(rule.total for rule in rules), other.rule) == (MAX_RULES + 1, 103, "(other)")
     assert (odd.total, odd.counts[0], odd.counts[-1]) == (3, 1, 1)

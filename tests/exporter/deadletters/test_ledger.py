@@ -6,13 +6,14 @@ from collections import Counter
 
 import pytest
 
-from exporter.deadletters import replay, stored
-from exporter.deadletters.ledger import Ledger
 from exporter.deadletters.letter import DeadLetter
-from exporter.deadletters.pace import MAX_BATCH
-from exporter.deadletters.turn import Turn
+from exporter.deadletters.replay import job as replay
+from exporter.deadletters.replay import ledger as stored
+from exporter.deadletters.replay.lease import ReplayLease
+from exporter.deadletters.replay.ledger import Ledger
+from exporter.deadletters.replay.sender import MAX_BATCH
 from geowatch.api.deadletters import ReplayRequest
-from geowatch.brokers import BrokerDown, Outgoing, Partition, Record
+from geowatch.brokers import BrokerDown, Partition, ProducerRecord, Record
 from geowatch.errors import Conflict
 from tests.support.letters import contents, delivered, ended, job_once
 from tests.support.waiting import eventually
@@ -37,12 +38,14 @@ def test_opens_the_records_of_the_first_release():
 @on_one_broker
 async def test_junk_in_the_ledger_is_ignored_but_a_newer_format_stops_replays(scene, broker):
     await broker.create_topic(scene.ledger, 1, compacted=True)
-    await broker.write(scene.ledger, [Outgoing(b"a", b"\xffjunk"), Outgoing(None, b'{"format":1}')])
+    await broker.write(
+        scene.ledger, [ProducerRecord(b"a", b"\xffjunk"), ProducerRecord(None, b'{"format":1}')]
+    )
     await broker.write(scene.dlq, [scene.letter(0)])
     async with scene.desk() as desk:
         assert (await desk.replay()).sent == 1
         await broker.write(scene.dlq, [scene.letter(3)])
-        await broker.write(scene.ledger, [Outgoing(b"b", b'{"format":2}')])
+        await broker.write(scene.ledger, [ProducerRecord(b"b", b'{"format":2}')])
         job = await desk.replay()
         assert (job.state, job.sent) == ("failed", 0)
         assert "upgrade" in job.error
@@ -56,7 +59,6 @@ async def test_a_ledger_that_retention_would_empty_is_pointed_out(scene, broker)
         assert f"Retention can delete from {scene.ledger}" in (await desk.replay()).summary
 
 
-@pytest.mark.guarantee
 async def test_two_exporters_at_once_send_each_event_once(scene, broker):
     await broker.write(scene.dlq, [scene.letter(number) for number in range(450)])
     async with scene.desk("lease = 60") as one, scene.desk("lease = 60") as other:
@@ -66,15 +68,15 @@ async def test_two_exporters_at_once_send_each_event_once(scene, broker):
 
 
 async def test_a_silent_job_is_evicted_and_learns_of_it(scene, broker):
-    sleeper = Turn(broker, Ledger(broker, scene.ledger), scene.dlq, "sleeper", lease=3600)
+    sleeper = ReplayLease(broker, Ledger(broker, scene.ledger), scene.dlq, "sleeper", lease=3600)
     ledger = Ledger(broker, scene.ledger)
     async with sleeper:
         assert await sleeper.has_come()
-        async with Turn(broker, ledger, scene.dlq, "patient", lease=3600) as patient:
+        async with ReplayLease(broker, ledger, scene.dlq, "patient", lease=3600) as patient:
             assert not await patient.has_come()
-        async with Turn(broker, ledger, scene.other, "elsewhere", lease=3600) as elsewhere:
+        async with ReplayLease(broker, ledger, scene.other, "elsewhere", lease=3600) as elsewhere:
             assert await elsewhere.has_come()
-        async with Turn(broker, ledger, scene.dlq, "next", lease=0.5) as successor:
+        async with ReplayLease(broker, ledger, scene.dlq, "next", lease=0.5) as successor:
             await eventually(successor.has_come)
             await sleeper._renew()
             with pytest.raises(Conflict, match="took over"):
@@ -85,7 +87,7 @@ async def test_a_silent_job_is_evicted_and_learns_of_it(scene, broker):
 @on_one_broker
 async def test_an_eviction_that_crosses_a_renewal_has_no_effect(scene, broker):
     ledger = Ledger(broker, scene.ledger)
-    async with Turn(broker, ledger, scene.dlq, "slow", lease=3600) as slow:
+    async with ReplayLease(broker, ledger, scene.dlq, "slow", lease=3600) as slow:
         (place,) = ledger.queue(scene.dlq)
         await slow._renew()
         eviction = stored.Eviction(job="slow", heard=broker.spell_position(place.position))
@@ -93,7 +95,6 @@ async def test_an_eviction_that_crosses_a_renewal_has_no_effect(scene, broker):
         assert await slow.has_come()
 
 
-@pytest.mark.guarantee
 @on_one_broker
 @pytest.mark.parametrize("failing", ["raw", "ledger"])
 async def test_an_outage_in_mid_replay_loses_nothing(scene, broker, monkeypatch, failing):
@@ -118,7 +119,6 @@ async def test_an_outage_in_mid_replay_loses_nothing(scene, broker, monkeypatch,
     assert len(arrived) <= 350 + (MAX_BATCH if failing == "ledger" else 0)
 
 
-@pytest.mark.guarantee
 async def test_a_killed_exporter_loses_nothing_and_repeats_at_most_a_batch(scene, broker, start_exporter):
     await broker.write(scene.dlq, [scene.letter(number) for number in range(900)])
     exporter = await asyncio.to_thread(start_exporter, scene.config())

@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from exporter.validator import letters
 from geowatch.api.deadletters import Position
-from geowatch.brokers import Outgoing, Partition, Refused
+from geowatch.brokers import Partition, ProducerRecord, Refused
+from geowatch.deadletters import writing
 from geowatch.errors import Conflict
 from tests.support.letters import (
     OUTSIDE,
@@ -22,7 +22,6 @@ from tests.support.waiting import eventually
 on_one_broker = pytest.mark.parametrize("backend", ["redis"], indirect=True)
 
 
-@pytest.mark.guarantee
 async def test_what_would_now_pass_goes_back_once_as_it_was(scene, broker):
     own = [("trace", b"a"), ("trace", b"b"), ("reason", b"the producer's"), ("empty", None)]
     fixed = [scene.letter(number, key=b"same", headers=own) for number in range(12)]
@@ -98,7 +97,7 @@ async def test_a_dry_run_vouches_only_for_causes_that_it_can_check(scene, broker
         scene.letter(0, "STR_OUTPUT_001"),
         scene.letter(1, "STR_LIMIT_001", reason="A record of 2,000,000 bytes is too large for the output"),
         scene.letter(2, source=scene.other),
-        Outgoing(b"k", event(3), connect_headers(scene.raw)),
+        ProducerRecord(b"k", event(3), connect_headers(scene.raw)),
     ]
     raised = scene.letter(4, "STR_LIMIT_001", reason="the event is past the limit of 64 bytes (max_bytes)")
     await broker.write(scene.dlq, [*uncheckable, raised])
@@ -107,12 +106,12 @@ async def test_a_dry_run_vouches_only_for_causes_that_it_can_check(scene, broker
     assert (job.would_pass, job.sent, job.skipped) == (1, 1, {"unchecked": 4})
 
 
-@pytest.mark.guarantee
 async def test_a_header_never_chooses_a_topic_that_is_not_configured(scene, broker):
     scene.backend.create_topic(scene.other, 1)
     forged = [scene.letter(n, source=topic) for n, topic in enumerate((scene.other, scene.dlq, scene.ledger))]
     await broker.write(
-        scene.dlq, [*forged, Outgoing(b"k", event(4), spring_headers(scene.other)), Outgoing(b"k", b"")]
+        scene.dlq,
+        [*forged, ProducerRecord(b"k", event(4), spring_headers(scene.other)), ProducerRecord(b"k", b"")],
     )
     async with scene.desk() as desk:
         job = await desk.replay(include_failing=True, force=True)
@@ -124,7 +123,7 @@ async def test_other_tools_letters_go_to_the_retry_topic_without_their_errors(sc
     scene.backend.create_topic(scene.other, 2)
     piled = [("rule", b"the producer's"), ("replayed_at", b"then"), ("retry_count", b"1")]
     piled += [*connect_headers("orders"), *spring_headers("orders", 7), *spring_headers("orders", 7, 1)]
-    await broker.write(scene.dlq, [Outgoing(b"k", b"\x00\xffproto", piled)])
+    await broker.write(scene.dlq, [ProducerRecord(b"k", b"\x00\xffproto", piled)])
     async with scene.desk(f'topics = [{{topic = "{scene.dlq}", retry_topic = "{scene.other}"}}]') as desk:
         assert (await desk.replay()).skipped == {"unchecked": 1}
         assert (await desk.replay(include_failing=True)).destinations == [scene.other]
@@ -133,15 +132,18 @@ async def test_other_tools_letters_go_to_the_retry_topic_without_their_errors(sc
     assert list(record.headers[:-1]) == [("rule", b"the producer's"), ("retry_count", b"2")]
 
 
-@pytest.mark.guarantee
 async def test_a_pointer_is_replayed_from_its_source_or_not_at_all(scene, broker):
-    (written,) = await broker.write(scene.raw, [Outgoing(b"real", event(1), [("trace", b"t")], partition=2)])
+    (written,) = await broker.write(
+        scene.raw, [ProducerRecord(b"real", event(1), [("trace", b"t")], partition=2)]
+    )
     (record,) = (await broker.read(Partition(scene.raw, 2), written.position)).records
 
     def pointer(partition, position, size=len(record.value)):  # noqa: B008
-        source = letters.Source(scene.raw, partition, str(broker.spell_position(position)))
-        made = letters.pointer(record, source, OUTSIDE, "outside")
-        return Outgoing(made.key, made.value, [*made.headers[:-1], (letters.PAYLOAD_OMITTED, b"%d" % size)])
+        source = writing.SourcePosition(scene.raw, partition, str(broker.spell_position(position)))
+        made = writing.pointer(record, source, OUTSIDE, "outside")
+        return ProducerRecord(
+            made.key, made.value, [*made.headers[:-1], (writing.PAYLOAD_OMITTED, b"%d" % size)]
+        )
 
     wrong = [
         pointer(2, written.position, size=7),
@@ -170,7 +172,7 @@ async def test_what_kafka_refuses_is_skipped_and_reported(kafka, name, tmp_path)
     records[1].key = None
     async with scene.desk() as desk:
         await desk.broker.write(
-            scene.dlq, [Outgoing(one.key, one.value, one.headers, partition=0) for one in records]
+            scene.dlq, [ProducerRecord(one.key, one.value, one.headers, partition=0) for one in records]
         )
         first, second = await desk.replay(), await desk.replay()
         assert await delivered(desk.broker, scene.raw) == [0, 9]

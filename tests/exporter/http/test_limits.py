@@ -6,8 +6,8 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from exporter.http.access import Access
 from exporter.http.api import Api
-from exporter.http.route import Answer, Route
-from exporter.http.settings import HttpSettings
+from exporter.http.route import RawResponse, Route
+from geowatch.config.daemon import HttpSettings
 from geowatch.errors import BadInput, Forbidden
 from tests.support.waiting import eventually
 
@@ -24,7 +24,7 @@ async def test_scans_past_the_limit_get_429_until_one_ends():
     async def scan(call):
         running.append(call)
         await finish.wait()
-        return Answer(b"{}")
+        return RawResponse(b"{}")
 
     async with serve(scan, max_scans=2) as client:
         first = asyncio.gather(client.get("/api/v1/scan"), client.get("/api/v1/scan"))
@@ -38,7 +38,7 @@ async def test_scans_past_the_limit_get_429_until_one_ends():
 
 async def test_a_known_etag_gets_304():
     async def versioned(_):
-        return Answer(b"{}", etag="7")
+        return RawResponse(b"{}", etag="7")
 
     async with serve(versioned) as client:
         assert (await client.get("/api/v1/scan")).headers["ETag"] == '"7"'

@@ -8,12 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from geowatch.brokers import Outgoing
+from geowatch.brokers import ProducerRecord
 from tests.support.exporter import exporters
 from tests.support.redis import RedisServer
 from tests.support.waiting import until
-
-pytestmark = pytest.mark.guarantee
 
 CELL = "872a100d6ffffff"
 PRIVATE = "a-persons-whereabouts"
@@ -107,7 +105,7 @@ class Api:
     def stored(self):
         async def read():
             async with self._backend.settings.connect() as broker:
-                return await broker.logs(["in", "out", "dead", "geowatch.salted", "geowatch.replayed"])
+                return await broker.watermarks(["in", "out", "dead", "geowatch.salted", "geowatch.replayed"])
 
         return asyncio.run(read())
 
@@ -121,8 +119,10 @@ def served(tmp_path_factory):
     async def fill(backend):
         source = [("rule", b"STR_AOI_001"), ("source_topic", b"in"), ("source_partition", b"0")]
         async with backend.settings.connect() as broker:
-            await broker.write("unlisted", [Outgoing(PRIVATE.encode(), PRIVATE.encode())])
-            [written] = await broker.write("dead", [Outgoing(PRIVATE.encode(), PRIVATE.encode(), source)])
+            await broker.write("unlisted", [ProducerRecord(PRIVATE.encode(), PRIVATE.encode())])
+            [written] = await broker.write(
+                "dead", [ProducerRecord(PRIVATE.encode(), PRIVATE.encode(), source)]
+            )
             return str(broker.spell_position(written.position))
 
     with RedisServer(tmp_path_factory.mktemp("redis")) as backend, exporters(folder) as start:

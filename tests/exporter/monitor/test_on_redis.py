@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from geowatch.brokers import Outgoing
+from geowatch.brokers import ProducerRecord
 from tests.support.waiting import eventually
 from tests.support.watching import QUICK, group_state
 
@@ -20,7 +20,7 @@ async def test_verdicts_on_redis(backend, broker, name, start_exporter):
 
     async def tick(verdict, arrivals, capacity):
         records = [
-            Outgoing(b"k", b"{}", partition=n) for n, count in enumerate(arrivals) for _ in range(count)
+            ProducerRecord(b"k", b"{}", partition=n) for n, count in enumerate(arrivals) for _ in range(count)
         ]
         await broker.write(name, records)
         for number in range(4 if capacity else 0):

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from exporter.exposition import Exposition
+from exporter.runtime.exposition import Exposition
 from geowatch.brokers import TopicLimits
 from tests.support.machine import ROOT
 from tests.support.simulation import Lane, Simulation
@@ -125,7 +125,7 @@ async def test_history_covers_an_hour_evenly_in_a_bounded_number_of_points(monke
 
 async def test_a_poll_loop_that_hangs_takes_its_series_off_the_page(monkeypatch):
     simulation = Simulation(monkeypatch, [Lane()])
-    monkeypatch.setattr("exporter.exposition.time", simulation)
+    monkeypatch.setattr("exporter.runtime.exposition.time", simulation)
     await simulation.run(10)
     exposition = Exposition([simulation.monitor])
     await exposition.render()

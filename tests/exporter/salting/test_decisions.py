@@ -6,12 +6,12 @@ from exporter.salting.adoption import adoption, flag, settling_note
 from exporter.salting.drafts import Signature, draft
 from exporter.salting.history import undo_target
 from exporter.salting.locate import keying_topics, keys_at
-from exporter.validator.settings import ValidatorSettings
 from geowatch.api.cells import Cells
 from geowatch.api.plan import Plan
 from geowatch.api.salting import EntryAdoption, Spot
+from geowatch.config.validator import ValidatorSettings
 from geowatch.errors import Conflict
-from geowatch.routing.stored import Stored, encode
+from geowatch.keys.stored import StoredSet, encode
 from tests.support.salting import CELL, moved
 
 [ENTRY] = moved(1).entries
@@ -72,4 +72,4 @@ def test_an_entry_is_signed_by_the_caller_and_its_time_moves_only_with_its_keys(
 def test_an_undo_past_the_kept_history_is_refused_rather_than_emptying_the_set():
     current = moved(1, version=300)
     with pytest.raises(Conflict, match="no longer kept"):
-        undo_target(current, [Stored.read(0, *encode(current))])
+        undo_target(current, [StoredSet.read(0, *encode(current))])

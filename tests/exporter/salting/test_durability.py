@@ -10,8 +10,8 @@ from geowatch.api.plan import Plan
 from geowatch.api.salting import Promotion
 from geowatch.brokers import BrokerError, Partition
 from geowatch.errors import Conflict, Unavailable
+from geowatch.keys.stored import StoredSet
 from geowatch.routing import Follower, Router
-from geowatch.routing.stored import Stored
 from tests.support.kafka import KafkaCluster
 from tests.support.salting import CELL, POINT, moved, put
 from tests.support.waiting import eventually
@@ -34,7 +34,6 @@ def version_is(exporter, topic, version):
     return eventually(lambda: (exporter.get(f"/topics/{topic}/salted") or {}).get("version") == version)
 
 
-@pytest.mark.guarantee
 async def test_of_two_exporters_applying_at_once_one_gets_a_conflict(backend, name, start_exporter):
     backend.create_topic(name, 12)
     exporters = [start_exporter(config(backend, name), wait=False) for _ in range(2)]
@@ -71,10 +70,9 @@ async def versions_in_the_log(broker, topic):
         records = [record async for record in broker.scan(Partition(topic, 0), 0, 10_000)]
     except BrokerError:
         return None
-    return [Stored.read(r.position, r.key, r.value).version for r in records if r.value]
+    return [StoredSet.read(r.position, r.key, r.value).version for r in records if r.value]
 
 
-@pytest.mark.guarantee
 @pytest.mark.timeout(900)
 async def test_the_set_and_its_history_survive_compaction_and_restarts(tmp_path, start_exporter):
     with KafkaCluster(tmp_path / "kafka") as kafka:

@@ -11,8 +11,8 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
+from geowatch.keys.partitioners import murmur2_partition
 from geowatch.routing import Follower, Router
-from geowatch.routing.partitioners import murmur2_partition
 from tests.support.city import PARTITIONS, City
 from tests.support.exporter import exporters
 from tests.support.salting import CELL, OTHER_CELL, POINT

@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 from exporter.salting import history
-from exporter.salting.settings import SaltingSettings
 from exporter.salting.store import Store
 from geowatch.brokers import BrokerDown
+from geowatch.config.salting import SaltingSettings
 from geowatch.errors import Conflict
 from tests.support.salting import CELL, moved, put
 from tests.support.waiting import eventually
@@ -29,7 +29,6 @@ async def test_the_topic_is_made_by_the_first_change_and_by_nothing_before(broke
     assert await store.retention_warning() is None
 
 
-@pytest.mark.guarantee
 async def test_of_two_writers_that_both_pass_the_check_the_earlier_wins(backend, broker, name, monkeypatch):
     both_checked = asyncio.Barrier(2)
 
@@ -54,7 +53,6 @@ async def test_of_two_writers_that_both_pass_the_check_the_earlier_wins(backend,
         assert [stored.version for stored in stores[0].log.ledger.history("rides")] == [3, 2, 1]
 
 
-@pytest.mark.guarantee
 async def test_a_newer_format_is_never_written_over(broker, name):
     store = store_on(broker, name)
     await store.commit(moved(1))
@@ -67,7 +65,6 @@ async def test_a_newer_format_is_never_written_over(broker, name):
     assert (await store.commit(moved(2, version=1))).version == 2
 
 
-@pytest.mark.guarantee
 async def test_old_versions_get_tombstones_but_a_damaged_one_is_reported_and_kept(broker, name):
     store = store_on(broker, name, history=3)
     current = await store.commit(moved(0))
@@ -103,7 +100,6 @@ async def test_a_lost_topic_is_reported_and_the_next_change_stores_the_set_again
     assert await store_on(broker, name).base("rides", 2) == stored
 
 
-@pytest.mark.guarantee
 @pytest.mark.parametrize("backend", ["redis"], indirect=True)
 async def test_an_unacknowledged_change_is_not_reported_done(broker, name, monkeypatch):
     async def lost(*_):

@@ -8,20 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from exporter.validator import letters
-from exporter.validator.breaker import Breaker
-from exporter.validator.guard import Trial, added_share
-from exporter.validator.hashes import entity_hashes
-from exporter.validator.layer import fingerprint
-from exporter.validator.rekey import Rekeyer
-from exporter.validator.settings import ValidatorSettings
-from exporter.validator.tally import LATENCY_BOUNDS, Tally
-from geowatch.brokers import Outgoing, Record
+from exporter.validator.messages import LATENCY_BOUNDS, WorkerCounts
+from exporter.validator.supervisor.areas import Trial, added_share, fingerprint
+from exporter.validator.worker.loop import Breaker
+from exporter.validator.worker.rekey import Rekeyer, entity_hashes
+from geowatch.brokers import ProducerRecord, Record
+from geowatch.config.validator import ValidatorSettings
+from geowatch.deadletters import writing
+from geowatch.keys.salted import entity_hash
 from geowatch.routing import Entry, SaltedSet
-from geowatch.routing.keys import entity_hash
 from geowatch.validation.outcomes import Outcomes
 
-SOURCE = letters.Source("raw", 3, "17")
+SOURCE = writing.SourcePosition("raw", 3, "17")
 CELL = "872a100d2ffffff"
 
 
@@ -32,7 +30,7 @@ def test_ids_hash_in_a_batch_as_they_do_one_by_one(ids):
 
 def rekeyed(key, **entry):
     entry = Entry(topic="out", cell=CELL, **{"by": "entity", "salts": (7,)} | entry)
-    copy = Outgoing(key, b"{}", [("trace", b"1")], partition=0)
+    copy = ProducerRecord(key, b"{}", [("trace", b"1")], partition=0)
     Rekeyer(SaltedSet(topic="out", entries=(entry,)), tuple(range(12))).apply([copy], Outcomes.blank(1))
     return copy
 
@@ -54,7 +52,7 @@ def test_rekey_knows_a_cell_in_any_spelling(key):
 
 @pytest.mark.parametrize("key", [None, b"", b"bus-1", b"872a100d3ffffff", b"\xff" * 200])
 def test_rekey_leaves_other_keys_where_they_are(key):
-    assert rekeyed(key) == Outgoing(key, b"{}", [("trace", b"1")], partition=0)
+    assert rekeyed(key) == ProducerRecord(key, b"{}", [("trace", b"1")], partition=0)
 
 
 def test_rekey_keeps_a_version_prefix_and_uses_the_partitioner_that_was_planned_for():
@@ -99,7 +97,7 @@ def test_a_shapefile_changes_with_any_of_its_parts(tmp_path):
 
 
 def test_latency_quantiles_come_from_the_buckets():
-    tally = Tally(latencies=Counter({LATENCY_BOUNDS.index(0.1): 98, len(LATENCY_BOUNDS): 2}))
+    tally = WorkerCounts(latencies=Counter({LATENCY_BOUNDS.index(0.1): 98, len(LATENCY_BOUNDS): 2}))
     assert tally.latency(0.49) == pytest.approx(0.075)
     assert tally.latency(0.99) == LATENCY_BOUNDS[-1]
     assert (tally - tally).latency(0.5) is None
@@ -107,14 +105,14 @@ def test_latency_quantiles_come_from_the_buckets():
 
 def test_an_event_s_own_headers_survive_a_letter_even_under_the_letter_s_names():
     own = [("reason", b"resent"), ("trace", None), ("geowatch.original.rule", b"odd")]
-    letter = letters.letter(Record(17, 5, b"k", b"v", own), SOURCE, "STR_PARSE_001", "not JSON")
+    letter = writing.letter(Record(17, 5, b"k", b"v", own), SOURCE, "STR_PARSE_001", "not JSON")
     assert [value for name, value in letter.headers if name == "reason"] == [b"not JSON"]
-    assert letters.event_headers(letter.headers) == own
+    assert writing.event_headers(letter.headers) == own
 
 
 def test_headers_do_not_pile_up_when_a_letter_is_sent_round_whole():
-    first = letters.letter(Record(17, 5, b"k", b"v", [("reason", b"own")]), SOURCE, "STR_PARSE_001", "no")
-    again = letters.letter(Record(17, 5, b"k", b"v", first.headers), SOURCE, "STR_PARSE_001", "no")
+    first = writing.letter(Record(17, 5, b"k", b"v", [("reason", b"own")]), SOURCE, "STR_PARSE_001", "no")
+    again = writing.letter(Record(17, 5, b"k", b"v", first.headers), SOURCE, "STR_PARSE_001", "no")
     assert again.headers == first.headers
 
 
@@ -122,7 +120,7 @@ def test_headers_do_not_pile_up_when_a_letter_is_sent_round_whole():
     ("spelled", "count"), [(b"3", 3), (None, 0), (b"-1", 0), (b"9" * 5000, 0), (b"\xff", 0)]
 )
 def test_a_retry_count_is_read_leniently(spelled, count):
-    assert letters.retry_count([("retry_count", spelled)]) == count
+    assert writing.retry_count([("retry_count", spelled)]) == count
 
 
 def test_an_output_that_feeds_the_input_is_refused():

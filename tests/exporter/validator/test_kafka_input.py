@@ -5,14 +5,14 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from geowatch.brokers import Partition
-from geowatch.brokers.kafka.compression import MAX_EXPANDED_BYTES
+from geowatch.brokers.kafka.protocol.batches import MAX_EXPANDED_BYTES
 from tests.support.exporter import geowatch
 from tests.support.machine import data
 from tests.support.pipeline import event, headers_of, number_of
 from tests.support.waiting import eventually, until
 from tests.support.worker import working
 
-pytestmark = [pytest.mark.parametrize("backend", ["kafka"], indirect=True), pytest.mark.guarantee]
+pytestmark = pytest.mark.parametrize("backend", ["kafka"], indirect=True)
 
 
 def producer_for(pipeline, **options):
@@ -108,7 +108,7 @@ async def test_added_partitions_are_read_too(pipeline, monkeypatch):
         admin.create_partitions([NewPartitions(pipeline.input, 2)])[pipeline.input].result()
 
         async def added():
-            return Partition(pipeline.input, 1) in await pipeline.broker.logs([pipeline.input])
+            return Partition(pipeline.input, 1) in await pipeline.broker.watermarks([pipeline.input])
 
         await eventually(added)
         late = event(10)

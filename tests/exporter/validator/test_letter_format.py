@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from exporter.deadletters.letter import DeadLetter
-from exporter.validator import letters
 from geowatch.brokers import Partition, Record
+from geowatch.deadletters import writing
 from tests.support.machine import ROOT
 
 FROZEN = json.loads(Path(__file__).with_name("letters-format-1.json").read_text())
@@ -26,15 +26,15 @@ def test_a_letter_of_format_1_is_understood(kind, own):
     letter = DeadLetter.of(Partition("dlq", 0), stored(kind))
     assert letter.why == ("geowatch", "STR_SCHEMA_001", "ts is missing", "raw", 3, 17)
     assert (letter.pointer, letter.event_ms) == (kind == "pointer", EVENT.timestamp_ms)
-    assert letters.event_headers(letter.record.headers) == own
-    assert letters.retry_count(letter.record.headers) == 1
+    assert writing.event_headers(letter.record.headers) == own
+    assert writing.retry_count(letter.record.headers) == 1
 
 
-@pytest.mark.parametrize(("kind", "make"), [("whole", letters.letter), ("pointer", letters.pointer)])
+@pytest.mark.parametrize(("kind", "make"), [("whole", writing.letter), ("pointer", writing.pointer)])
 def test_today_s_letters_are_of_format_1(kind, make, monkeypatch):
-    monkeypatch.setattr(letters, "CONSUMER_VERSION", "geowatch/0.1.0")
+    monkeypatch.setattr(writing, "CONSUMER_VERSION", "geowatch/0.1.0")
     made, frozen = (
-        make(EVENT, letters.Source("raw", 3, "17"), "STR_SCHEMA_001", "ts is missing"),
+        make(EVENT, writing.SourcePosition("raw", 3, "17"), "STR_SCHEMA_001", "ts is missing"),
         stored(kind),
     )
     assert (made.key, made.value, made.headers) == (frozen.key, frozen.value, frozen.headers)
@@ -42,4 +42,4 @@ def test_today_s_letters_are_of_format_1(kind, make, monkeypatch):
 
 def test_the_manual_names_every_header():
     page = (ROOT / "docs" / "validator.md").read_text()
-    assert [name for name in letters.OWN_HEADERS if f"`{name}`" not in page] == []
+    assert [name for name in writing.OWN_HEADERS if f"`{name}`" not in page] == []

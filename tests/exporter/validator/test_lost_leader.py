@@ -10,7 +10,6 @@ from tests.support.waiting import eventually
 from tests.support.worker import working
 
 
-@pytest.mark.guarantee
 @pytest.mark.timeout(900)
 async def test_nothing_is_lost_when_a_leader_of_the_output_dies(tmp_path):
     quick_failover = {"broker.session.timeout.ms": 5000, "broker.heartbeat.interval.ms": 500}

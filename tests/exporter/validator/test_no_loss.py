@@ -9,7 +9,6 @@ from tests.support.pipeline import Pipeline, write_areas
 FAULTS = PROCESS_FAULTS | {"kill_host": 1, "restart_broker": 1}
 
 
-@pytest.mark.guarantee
 @pytest.mark.timeout(900)
 async def test_every_event_gets_its_outcome_in_order_through_twenty_faults(tmp_path, start_exporter):
     assert sum(FAULTS.values()) == 20

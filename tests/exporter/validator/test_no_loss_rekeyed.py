@@ -6,7 +6,7 @@ from geowatch.routing import Entry
 from tests.support.faults import PROCESS_FAULTS, Ordeal
 from tests.support.pipeline import CELLS, store_salted, write_areas
 
-pytestmark = [pytest.mark.guarantee, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.mark.parametrize("backend", ["kafka"], indirect=True)

@@ -68,19 +68,17 @@ async def test_a_frozen_worker_is_replaced(pipeline, start_exporter):
     assert not frozen.is_running()
 
 
-@pytest.mark.guarantee
 async def test_sigterm_finishes_the_batch_in_hand(pipeline, start_exporter):
     exporter = start_exporter(pipeline.create().config())
     [worker] = at_work(exporter)
     await pipeline.send(30_000)
     assert exporter.stop(signal.SIGTERM) == 0
     assert not worker.is_running()
-    logs = await pipeline.broker.logs([pipeline.output, pipeline.dlq])
+    logs = await pipeline.broker.watermarks([pipeline.output, pipeline.dlq])
     assert sum(log.end for log in logs.values()) == await pipeline.committed()
     assert "Traceback" not in exporter.log
 
 
-@pytest.mark.guarantee
 async def test_a_layer_that_would_reject_much_more_stays_out_until_forced(pipeline, start_exporter, tmp_path):
     areas = write_areas(tmp_path / "areas.geojson")
     exporter = start_exporter(pipeline.create().config(areas=areas, areas_refresh=0.1))

@@ -8,9 +8,9 @@ import h3
 import pytest
 
 from geowatch import __version__
-from geowatch.brokers import BrokerSettings, Outgoing
+from geowatch.brokers import BrokerSettings, ProducerRecord
+from geowatch.keys.partitioners import murmur2_partition
 from geowatch.routing import Entry, Router, SaltedSet
-from geowatch.routing.partitioners import murmur2_partition
 from geowatch.validation.checker import Checker
 from tests.support.pipeline import CELLS, PLACES, event, headers_of, number_of, store_salted
 from tests.support.waiting import eventually
@@ -59,7 +59,7 @@ async def test_an_event_keeps_its_timestamp_and_a_tombstone_gets_a_letter(pipeli
     pipeline.create(output_config={"retention_ms": -1})
     dated = event(0)
     dated.timestamp_ms = int(time.time() * 1000) - 60_000
-    await pipeline.write([dated, Outgoing(b"gone", None)])
+    await pipeline.write([dated, ProducerRecord(b"gone", None)])
     async with working(pipeline):
         await pipeline.drained()
     assert [record.timestamp_ms for record in await pipeline.records(pipeline.output)] == [dated.timestamp_ms]
@@ -67,7 +67,6 @@ async def test_an_event_keeps_its_timestamp_and_a_tombstone_gets_a_letter(pipeli
     assert (letter.key, letter.value, headers_of(letter)["rule"]) == (b"gone", None, "STR_PARSE_001")
 
 
-@pytest.mark.guarantee
 async def test_keys_stay_in_order_on_an_output_with_another_partition_count(pipeline):
     pipeline.create(partitions=3, outputs=5)
     await pipeline.send(2000)
@@ -78,7 +77,6 @@ async def test_keys_stay_in_order_on_an_output_with_another_partition_count(pipe
         assert {murmur2_partition(record.key, 5) for record in records} == {partition}
 
 
-@pytest.mark.guarantee
 async def test_shadow_mode_counts_but_neither_writes_nor_commits_for_the_real_group(pipeline):
     pipeline.create()
     await pipeline.send(470)
@@ -89,7 +87,6 @@ async def test_shadow_mode_counts_but_neither_writes_nor_commits_for_the_real_gr
     assert await pipeline.records(pipeline.output) == await pipeline.records(pipeline.dlq) == []
 
 
-@pytest.mark.guarantee
 async def test_the_breaker_holds_everything_back_until_the_rule_is_changed(pipeline):
     pipeline.create(partitions=1)
     await pipeline.send(500, crs="EPSG:2263")
@@ -104,7 +101,6 @@ async def test_the_breaker_holds_everything_back_until_the_rule_is_changed(pipel
 
 
 @on_kafka
-@pytest.mark.guarantee
 async def test_an_outcome_too_large_for_its_topic_ends_in_a_letter_or_a_pointer(pipeline):
     pipeline.create(1, output_config={"max_message_bytes": 10_000}, dlq_config={"max_message_bytes": 50_000})
     fills = ["", noise(40_000), "x" * 40_000, noise(400_000), ""]
@@ -122,7 +118,6 @@ async def test_an_outcome_too_large_for_its_topic_ends_in_a_letter_or_a_pointer(
 
 
 @pytest.mark.parametrize("backend", ["redis"], indirect=True)
-@pytest.mark.guarantee
 async def test_on_redis_too_an_outcome_that_is_too_large_ends_in_a_pointer(pipeline):
     pipeline.create(1)
     await pipeline.write([event(0), event(1, fill="x" * 5000), event(2)])
@@ -152,7 +147,6 @@ async def test_a_batch_that_takes_longer_than_the_group_s_session_is_still_commi
 
 
 @on_kafka
-@pytest.mark.guarantee
 async def test_an_event_that_the_broker_refuses_becomes_a_letter(pipeline):
     pipeline.create(1, output_config={"message_timestamp_before_max_ms": 3_600_000})
     events = [event(number) for number in range(20)]
@@ -167,7 +161,6 @@ async def test_an_event_that_the_broker_refuses_becomes_a_letter(pipeline):
 
 
 @on_kafka
-@pytest.mark.guarantee
 async def test_nothing_is_read_or_created_while_a_topic_is_missing(pipeline):
     pipeline.backend.create_topic(pipeline.input, 3)
     pipeline.backend.create_topic(pipeline.output, 3)

@@ -1,0 +1,1 @@
+"""Pages, single letters and counts of a dead-letter topic."""

@@ -1,0 +1,159 @@
+"""Letters as the API gives them: text that is harmless and short, and content only with the right scope."""
+
+import codecs
+import re
+from base64 import b64encode
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from exporter.deadletters.letter import DeadLetter, moment
+from geowatch.api.deadletters import ExportedLetter, Letter, LetterDetail, Offset, Source
+from geowatch.brokers import Record
+from geowatch.config.rules import RULES
+from geowatch.deadletters.reading import BINARY_NUMBERS, WITHOUT_CONTENT, writer_of
+from geowatch.deadletters.writing import retry_count
+from geowatch.text import printable
+
+MAX_CHARS = 32_000
+MAX_HEX_BYTES = 4096
+
+_NUMBER = r"[-+.\deE]+"
+_TOKEN = re.compile(
+    rf'"(?:[^"\\]+|\\.?)*+"?|\[\s*\]|\{{\s*\}}|\[\s*{_NUMBER}(?:\s*,\s*{_NUMBER}){{0,3}}\s*\]|[\[\]{{}},:]|[^\s\[\]{{}},:"]+'
+)
+"""A position's few numbers make one token, so that they stay on one line."""
+_CONTROLS = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+
+
+class Shown(NamedTuple):
+    text: str
+    format: Literal["json", "text", "hex"]
+    truncated: bool
+
+
+def show(value: bytes) -> Shown:
+    head = value[: 4 * MAX_CHARS]
+    whole = len(head) == len(value)
+    try:
+        text = codecs.getincrementaldecoder("utf-8-sig")().decode(head, final=whole)
+    except UnicodeDecodeError:
+        text = None
+    if text is None or _CONTROLS.search(text):
+        return Shown(_hex(value[:MAX_HEX_BYTES]), "hex", len(value) > MAX_HEX_BYTES)
+    is_json = _is_json(value)
+    pieces, length = [], 0
+    for piece in _indented(text) if is_json else [text]:
+        pieces.append(piece)
+        if (length := length + len(piece)) > MAX_CHARS:
+            break
+    safe = printable("".join(pieces), newlines=True)
+    return Shown(safe[:MAX_CHARS], "json" if is_json else "text", len(safe) > MAX_CHARS or not whole)
+
+
+def _is_json(value: bytes) -> bool:
+    try:
+        msgspec.json.decode(value.removeprefix(codecs.BOM_UTF8), type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+def _indented(text: str) -> Iterator[str]:
+    """Token by token, so that numbers and repeated names stay as written, and the caller can stop."""
+    depth = 0
+    for match in _TOKEN.finditer(text):
+        token = match[0]
+        if token in ("{", "["):
+            depth += 1
+            yield token + "\n" + "  " * depth
+        elif token in ("}", "]"):
+            depth -= 1
+            yield "\n" + "  " * depth + token
+        elif token == ",":
+            yield ",\n" + "  " * depth
+        elif token == ":":
+            yield ": "
+        else:
+            yield token if token[0] == '"' else "".join(token.split()).replace(",", ", ")
+
+
+def _hex(data: bytes) -> str:
+    lines = []
+    for start in range(0, len(data), 16):
+        row = data[start : start + 16]
+        text = "".join(chr(byte) if 32 <= byte < 127 else "." for byte in row)
+        lines.append(f"{start:04x}  {row.hex(' '):<47}  {text}")
+    return "\n".join(lines)
+
+
+MAX_HEADERS = 100
+_LINE_CHARS = 500
+_HEADER_CHARS = 2000
+
+
+def listed(letter: DeadLetter, offset: Offset, replayed: bool | None, *, content: bool) -> Letter:
+    record, why = letter.record, letter.why
+    reason = why.reason if content else RULES.get(letter.rule)
+    source = Source(
+        topic=why.topic and printable(why.topic, _LINE_CHARS),
+        partition=why.partition,
+        offset=printable(why.offset) if isinstance(why.offset, str) else why.offset,
+    )
+    return Letter(
+        partition=letter.partition.number,
+        offset=offset,
+        time=moment(letter.timestamp_ms),
+        rule=letter.rule if why.rule else None,
+        reason=reason and printable(reason, _LINE_CHARS),
+        replayed=replayed,
+        key=printable(record.key, _LINE_CHARS) if content and record.key is not None else None,
+        size=len(record.value or b""),
+        retry_count=retry_count(record.headers),
+        source=source if why.topic else None,
+        pointer=letter.pointer,
+    )
+
+
+def detailed(letter: DeadLetter, line: Letter, *, content: bool) -> LetterDetail:
+    headers, value = letter.record.headers, letter.record.value
+    if not content:
+        writer = letter.why.writer
+        headers = [
+            pair for pair in headers if pair[0] in WITHOUT_CONTENT and writer_of(pair[0]) in (writer, None)
+        ]
+    shown = show(value) if content and value is not None and not letter.pointer else None
+    return LetterDetail(
+        **dict(line),
+        # The last ones explain the latest failure.
+        headers=[
+            (printable(name, _LINE_CHARS), _header(name, data)) for name, data in headers[-MAX_HEADERS:]
+        ],
+        payload=shown.text if shown else None,
+        payload_format=shown.format if shown else None,
+        truncated=len(headers) > MAX_HEADERS or (shown is not None and shown.truncated),
+        withheld=not content,
+    )
+
+
+def exported(record: Record, line: Letter) -> ExportedLetter:
+    headers = [
+        (name.encode(errors="backslashreplace").decode(), _base64(value)) for name, value in record.headers
+    ]
+    return ExportedLetter(
+        **dict(line),
+        key_base64=_base64(record.key),
+        value_base64=_base64(record.value),
+        headers_base64=headers,
+    )
+
+
+def _header(name: str, value: bytes | None) -> str | None:
+    if value is not None and name in BINARY_NUMBERS and len(value) in (4, 8):
+        return str(int.from_bytes(value, signed=True))
+    return None if value is None else printable(value, _HEADER_CHARS)
+
+
+def _base64(data: bytes | None) -> str | None:
+    return None if data is None else b64encode(data).decode()

@@ -1,0 +1,1 @@
+"""Sends dead letters back to their source, and records which were sent."""

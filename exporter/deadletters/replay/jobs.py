@@ -1,0 +1,103 @@
+"""The replays of this exporter: those that run, and the last that ended."""
+
+import asyncio
+import logging
+from collections import Counter
+
+from exporter.deadletters.replay.job import Replay
+from exporter.deadletters.replay.report import Skip
+from geowatch.api.deadletters import Job
+from geowatch.errors import Conflict, NotFound, Unavailable
+from geowatch.text import printable
+
+log = logging.getLogger(__name__)
+
+KEPT_JOBS = 100
+MAX_DRY_RUNS = 4
+_STOP_SECONDS = 15
+
+
+class ReplayJobs:
+    def __init__(self) -> None:
+        self._running: dict[Replay, asyncio.Task[None]] = {}
+        self._ended: dict[str, Job] = {}
+        self._totals: Counter[tuple[str, Skip | None]] = Counter()
+        self._stopping = False
+
+    def start(self, replay: Replay) -> None:
+        job, others = replay.job, [other.job for other in self._running]
+        if self._stopping:
+            raise Unavailable("The exporter is stopping: try again once it is back.")
+        if job.dry_run and sum(other.dry_run for other in others) >= MAX_DRY_RUNS:
+            raise Conflict(f"{MAX_DRY_RUNS} dry runs are running, which is the limit: wait, or cancel one.")
+        rival = next((other for other in others if other.topic == job.topic and not other.dry_run), None)
+        if rival and not job.dry_run:
+            raise Conflict(
+                f"{rival.who} is replaying {job.topic} (job {rival.id}): wait, or cancel that job."
+            )
+        self._running[replay] = asyncio.create_task(self._run(replay))
+
+    async def settled(self, topic: str, job_id: str, seconds: float) -> Job:
+        """The job once it has ended, or as it is after `seconds`."""
+        if tasks := [task for replay, task in self._running.items() if replay.job.id == job_id]:
+            await asyncio.wait(tasks, timeout=seconds)
+        return self.get(topic, job_id)
+
+    def get(self, topic: str, job_id: str) -> Job:
+        for job in self.of(topic):
+            if job.id == job_id:
+                return job
+        raise NotFound(
+            f"This exporter has no job {printable(job_id, 40)} on {topic}: jobs end with a restart."
+        )
+
+    def of(self, topic: str) -> list[Job]:
+        """Newest first."""
+        jobs = [*self._ended.values(), *(replay.view() for replay in self._running)]
+        return sorted(
+            (job for job in jobs if job.topic == topic), key=lambda job: job.started_at, reverse=True
+        )
+
+    def cancel(self, topic: str, job_id: str) -> None:
+        for replay in self._running:
+            if (replay.job.topic, replay.job.id) == (topic, job_id):
+                replay.cancel()
+
+    def sending(self, topic: str) -> int:
+        return sum(replay.job.topic == topic and not replay.job.dry_run for replay in self._running)
+
+    def totals(self) -> Counter[tuple[str, Skip | None]]:
+        """Letters by topic and by why they were left; under None, those sent."""
+        return sum(map(_counts, self._running), self._totals)
+
+    async def stop(self) -> None:
+        self._stopping = True
+        for replay in self._running:
+            replay.cancel()
+        while self._running:
+            _, late = await asyncio.wait(list(self._running.values()), timeout=_STOP_SECONDS)
+            for task in late:
+                task.cancel()
+
+    async def _run(self, replay: Replay) -> None:
+        try:
+            await replay.run()
+        finally:
+            del self._running[replay]
+            self._totals = self._totals + _counts(replay)
+            job = self._ended[replay.job.id] = replay.view()
+            if len(self._ended) > KEPT_JOBS:
+                del self._ended[next(iter(self._ended))]
+            if not job.dry_run:
+                told = job.model_dump(
+                    include={"id", "topic", "who", "why", "state", "sent", "error"}, exclude_none=True
+                )
+                log.info("replay ended", extra={**told, "always": True})
+
+
+def _counts(replay: Replay) -> Counter[tuple[str, Skip | None]]:
+    if replay.job.dry_run:
+        return Counter()
+    fates: dict[Skip | None, int] = {None: replay.report.sent}
+    fates |= replay.report.skipped.items()
+    return Counter({(replay.job.topic, fate): count for fate, count in fates.items()})

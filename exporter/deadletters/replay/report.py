@@ -1,0 +1,123 @@
+"""What a replay has done so far, in figures and in words."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from exporter.deadletters.letter import moment
+from geowatch.api.deadletters import Job, Position
+from geowatch.text import counted, duration
+
+MAX_REFUSED = 100
+
+
+class Skip(StrEnum):
+    ALREADY_REPLAYED = "already_replayed"
+    DUPLICATE = "duplicate"
+    STILL_FAILING = "still_failing"
+    UNCHECKED = "unchecked"
+    RETRY_LIMIT = "retry_limit"
+    NO_DESTINATION = "no_destination"
+    SOURCE_GONE = "source_gone"
+    REFUSED = "refused"
+    NOT_FOUND = "not_found"
+
+
+_WORDS = {
+    Skip.ALREADY_REPLAYED: "replayed before",
+    Skip.DUPLICATE: "about the same event as another letter",
+    Skip.STILL_FAILING: "still failing",
+    Skip.UNCHECKED: "failed for a cause that cannot be checked here (include failing letters to send them)",
+    Skip.RETRY_LIMIT: "at the retry limit",
+    Skip.NO_DESTINATION: "without a configured destination (set sources or retry_topic)",
+    Skip.SOURCE_GONE: "pointing at an event that is gone or cannot be read",
+    Skip.REFUSED: "refused by the destination",
+    Skip.NOT_FOUND: "no longer in the topic",
+}
+
+
+@dataclass
+class ReplayReport:
+    total: int = 0
+    scanned: int = 0
+    matched: int = 0
+    would_pass: int = 0
+    sent: int = 0
+    skipped: Counter[Skip] = field(default_factory=Counter)
+    destinations: set[str] = field(default_factory=set)
+    refused: list[Position] = field(default_factory=list)
+    oldest_ms: int | None = None
+    newest_ms: int | None = None
+    waiting: bool = False
+    slowed: bool = False
+    unwatched: set[str] = field(default_factory=set)
+    """Destinations whose lag the monitor does not know."""
+    expiring_ledger: str | None = None
+
+    def count_sent(self, destination: str, event_ms: int | None) -> None:
+        self.sent += 1
+        self.destinations.add(destination)
+        if event_ms is not None:
+            self.oldest_ms = event_ms if self.oldest_ms is None else min(self.oldest_ms, event_ms)
+            self.newest_ms = max(self.newest_ms or 0, event_ms)
+
+    def count_refused(self, position: Position) -> None:
+        self.skipped[Skip.REFUSED] += 1
+        if len(self.refused) < MAX_REFUSED:
+            self.refused.append(position)
+
+    def fill(self, job: Job) -> Job:
+        running = job.state == "running"
+        figures = {
+            "progress": 1.0 if job.state == "done" else min(self.scanned / max(self.total, 1), 0.99),
+            "matched": self.matched,
+            "would_pass": self.would_pass,
+            "sent": self.sent,
+            "skipped": {cause.value: count for cause, count in self.skipped.most_common() if count},
+            "oldest": moment(self.oldest_ms),
+            "newest": moment(self.newest_ms),
+            "slowed": running and self.slowed,
+            "waiting": running and self.waiting,
+            "destinations": sorted(self.destinations),
+            "refused": list(self.refused),
+            "summary": " ".join(filter(None, [self._state(job), *self._sentences(job.dry_run)])),
+        }
+        return job.model_copy(update=figures)
+
+    def _state(self, job: Job) -> str:
+        if job.state != "running":
+            return {"done": "", "cancelled": "Cancelled.", "failed": "Failed."}[job.state]
+        if self.waiting:
+            return "Waiting for another exporter's replay of this topic."
+        return "Slowed down, as the destination's lag grows." if self.slowed else ""
+
+    def _sentences(self, dry_run: bool) -> list[str]:
+        to = f" to {', '.join(sorted(self.destinations))}" if self.destinations else ""
+        letters = counted(self.matched, "letter")
+        if dry_run:
+            sentences = [
+                f"Of {letters}, {self.would_pass:,} would now pass and {self.sent:,} would be sent{to}."
+            ]
+        else:
+            sentences = [f"Sent {self.sent:,} of {letters}{to}."]
+        if dry_run and self.sent:
+            sentences.append(f"They {self._ages()}will arrive out of order, after newer events.")
+        if causes := [f"{count:,} {_WORDS[cause]}" for cause, count in self.skipped.most_common() if count]:
+            sentences.append(f"Left: {'; '.join(causes)}.")
+        if unwatched := sorted(self.unwatched & self.destinations):
+            sentences.append(
+                f"The lag of {', '.join(unwatched)} is not watched, so only the rate limits this."
+            )
+        if self.expiring_ledger:
+            sentences.append(
+                f"Retention can delete from {self.expiring_ledger}, and a replay that is forgotten is sent "
+                "again: make that topic compacted only."
+            )
+        return sentences
+
+    def _ages(self) -> str:
+        if self.oldest_ms is None or self.newest_ms is None:
+            return ""
+        ages = (duration(max(time.time() - ms / 1000, 0)) for ms in (self.newest_ms, self.oldest_ms))
+        return f"are {' to '.join(dict.fromkeys(ages))} old and "

@@ -1,0 +1,142 @@
+"""The daemon's life: start, supervise, reload, stop."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol
+
+from exporter.http.access import Access
+from exporter.http.api import Api
+from exporter.http.server import Listener, application, tls_context
+from exporter.runtime.exposition import Exposition
+from exporter.runtime.logs import configure_logs
+from exporter.runtime.service import Service
+from exporter.runtime.systemd import Notifier
+from geowatch import __version__
+from geowatch.brokers import BrokerSettings
+from geowatch.config.daemon import Config
+from geowatch.config.loader import Sources
+from geowatch.errors import BadInput, GeowatchError
+from geowatch.tasks import cancel_and_wait
+
+log = logging.getLogger(__name__)
+
+RESTART_PAUSE = 2
+
+
+class PollLoop(Protocol):
+    """What the daemon needs of the monitor, to report its health and to render metrics after each poll."""
+
+    turned_at: float
+
+    @property
+    def fresh(self) -> bool: ...
+
+    async def next_poll(self) -> None: ...
+
+
+class Daemon:
+    """Runs the services and the HTTP server until a signal stops them."""
+
+    def __init__(
+        self, sources: Sources, config: Config, services: Sequence[Service], monitor: PollLoop
+    ) -> None:
+        self._sources = sources
+        self._config = config
+        self._notifier = Notifier()
+        self._monitor = monitor
+        self._services = services
+        self._exposition = Exposition(self._services)
+        self._api = Api(config.http, [route for service in self._services for route in service.routes()])
+        self._listener = Listener(config.http)
+        self._stop_asked = asyncio.Event()
+        self._reload_asked = asyncio.Event()
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, self._reload_asked.set)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._stop_asked.set)
+        app = application(self._api, self._exposition.page, self._healthy, lambda: self._monitor.fresh)
+        async with contextlib.AsyncExitStack() as stack:
+            for service in self._services:
+                stack.push_async_callback(service.stop)
+                await service.start()
+            await self._exposition.render()
+            url = await stack.enter_async_context(self._listener.serving(app))
+            jobs = [service.run for service in self._services] + [
+                self._publish,
+                self._reloads,
+                self._watchdog,
+            ]
+            tasks = [asyncio.create_task(_keep_running(job)) for job in jobs]
+            log.info("listening", extra={"url": url, "version": __version__})
+            self._notifier.ready(f"Listening on {url}")
+            await self._stop_asked.wait()
+            self._notifier.stopping()
+            log.info("stopping")
+            await cancel_and_wait(tasks)
+
+    def _healthy(self) -> bool:
+        """The poll loop comes round also while the broker is down, so an outage restarts nothing."""
+        monitor = self._config.monitor
+        return time.monotonic() - self._monitor.turned_at < monitor.interval + monitor.stuck_after
+
+    async def _publish(self) -> None:
+        rendered = None
+        while True:
+            if rendered == self._monitor.turned_at:
+                await self._monitor.next_poll()
+            rendered = self._monitor.turned_at
+            await self._exposition.render()
+
+    async def _watchdog(self) -> None:
+        while seconds := self._notifier.watchdog_seconds:
+            if self._healthy():
+                self._notifier.alive()
+            else:
+                log.error("the poll loop is stuck; systemd's watchdog will restart the exporter")
+            await asyncio.sleep(seconds / 4)
+
+    async def _reloads(self) -> None:
+        while True:
+            await self._reload_asked.wait()
+            self._reload_asked.clear()
+            self._notifier.reloading()
+            status = "Reload failed: see the log"
+            try:
+                await self._reload()
+                status = "Reloaded"
+                log.info("reloaded")
+            except GeowatchError as error:
+                status = f"Reload refused: {error}"
+                log.error("reload refused; the old config stays", extra={"error": str(error), "always": True})
+            finally:
+                if not self._stop_asked.is_set():
+                    self._notifier.ready(status)
+
+    async def _reload(self) -> None:
+        """Whatever can fail comes before the first change."""
+        old, new = self._config, self._sources.load()
+        if BrokerSettings.of(new) != BrokerSettings.of(old):
+            raise BadInput("The broker's settings changed: restart the exporter to use them.")
+        if new.http.listen != old.http.listen or bool(new.http.cert_file) != bool(old.http.cert_file):
+            raise BadInput("http.listen changed, or TLS was turned on or off: restart the exporter for that.")
+        access, tls = Access(new.http), tls_context(new.http)
+        for service in self._services:
+            await service.reload(new)
+        self._config, self._api.settings, self._api.access, self._listener.tls = new, new.http, access, tls
+        configure_logs(new.log.level, new.log.format)
+
+
+async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
+    """A bug in one service must not take the others down."""
+    while True:
+        try:
+            return await job()
+        except Exception:
+            log.exception("%s failed and will start again", job.__qualname__)
+            await asyncio.sleep(RESTART_PAUSE)

@@ -1,0 +1,1 @@
+"""Samples the watched topics, to tell which cells their traffic comes from."""

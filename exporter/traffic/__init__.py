@@ -1,1 +1,0 @@
-"""What each topic's traffic is made of, from samples."""

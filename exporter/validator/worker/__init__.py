@@ -1,0 +1,1 @@
+"""The worker process, which validates records and writes their outcomes."""

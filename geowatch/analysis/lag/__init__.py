@@ -1,0 +1,1 @@
+"""Lag, skew and verdicts, as pure functions of the polls."""

@@ -1,0 +1,1 @@
+"""TLS, SASL and the principal that a login maps to."""

@@ -1,0 +1,1 @@
+"""Calls to a Kafka cluster, with deadlines, retries and byte budgets."""

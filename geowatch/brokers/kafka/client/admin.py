@@ -1,0 +1,125 @@
+"""Topics' settings, and making and deleting topics."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from aiokafka import errors as kafka
+from aiokafka.protocol.admin import CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest
+
+from geowatch.brokers.errors import Denied, NoSuchTopic, Refused, Unsupported
+from geowatch.brokers.kafka.auth.principal import principal
+from geowatch.brokers.kafka.client.cluster import Cluster
+from geowatch.brokers.kafka.client.offsets import watermarks
+from geowatch.brokers.kafka.client.retry import RetriableError, retry
+from geowatch.brokers.kafka.errors import create_command
+from geowatch.brokers.kafka.protocol.metadata import TOPIC_NAME
+from geowatch.brokers.types import TopicLimits
+from geowatch.text import printable
+
+SETTLING_TIMEOUTS = 3
+"""Making logs is slow, so a new topic gets this many timeouts to come up."""
+
+_TOPIC_RESOURCE = 2
+_BROKER_DEFAULT = -1
+_KEYS = ["cleanup.policy", "retention.ms", "max.message.bytes"]
+
+
+async def limits(cluster: Cluster, topics: Collection[str]) -> dict[str, TopicLimits]:
+    resources = [(_TOPIC_RESOURCE, topic, _KEYS) for topic in set(topics) if TOPIC_NAME.fullmatch(topic)]
+    try:
+        reply = await cluster.ask_any(DescribeConfigsRequest(resources))
+    except Unsupported:
+        return {}
+    return {
+        topic: _limits({entry[0]: entry[1] for entry in entries})
+        for error, _, _, topic, entries in reply.resources
+        if not error
+    }
+
+
+def _limits(config: Mapping[str, str | None]) -> TopicLimits:
+    policy, retention, size = (config.get(key) or "" for key in _KEYS)
+    deletes = "delete" in policy if policy else None
+    return TopicLimits(
+        compacted="compact" in policy if policy else None,
+        deletes=deletes,
+        retention_seconds=int(retention) / 1000 if retention.isdecimal() and deletes is not False else None,
+        max_record_bytes=int(size) if size.isdecimal() else None,
+    )
+
+
+async def create_topic(cluster: Cluster, name: str, partitions: int, compacted: bool) -> None:
+    """Returns once every partition answers."""
+    if not TOPIC_NAME.fullmatch(name):
+        raise Refused(
+            f"Kafka allows no topic {printable(name, 260)!r}: use up to 249 letters, digits and . _ -"
+        )
+    layout = (await cluster.describe([name])).topics.get(name)
+    if layout is not None and not layout.error:
+        return
+    try:
+        await request_creation(cluster, name, partitions, compacted)
+    except (Denied, Unsupported, Refused) as error:
+        command = create_command(cluster.settings, name, partitions, compacted)
+        why = f"{principal(cluster.settings)} lacks Create on it." if isinstance(error, Denied) else error
+        raise type(error)(f"Cannot create topic {name}. {why} Create it with: {command}") from None
+
+    async def ready() -> None:
+        try:
+            expected = len((await cluster.layout(name, "Describe", max_age=0)).leaders)
+        except NoSuchTopic:
+            expected = -1
+        if len(await watermarks(cluster, [name])) != expected:
+            raise RetriableError(
+                f"Topic {name} was created, but not all of its partitions have a leader yet."
+            )
+
+    await retry(ready, SETTLING_TIMEOUTS * cluster.settings.timeout)
+
+
+async def request_creation(
+    cluster: Cluster, name: str, partitions: int, compacted: bool, *, validate_only: bool = False
+) -> None:
+    config = [("cleanup.policy", "compact")] if compacted else []
+    topic: tuple[Any, ...] = (name, partitions, _BROKER_DEFAULT, [], config)
+    request = CreateTopicsRequest([topic], _timeout_ms(cluster), validate_only)
+
+    async def attempt() -> None:
+        _, code, complaint = (await _ask_controller(cluster, request)).topic_errors[0]
+        if code in (0, kafka.TopicAlreadyExistsError.errno):
+            return
+        failure = cluster.failure(code, "Create", topic=name)
+        if isinstance(failure, RetriableError | Denied):
+            raise failure
+        raise Refused(f"Kafka says: {printable(complaint or kafka.for_code(code).message, 300).rstrip('.')}.")
+
+    await retry(attempt, cluster.settings.timeout)
+
+
+async def delete_topic(cluster: Cluster, name: str) -> None:
+    """Returns once the topic is no longer listed. One that is absent is no error."""
+    if not TOPIC_NAME.fullmatch(name):
+        return
+
+    async def attempt() -> None:
+        reply = await _ask_controller(cluster, DeleteTopicsRequest([name], _timeout_ms(cluster)))
+        if (code := reply.topic_error_codes[0][1]) not in (0, kafka.UnknownTopicOrPartitionError.errno):
+            raise cluster.failure(code, "Delete", topic=name)
+
+    async def gone() -> None:
+        if not (await cluster.describe([name])).topics[name].error:
+            raise RetriableError(f"Topic {name} is still being deleted.")
+
+    await retry(attempt, cluster.settings.timeout)
+    await retry(gone, SETTLING_TIMEOUTS * cluster.settings.timeout)
+
+
+async def _ask_controller(cluster: Cluster, request: Any) -> Any:
+    controller = (await cluster.describe([])).controller
+    if controller not in cluster.nodes:
+        return await cluster.ask_any(request)
+    return await cluster.ask(controller, request, wait=cluster.settings.timeout)
+
+
+def _timeout_ms(cluster: Cluster) -> int:
+    return round(cluster.settings.timeout * 1000)

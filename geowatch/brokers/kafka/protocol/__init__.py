@@ -1,0 +1,1 @@
+"""Kafka's requests, responses and record batches, as bytes."""

@@ -1,0 +1,165 @@
+"""Kafka's wire format, for the calls that aiokafka lacks or decodes too slowly.
+
+aiokafka decodes field by field, which is most of a poll's cost on thousands of partitions. Here a
+row of fixed fields is one `struct` call.
+"""
+
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from io import BytesIO
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+from aiokafka.protocol.api import RequestHeader_v1, RequestHeader_v2, ResponseHeader_v0, ResponseHeader_v1
+
+INT16 = struct.Struct(">h")
+INT32 = struct.Struct(">i")
+
+Answer = TypeVar("Answer")
+
+
+class Decoder:
+    """Reads a reply front to back. Flexible versions have short lengths and tagged fields."""
+
+    def __init__(self, data: bytes, *, flexible: bool = False) -> None:
+        self.data = data
+        self.at = 0
+        self.flexible = flexible
+
+    def row(self, layout: struct.Struct) -> tuple[Any, ...]:
+        values = layout.unpack_from(self.data, self.at)
+        self.at += layout.size
+        return values
+
+    def rows(self, layout: struct.Struct) -> Iterator[tuple[Any, ...]]:
+        """An array of fixed rows."""
+        return layout.iter_unpack(self.take(self.count() * layout.size))
+
+    def take(self, size: int) -> bytes:
+        if size < 0 or self.at + size > len(self.data):
+            raise ValueError("the data ends early")
+        self.at += size
+        return self.data[self.at - size : self.at]
+
+    def int16(self) -> int:
+        return int(self.row(INT16)[0])
+
+    def int32(self) -> int:
+        return int(self.row(INT32)[0])
+
+    def varint(self) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            byte = self.data[self.at]
+            self.at += 1
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value
+        raise ValueError("a number has no end")
+
+    def count(self) -> int:
+        """The length of an array; a null one is empty."""
+        return max(0, self.varint() - 1 if self.flexible else self.int32())
+
+    def text(self) -> str:
+        size = self.varint() - 1 if self.flexible else self.int16()
+        return self.take(max(0, size)).decode(errors="replace")
+
+    def blob(self) -> bytes:
+        return self.take(self.count())
+
+    def end_struct(self) -> None:
+        for _ in range(self.varint() if self.flexible else 0):
+            self.varint()
+            self.take(self.varint())
+
+
+class Encoder:
+    def __init__(self, *, flexible: bool = False) -> None:
+        self.data = bytearray()
+        self.flexible = flexible
+
+    def row(self, layout: str, *values: int) -> Self:
+        self.data += struct.pack(">" + layout, *values)
+        return self
+
+    def count(self, length: int) -> Self:
+        """The length of an array; -1 for a null one."""
+        if not self.flexible:
+            return self.row("i", length)
+        length += 1
+        while length > 0x7F:
+            self.data.append(length & 0x7F | 0x80)
+            length >>= 7
+        self.data.append(length)
+        return self
+
+    def text(self, text: str) -> Self:
+        encoded = text.encode(errors="replace")
+        if self.flexible:
+            self.count(len(encoded))
+        else:
+            self.row("h", len(encoded))
+        self.data += encoded
+        return self
+
+    def end_struct(self) -> Self:
+        if self.flexible:
+            self.data.append(0)
+        return self
+
+
+class KafkaRequest(ABC, Generic[Answer]):
+    """A request that an aiokafka connection can send, and the reading of its reply."""
+
+    KEY: ClassVar[int]
+    VERSIONS: ClassVar[range]
+    FLEXIBLE_FROM: ClassVar[int]
+
+    @abstractmethod
+    def encode(self, out: Encoder, version: int) -> None: ...
+
+    @abstractmethod
+    def decode(self, reply: Decoder, version: int) -> Answer: ...
+
+    def prepare(self, offered: Mapping[int, tuple[int, int]]) -> "_Prepared":
+        oldest, newest = offered.get(self.KEY, (0, -1))
+        version = min(newest, self.VERSIONS[-1])
+        if version < max(oldest, self.VERSIONS[0]):
+            raise NotImplementedError(type(self).__name__)
+        return _Prepared(self, version)
+
+
+class KafkaResponse(NamedTuple):
+    """Still undecoded, so that a bad one fails its caller and not the connection's reading task."""
+
+    decoder: Decoder
+    version: int
+
+
+class _Prepared:
+    """A call at one version, in the shape of aiokafka's request structs."""
+
+    def __init__(self, call: KafkaRequest[Any], version: int) -> None:
+        self._call = call
+        self._flexible = version >= call.FLEXIBLE_FROM
+        self.API_KEY = call.KEY
+        self.API_VERSION = version
+
+    @property
+    def RESPONSE_TYPE(self) -> Self:
+        return self
+
+    def build_request_header(self, correlation_id: int, client_id: str) -> Any:
+        return (RequestHeader_v2 if self._flexible else RequestHeader_v1)(self, correlation_id, client_id)
+
+    def parse_response_header(self, frame: BytesIO) -> Any:
+        return (ResponseHeader_v1 if self._flexible else ResponseHeader_v0).decode(frame)
+
+    def encode(self) -> bytes:
+        out = Encoder(flexible=self._flexible)
+        self._call.encode(out, self.API_VERSION)
+        return bytes(out.end_struct().data)
+
+    def decode(self, frame: BytesIO) -> KafkaResponse:
+        return KafkaResponse(Decoder(frame.read(), flexible=self._flexible), self.API_VERSION)

@@ -1,0 +1,1 @@
+"""The settings models and their one loader, for the daemon and the CLI."""

@@ -1,0 +1,120 @@
+"""The `[kafka]` section. It names the files that hold secrets, and holds none itself."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from geowatch.config.section import ConfigPath, Section
+
+DEFAULT_PORT = 9092
+
+_ADDRESS = re.compile(
+    r"(?:\[(?P<v6>[0-9A-Fa-f:.]+)\]|(?P<host>[\w-]{1,63}(?:\.[\w-]{1,63})*\.?))(?::(?P<port>\d{1,5}))?"
+)
+_TLS_KEYS = ("ca_file", "cert_file", "key_file", "key_password_file")
+_TOKEN_KEYS = ("token_file", "token_url", "token_scope", "token_extensions")
+_SASL_KEYS = ("sasl_mechanism", "username", "password_file", *_TOKEN_KEYS)
+_TOKEN_URL = re.compile(r"(https://[^/@?#\s]+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?)(/[^?#\s]*)?")
+
+
+def _addresses(bootstrap: str) -> list[tuple[str, int]]:
+    found = []
+    for part in bootstrap.split(","):
+        match = _ADDRESS.fullmatch(part.strip())
+        if not match or not 0 < (port := int(match["port"] or DEFAULT_PORT)) < 65536:
+            raise ValueError(
+                "write it as host:port, or several with commas between, without a scheme or a login"
+            )
+        found.append((match["v6"] or match["host"], port))
+    return found
+
+
+class KafkaSettings(Section):
+    bootstrap: str
+    client_id: str = Field("geowatch", min_length=1, max_length=200)
+    timeout: float = Field(10, gt=0, le=600)
+    """Seconds that one request may take."""
+    straggler_wait: float = Field(2, gt=0, le=600)
+    """Seconds that a poll waits for the other brokers, once one has answered."""
+
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    ca_file: ConfigPath | None = None
+    cert_file: ConfigPath | None = None
+    key_file: ConfigPath | None = None
+    key_password_file: ConfigPath | None = None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
+    username: str | None = Field(None, min_length=1)
+    password_file: ConfigPath | None = None
+    token_file: ConfigPath | None = None
+    token_url: str | None = None
+    token_scope: str | None = None
+    token_extensions: dict[str, str] = Field(default_factory=dict)
+    principal: str | None = Field(None, pattern=r"^\w+:.+")
+    """Only for printed ACL commands, where the broker maps logins to other names."""
+
+    @property
+    def addresses(self) -> list[tuple[str, int]]:
+        return _addresses(self.bootstrap)
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.security_protocol.endswith("SSL")
+
+    @property
+    def uses_sasl(self) -> bool:
+        return self.security_protocol.startswith("SASL")
+
+    @field_validator("bootstrap", mode="before")
+    @classmethod
+    def _list_or_text(cls, value: object) -> object:
+        return ",".join(map(str, value)) if isinstance(value, list) else value
+
+    @field_validator("bootstrap")
+    @classmethod
+    def _readable(cls, value: str) -> str:
+        return ",".join(
+            f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in _addresses(value)
+        )
+
+    @field_validator("security_protocol", "sasl_mechanism", mode="before")
+    @classmethod
+    def _any_case(cls, value: object) -> object:
+        return value.upper() if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        """A key that would be ignored is an error: its author believes the connection to be secured."""
+        if not self.uses_tls:
+            self._forbid(_TLS_KEYS, 'needs security_protocol = "SSL" or "SASL_SSL"')
+        elif self.cert_file is None:
+            self._forbid(("key_file", "key_password_file"), "needs cert_file")
+        if not self.uses_sasl:
+            self._forbid(_SASL_KEYS, 'needs security_protocol = "SASL_SSL" or "SASL_PLAINTEXT"')
+        elif self.sasl_mechanism is None:
+            self._require(("sasl_mechanism",), self.security_protocol)
+        elif self.sasl_mechanism == "OAUTHBEARER":
+            self._one_token_source()
+        else:
+            self._require(("username", "password_file"), self.sasl_mechanism)
+            self._forbid(_TOKEN_KEYS, 'needs sasl_mechanism = "OAUTHBEARER"')
+        return self
+
+    def _one_token_source(self) -> None:
+        if (self.token_file is None) == (self.token_url is None):
+            raise ValueError("OAUTHBEARER needs either token_file or token_url")
+        if self.token_url is None:
+            self._forbid(("username", "password_file", "token_scope"), "needs token_url, with OAUTHBEARER")
+        elif not _TOKEN_URL.fullmatch(self.token_url):
+            raise ValueError("token_url must be https (or http on localhost), without a login or a query")
+        else:
+            self._require(("username", "password_file"), "token_url")
+
+    def _forbid(self, keys: tuple[str, ...], why: str) -> None:
+        for key in keys:
+            if getattr(self, key) not in (None, {}):
+                raise ValueError(f"{key} {why}")
+
+    def _require(self, keys: tuple[str, ...], by: str) -> None:
+        if missing := [key for key in keys if getattr(self, key) is None]:
+            raise ValueError(f"{by} needs {' and '.join(missing)}")

@@ -1,0 +1,1 @@
+"""Record keys: partitioners, spellings and the salted set. Nothing here does I/O."""

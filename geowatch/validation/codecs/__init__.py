@@ -1,0 +1,1 @@
+"""Decoders that turn a record's bytes into an event."""

@@ -1,0 +1,92 @@
+"""Bytes to JSON, within limits, and a useful reason where they are something else."""
+
+import codecs
+import json
+import re
+from typing import Any, NoReturn
+
+import msgspec
+import numpy as np
+
+from geowatch.config.rules import LIMIT, PARSE, RuleSettings
+from geowatch.validation.rules import InvalidEvent
+
+_decode = msgspec.json.Decoder().decode
+_ESCAPE = re.compile(rb"\\.", re.DOTALL)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_SIGNATURES = (
+    (b"Obj\x01", "an Avro container file"),
+    (b"\xc3\x01", "Avro's single-object encoding"),
+    (b"\x1f\x8b", "gzip data; let the producer compress whole batches instead"),
+    (b"\x28\xb5\x2f\xfd", "zstd data; let the producer compress whole batches instead"),
+    (codecs.BOM_UTF16_LE, "UTF-16 or UTF-32 text; send UTF-8"),
+    (codecs.BOM_UTF16_BE, "UTF-16 text; send UTF-8"),
+    (codecs.BOM_UTF32_BE, "UTF-32 text; send UTF-8"),
+    (b"{\x00", "UTF-16 or UTF-32 text; send UTF-8"),
+    (b"\x00{", "UTF-16 text; send UTF-8"),
+)
+
+
+def parse(value: bytes | None, limits: RuleSettings) -> Any:
+    """The JSON value in these bytes. Raises `InvalidEvent`."""
+    if value is None:
+        raise InvalidEvent(PARSE, "the value is empty (null, a tombstone)")
+    if len(value) > limits.max_bytes:
+        raise InvalidEvent(LIMIT, f"the event is past the limit of {limits.max_bytes:,} bytes (max_bytes)")
+    value = value.removeprefix(codecs.BOM_UTF8)
+    if nests_deeper(value, limits.max_depth):
+        raise too_deep("the JSON", limits)
+    try:
+        return _decode(value)
+    except ValueError:
+        return _parse_patiently(value)
+
+
+def too_deep(what: str, limits: RuleSettings) -> InvalidEvent:
+    return InvalidEvent(LIMIT, f"{what} nests deeper than the limit of {limits.max_depth} levels (max_depth)")
+
+
+def nests_deeper(value: bytes, limit: int) -> bool:
+    """Told without recursion, and without counting brackets inside strings."""
+    if value.count(b"[") + value.count(b"{") <= limit:
+        return False
+    marks = np.frombuffer(_ESCAPE.sub(b"", value).translate(None, _NOT_STRUCTURE), np.uint8)
+    quotes = marks == ord('"')
+    brackets = marks[~(np.logical_xor.accumulate(quotes) | quotes)]
+    opening = (brackets == ord("[")) | (brackets == ord("{"))
+    return bool(np.cumsum(opening.astype(np.int8) * 2 - 1, dtype=np.int32).max(initial=0) > limit)
+
+
+def _whole_number(digits: str) -> int | float:
+    # Python refuses to convert thousands of digits; as a float such a number is infinite.
+    return int(digits) if len(digits) < 4000 else float(digits)
+
+
+def _no_constant(word: str) -> NoReturn:
+    raise InvalidEvent(PARSE, f"not JSON: {word} is no JSON number")
+
+
+_patient = json.JSONDecoder(parse_int=_whole_number, parse_constant=_no_constant)
+
+
+def _parse_patiently(value: bytes) -> Any:
+    """JSON allows some things that msgspec refuses: huge numbers, and half a surrogate pair."""
+    if not value.strip():
+        raise InvalidEvent(PARSE, "the value is empty")
+    for signature, what in _SIGNATURES:
+        if value.startswith(signature):
+            raise InvalidEvent(PARSE, f"not JSON: it looks like {what}")
+    if value[0] == 0 and len(value) >= 5:
+        schema = int.from_bytes(value[1:5])
+        raise InvalidEvent(
+            PARSE, f"not JSON: it looks like schema-registry framing (Avro or Protobuf, schema id {schema})"
+        )
+    try:
+        return _patient.decode(value.decode())
+    except UnicodeDecodeError as error:
+        raise InvalidEvent(PARSE, f"not JSON: bad encoding, byte {error.start} is not UTF-8") from None
+    except json.JSONDecodeError as error:
+        what = error.msg.removesuffix(" at")
+        raise InvalidEvent(PARSE, f"not JSON: {what[0].lower()}{what[1:]} at character {error.pos}") from None
+    except RecursionError:
+        raise InvalidEvent(PARSE, "not JSON: its quotes and brackets do not match") from None

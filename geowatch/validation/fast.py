@@ -1,0 +1,222 @@
+"""Point events decoded straight into columns.
+
+This only ever vouches for an event. Whatever it has a doubt about gets NaN for a position, and is
+left to the plain rules, which find the reason.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from itertools import chain
+from operator import attrgetter
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import UNSET, Meta, UnsetType
+
+from geowatch.config.rules import RuleSettings
+from geowatch.validation.areas.index import Floats
+from geowatch.validation.codecs.json import nests_deeper
+from geowatch.validation.fields import MAX_EPOCH, MIN_EPOCH, id_text, is_wgs84, read_time
+from geowatch.validation.geometry.wellknown import NOWHERE, binary_point, plain_point
+from geowatch.validation.outcomes import ADDED_FIELDS
+
+
+class WantedField(NamedTuple):
+    path: str
+    kind: Any
+    required: bool
+    blank: Any
+    """The value where the field is absent, and in the struct that stands for an undecodable event."""
+
+
+def build_struct(wanted: Mapping[str, WantedField]) -> tuple[type, Any, dict[str, str]]:
+    """The type, its blank instance, and each label's dotted attribute. Clashing paths: ValueError."""
+    branches: defaultdict[str, dict[str, WantedField]] = defaultdict(dict)
+    for label, field in wanted.items():
+        name, _, rest = field.path.partition(".")
+        branches[name][label] = field._replace(path=rest)
+
+    fields: list[Any] = []
+    blanks: dict[str, Any] = {}
+    attributes: dict[str, str] = {}
+    for number, (name, inner) in enumerate(branches.items()):
+        attribute = f"field{number}"
+        if all(field.path for field in inner.values()):
+            kind, blank, deeper = build_struct(inner)
+            attributes |= {label: f"{attribute}.{dotted}" for label, dotted in deeper.items()}
+        elif len(inner) == 1:
+            ((label, (_, kind, _, blank)),) = inner.items()
+            attributes[label] = attribute
+        else:
+            raise ValueError(f"{name} is wanted in two ways")
+        required = any(field.required for field in inner.values())
+        default = msgspec.NODEFAULT if required else blank
+        fields.append((attribute, kind, msgspec.field(name=name, default=default)))
+        blanks[attribute] = blank
+    struct = msgspec.defstruct("Fields", fields, kw_only=True, frozen=True, gc=False)
+    return struct, struct(**blanks), attributes
+
+
+class _Point(msgspec.Struct, gc=False, frozen=True):
+    type: Literal["Point"]
+    coordinates: tuple[float, float]
+    bbox: None = None
+    crs: None = None
+
+
+class _AnyPoint(msgspec.Struct, gc=False, frozen=True):
+    """With a height, or as Debezium sends it."""
+
+    type: Literal["Point"] | UnsetType = UNSET
+    coordinates: Annotated[tuple[float, ...], Meta(min_length=2)] = NOWHERE
+    bbox: None = None
+    crs: None = None
+    wkb: str = ""
+    srid: Literal[4326] | None = None
+
+    def position(self) -> tuple[float, ...]:
+        return binary_point(self.wkb) if self.type is UNSET else self.coordinates[:2]
+
+
+_ID = Annotated[str, Meta(min_length=1)] | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+_EPOCH = Annotated[float, Meta(gt=MIN_EPOCH, lt=MAX_EPOCH)]
+_PRESENT = str | float | bool | list[Any] | dict[str, Any]
+_USUAL_CRS = Literal["EPSG:4326", "epsg:4326", "4326", "CRS84", "OGC:CRS84", 4326]
+
+Columns = tuple[list[Any], Floats, Floats]
+"""The decoded events, their longitudes and their latitudes."""
+
+
+class PointReader:
+    """Raises ValueError for field paths that no struct can hold, such as one inside another."""
+
+    def __init__(self, settings: RuleSettings, *, entities: bool, entity_field: str | None) -> None:
+        self._settings = settings
+        self._usual = _Decoder(_wanted(settings, entities, entity_field, _USUAL_CRS, datetime, _Point))
+        self._varied = _Decoder(_wanted(settings, entities, entity_field, str | int, str, _AnyPoint | str))
+
+    def read(self, values: Sequence[bytes]) -> Columns:
+        """The usual spellings are checked by the decoder alone; the others get a second, slower pass."""
+        values = self._screened(values)
+        probes = self._usual.decode_all(values[:: len(values) // 8 + 1])
+        if all(probe is self._usual.blank for probe in probes):
+            return self._read_varied(values)
+        events, lons, lats = self._read_usual(values)
+        others = np.flatnonzero(np.isnan(lons)).tolist()
+        if others:
+            more, lons[others], lats[others] = self._read_varied([values[index] for index in others])
+            for index, event in zip(others, more, strict=True):
+                events[index] = event
+        return events, lons, lats
+
+    def entities(self, events: list[Any]) -> list[str | None]:
+        get = self._usual.get
+        ids: Iterable[Any] = map(get["id"], events)
+        if "entity" in get:
+            own = map(get["entity"], events)
+            ids = [event if entity is None else entity for entity, event in zip(own, ids, strict=True)]
+        return [found if type(found) is str else id_text(found) for found in ids]
+
+    def _read_usual(self, values: Sequence[bytes]) -> Columns:
+        decoder = self._usual
+        events = decoder.decode_all(values)
+        return events, *_split(map(decoder.position, events), len(events))
+
+    def _read_varied(self, values: Sequence[bytes]) -> Columns:
+        decoder = self._varied
+        events = decoder.decode_all(values)
+        pairs: Iterable[tuple[float, float]] = map(decoder.position, events)
+        if "geometry" in decoder.get:
+            places = map(decoder.get["geometry"], events)
+            pairs = [plain_point(place) if type(place) is str else place.position() for place in places]
+        lons, lats = _split(pairs, len(events))
+        lons[_odd_crs(list(map(decoder.get["crs"], events)))] = np.nan
+        if "ts" in decoder.get:
+            lons[_odd_times(map(decoder.get["ts"], events))] = np.nan
+        return events, lons, lats
+
+    def _screened(self, values: Sequence[bytes]) -> Sequence[bytes]:
+        """The decoder skips unknown fields without looking at their depth or their encoding."""
+        limits = self._settings
+        harmless = min(2 * limits.max_depth, limits.max_bytes)
+        return [
+            value if (len(value) <= harmless and value.isascii()) or self._is_sound(value) else b""
+            for value in values
+        ]
+
+    def _is_sound(self, value: bytes) -> bool:
+        if len(value) > self._settings.max_bytes or nests_deeper(value, self._settings.max_depth):
+            return False
+        try:
+            value.decode()
+        except UnicodeDecodeError:
+            return False
+        return True
+
+
+class _Decoder:
+    def __init__(self, wanted: dict[str, WantedField]) -> None:
+        kind, self.blank, at = build_struct(wanted)
+        self.get = {label: attrgetter(dotted) for label, dotted in at.items()}
+        pair = (at["lon"], at["lat"]) if "lon" in at else (f"{at['geometry']}.coordinates",)
+        self.position: Callable[[Any], Any] = attrgetter(*pair)
+        self._decode: Callable[[bytes], Any] = msgspec.json.Decoder(kind).decode
+
+    def decode_all(self, values: Sequence[bytes]) -> list[Any]:
+        events: list[Any] = []
+        decoded = map(self._decode, values)
+        while True:
+            try:
+                # `extend` keeps what it got before an error, and `map` goes on after one.
+                events.extend(decoded)
+            except (ValueError, RecursionError):
+                events.append(self.blank)
+            else:
+                return events
+
+
+def _wanted(
+    settings: RuleSettings, entities: bool, entity_field: str | None, crs: Any, time: Any, geometry: Any
+) -> dict[str, WantedField]:
+    required = settings.required_fields
+    wanted = {"crs": WantedField(settings.crs_field, crs, settings.crs_field in required, 4326)}
+    if settings.lon_field and settings.lat_field:
+        wanted["lon"] = WantedField(settings.lon_field, float, True, NOWHERE[0])
+        wanted["lat"] = WantedField(settings.lat_field, float, True, NOWHERE[1])
+    else:
+        wanted["geometry"] = WantedField(settings.geometry_field, geometry, True, _AnyPoint())
+    if settings.ts_field in required:
+        wanted["ts"] = WantedField(settings.ts_field, time | _EPOCH, True, 0.0)
+    if settings.id_field in required or entities:
+        wanted["id"] = WantedField(settings.id_field, _ID, settings.id_field in required, None)
+    if entity_field is not None and entity_field != settings.id_field:
+        needed = entity_field in required
+        wanted["entity"] = WantedField(entity_field, _ID if needed else _ID | None, needed, None)
+    for path in required:
+        if all(path != field.path for field in wanted.values()):
+            wanted[f"required {path}"] = WantedField(path, _PRESENT, True, None)
+    return wanted | {name: WantedField(name, UnsetType, False, UNSET) for name in ADDED_FIELDS}
+
+
+def _split(pairs: Iterable[tuple[float, float]], count: int) -> tuple[Floats, Floats]:
+    flat = np.fromiter(chain.from_iterable(pairs), np.float64, 2 * count)
+    return flat[::2].copy(), flat[1::2].copy()
+
+
+def _odd_crs(column: list[str | int]) -> list[int]:
+    odd = {crs for crs in set(column) if not is_wgs84(crs)}
+    return [index for index, crs in enumerate(column) if crs in odd] if odd else []
+
+
+def _odd_times(column: Iterable[str | float]) -> list[int]:
+    odd = []
+    for index, time in enumerate(column):
+        if isinstance(time, str):
+            try:
+                datetime.fromisoformat(time)
+            except ValueError:
+                if read_time(time) is None:
+                    odd.append(index)
+    return odd
