@@ -1,18 +1,21 @@
 # Each target makes the environment that it needs, with the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := -m pip install --quiet --disable-pip-version-check
+PIP := -m pip install --disable-pip-version-check
 BENCH ?= validator monitor planner sampler routing dashboard deadletters
 # The tests mostly wait for brokers, so more processes than cores still pay.
 JOBS ?= 3
 
-.PHONY: demo test lint check bench soak constraints
+.PHONY: demo test test-fast lint check reference bench soak constraints
 
 demo: .venv/installed
 	$(BIN)/geowatch demo $(ARGS)
 
 test: .venv/installed-dev
 	$(BIN)/pytest --quiet --numprocesses $(JOBS) --dist loadfile --durations 10 $(ARGS)
+
+test-fast: .venv/installed-dev
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal -m 'not slow' $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -21,6 +24,9 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 check: lint test
+
+reference: .venv/installed-dev
+	$(BIN)/python -m tests.manual.reference
 
 bench: .venv/installed-dev $(if $(filter validator,$(BENCH)),.venv-bench/installed)
 	@set -e; for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m tests.bench.$$name $(ARGS); done
@@ -37,14 +43,15 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[redis]'
+	@echo 'Installing geowatch into .venv. This happens once, and takes about a minute.'
+	$(BIN)/python $(PIP) --constraint constraints.txt --editable '.[redis]'
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[gis,places,redis,dev]'
+	$(BIN)/python $(PIP) --quiet --constraint constraints.txt --editable '.[gis,places,redis,dev]'
 	@touch $@ .venv/installed
 
 .venv-bench/installed: tests/bench/rivals/requirements.txt | $(BIN)/python
 	$(BIN)/python -m venv .venv-bench
-	.venv-bench/bin/python $(INSTALL) --requirement $<
+	.venv-bench/bin/python $(PIP) --quiet --requirement $<
 	@touch $@

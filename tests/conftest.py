@@ -1,4 +1,4 @@
-"""Fixtures for the real servers. Under CI a skipped test is a failure."""
+"""Fixtures for the real servers. Under CI, a test may skip only because the public data is absent."""
 
 import os
 import uuid
@@ -6,12 +6,23 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.machine import NO_DATA
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
 UNDER_CI = os.environ.get("CI", "").lower() in ("true", "1")
+SERVER_FIXTURES = {"kafka", "redis", "backend", "embedded", "start_exporter", "demo"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that uses a server is slow without saying so; `make test-fast` leaves it out."""
+    for item in items:
+        if SERVER_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -25,7 +36,7 @@ def pytest_make_collect_report():
 
 
 def _fail_if_skipped(report):
-    if UNDER_CI and report.skipped:
+    if UNDER_CI and report.skipped and NO_DATA not in str(report.longrepr):
         report.outcome = "failed"
         report.longrepr = f"skipped under CI: {report.longrepr}"
     return report

@@ -11,10 +11,9 @@ import h3
 
 from geowatch.brokers import ProducerRecord
 from geowatch.routing import Entry
-from tests.support.machine import DATA
+from tests.bench.datasets import city_files
 
-PICKUPS = DATA / "events" / "nyc_taxi_pickups.csv.gz"
-ZONES = DATA / "areas" / "nyc_taxi_zones.geojson"
+PICKUPS, ZONES = city_files()
 FLAWS = [{"crs": "EPSG:3857"}, {"ts": None}, {"geometry": {"type": "Point", "coordinates": [583e3, 4507e3]}}]
 FLAW_EVERY = 93
 """With the 0.9% that lie in no zone, this makes 2%."""

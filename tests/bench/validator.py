@@ -20,7 +20,7 @@ import tempfile
 from pathlib import Path
 
 from tests.bench.contest import BENCH_PYTHON, LIVE_RATE, PARTITIONS, Contest, geowatch, rival
-from tests.bench.taxis import PICKUPS, Taxis, hexagon
+from tests.bench.taxis import Taxis, hexagon
 from tests.support.kafka import Kafka, KafkaCluster
 from tests.support.redis import RedisServer
 
@@ -111,8 +111,6 @@ async def main():
     parser.add_argument("--quick", action="store_true", help="a smaller backlog, and shorter runs")
     parser.add_argument("--only", choices=["kafka", "redis"])
     options = parser.parse_args()
-    if not PICKUPS.exists():
-        raise SystemExit("The public data in ../shared/data is absent.")
     if options.only != "redis" and not BENCH_PYTHON.exists():
         raise SystemExit("The rivals are not installed: run `make bench BENCH=validator`.")
     events, seconds = (150_000, 2) if options.quick else (500_000, 5)

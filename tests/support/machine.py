@@ -13,6 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 CACHE = ROOT / ".cache"
 DATA = ROOT.parent / "shared" / "data"
+NO_DATA = "the public data is absent"
 
 _PORTS = range(20000, 32000)
 
@@ -26,7 +27,7 @@ def needs(*programs):
 def data(name):
     """A file of the public data that lies beside the checkout."""
     if not (DATA / name).exists():
-        pytest.skip(f"../shared/data/{name} is absent")
+        pytest.skip(f"{NO_DATA}: ../shared/data/{name}")
     return DATA / name
 
 

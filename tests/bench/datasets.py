@@ -1,0 +1,45 @@
+"""The benchmarks' events and areas: New York's taxi data if it is present, else the demo's generated city."""
+
+import csv
+import functools
+import gzip
+import json
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from geowatch.demo import city
+from tests.support.machine import CACHE, DATA
+
+AREA_ID = "OBJECTID"
+GENERATED_EVENTS = 20_000
+
+
+class Files(NamedTuple):
+    events: Path
+    """Gzipped CSV with `ts`, `lon` and `lat`."""
+    areas: Path
+    """GeoJSON whose features have the property `AREA_ID`."""
+
+
+def has_public_data():
+    return DATA.is_dir()
+
+
+@functools.cache
+def city_files():
+    if has_public_data():
+        return Files(DATA / "events/nyc_taxi_pickups.csv.gz", DATA / "areas/nyc_taxi_zones.geojson")
+    print("../shared/data is absent, so this run uses the generated city. Its figures are not the manual's.")
+    files = Files(CACHE / "generated_city.csv.gz", CACHE / "generated_city.geojson")
+    CACHE.mkdir(exist_ok=True)
+    with gzip.open(files.events, "wt", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["ts", "lon", "lat", "entity_id"])
+        for event in islice(city.traffic(), GENERATED_EVENTS):
+            writer.writerow([event.time.isoformat(), event.lon, event.lat, event.entity])
+    layer = city.districts_layer()
+    for number, feature in enumerate(layer["features"], 1):
+        feature["properties"][AREA_ID] = number
+    files.areas.write_text(json.dumps(layer))
+    return files
