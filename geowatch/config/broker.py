@@ -11,7 +11,10 @@ from geowatch.config.section import Section
 
 class BrokerSections(Section):
     kafka: KafkaSettings | None = None
+    """The Kafka cluster. Give this section or `[redis]`. A key that the chosen protocol would ignore is an
+    error."""
     redis: RedisSettings | None = None
+    """The Redis server. Give this section or `[kafka]`."""
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:

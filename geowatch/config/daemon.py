@@ -13,18 +13,28 @@ from geowatch.config.validator import DeadLetterSettings, ValidatorSettings
 
 class TokenSettings(Section):
     name: str = Field(pattern=r"^[\w.@-]{1,64}$")
+    """The name that the log and the salted set's history show for this token's changes."""
     file: ConfigPath
+    """The file that holds the token."""
     scopes: frozenset[Scope] = Field(default=frozenset({"read"}), min_length=1)
+    """What the token allows. Every token also has `read`."""
 
 
 class HttpSettings(Section):
     listen: str = "127.0.0.1:10190"
+    """The address, as `HOST:PORT`. `:PORT` listens on every address."""
     token_file: ConfigPath | None = None
+    """A file with a token that has every scope and is named `admin`. An empty file is an error."""
     tokens: tuple[TokenSettings, ...] = ()
+    """Named tokens, each with its own scopes."""
     cert_file: ConfigPath | None = None
+    """Serve TLS with this PEM certificate. The file may also hold the key."""
     key_file: ConfigPath | None = None
+    """The certificate's PEM private key, which must not be encrypted."""
     max_body_bytes: int = Field(default=1 << 20, ge=1024)
+    """The largest request body."""
     max_scans: int = Field(default=4, ge=1)
+    """How many scans, plans and maps may run at the same time."""
 
     @field_validator("listen")
     @classmethod
@@ -55,29 +65,44 @@ _WEB_ADDRESS = r"^(https?://[^\s\"'<>\\`]+)?$"
 
 class MapSettings(Section):
     tiles: str = Field(default="https://tile.openstreetmap.org/{z}/{x}/{y}.png", pattern=_WEB_ADDRESS)
-    """Empty for no background."""
+    """The URL of the background tiles, with `{z}`, `{x}` and `{y}`. Empty means no background."""
     attribution: str = "© OpenStreetMap contributors"
+    """The credit for the tiles, as plain text."""
     leaflet: str = Field(default="", pattern=_WEB_ADDRESS)
-    """The folder that serves leaflet.js and leaflet.css; empty for folium's own choice."""
+    """The URL of the folder that serves `leaflet.js` and `leaflet.css`. Empty means folium's CDN."""
     cells: int = Field(default=2000, ge=1, le=10_000)
+    """The most cells to draw, hottest first."""
 
 
 class LogSettings(Section):
     level: Literal["debug", "info", "warning", "error"] = "info"
+    """The lowest level that is logged."""
     format: Literal["logfmt", "json"] = "logfmt"
+    """The format of each line."""
 
 
 class Config(BrokerSections):
     http: HttpSettings = HttpSettings()
+    """The server for the API and the metrics."""
     log: LogSettings = LogSettings()
+    """The log, on standard error."""
     monitor: MonitorSettings = MonitorSettings()
+    """How offsets are polled and judged."""
     streams: tuple[StreamSettings, ...] = ()
+    """The topics and groups to watch. A pattern is a Python regular expression that must match the whole
+    name."""
     sampler: SamplerSettings = SamplerSettings()
+    """How records are sampled to find the hot cells."""
     planner: PlannerSettings = PlannerSettings()
+    """What a plan aims for."""
     salting: SaltingSettings = SaltingSettings()
+    """Where the salted sets are stored."""
     validator: ValidatorSettings | None = None
+    """The validator and its rules. A field path is one name, or names joined by dots."""
     dead_letters: DeadLetterSettings = DeadLetterSettings()
+    """Browsing and replaying dead letters."""
     map: MapSettings = MapSettings()
+    """The exported map."""
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:

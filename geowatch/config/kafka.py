@@ -32,26 +32,43 @@ def _addresses(bootstrap: str) -> list[tuple[str, int]]:
 
 class KafkaSettings(Section):
     bootstrap: str
+    """Brokers as `host:port`, separated by commas or in a list. The default port is 9092."""
     client_id: str = Field("geowatch", min_length=1, max_length=200)
+    """The client's name in the broker's logs and quotas."""
     timeout: float = Field(10, gt=0, le=600)
     """Seconds that one request may take."""
     straggler_wait: float = Field(2, gt=0, le=600)
-    """Seconds that a poll waits for the other brokers, once one has answered."""
+    """Seconds that a poll waits for the other brokers after one has answered. Raise it for a distant
+    broker."""
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    """Whether to use TLS, a SASL login, both or neither."""
     ca_file: ConfigPath | None = None
+    """PEM certificates of the CAs that may sign the brokers' certificates. By default, the system's CAs."""
     cert_file: ConfigPath | None = None
+    """This client's PEM certificate chain, for mutual TLS."""
     key_file: ConfigPath | None = None
+    """The certificate's PEM private key. By default it is read from `cert_file`."""
     key_password_file: ConfigPath | None = None
+    """A file with the key's password, if the key is encrypted."""
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
+    """How to log in. It is required with a SASL protocol."""
     username: str | None = Field(None, min_length=1)
+    """The SASL user. With `token_url`, the OAuth client id."""
     password_file: ConfigPath | None = None
+    """A file with the password. With `token_url`, the OAuth client secret."""
     token_file: ConfigPath | None = None
+    """A file with an OAUTHBEARER token that another program renews."""
     token_url: str | None = None
+    """An OAuth 2 token endpoint for the client-credentials grant: https, or http on localhost. A CA in
+    `ca_file` or one of the system's may sign its certificate."""
     token_scope: str | None = None
+    """The scope to request from `token_url`."""
     token_extensions: dict[str, str] = Field(default_factory=dict)
+    """SASL extensions to send with the token."""
     principal: str | None = Field(None, pattern=r"^\w+:.+")
-    """Only for printed ACL commands, where the broker maps logins to other names."""
+    """The name in printed ACL commands, such as `User:geowatch`. By default it comes from the login. Set it
+    if the broker maps logins to other names."""
 
     @property
     def addresses(self) -> list[tuple[str, int]]:

@@ -25,33 +25,48 @@ Pattern = Annotated[Name, AfterValidator(_compiles)]
 
 class MonitorSettings(Section):
     interval: float = Field(default=5, ge=0.1, le=3600)
+    """Seconds between polls."""
     stall_after: float = Field(default=60, gt=0)
-    """Seconds without a commit, while records wait, that make a partition stalled."""
+    """A partition is stalled after this many seconds without a commit while records wait. Raise it for
+    consumers that commit less often."""
     behind_after: float = Field(default=3, ge=0)
-    """Lag is large once records wait this many seconds longer than the interval."""
+    """A lag is large when records wait this many seconds longer than `interval`."""
     lookup_bytes: int = Field(default=4 << 20, ge=0, le=1 << 30)
-    """What each poll may fetch to learn the age of waiting records; 0 fetches nothing."""
+    """The bytes that each poll may fetch to learn the age of waiting records. 0 fetches nothing."""
     kafka_exporter_metrics: bool = False
+    """Also export lag and offsets under kafka_exporter's metric names."""
     stuck_after: float = Field(default=120, gt=0)
-    """A poll that takes longer, despite its deadlines, fails `/healthz` and silences the watchdog."""
+    """Seconds after which a poll counts as hung. `/healthz` then fails, and systemd's watchdog restarts the
+    daemon."""
 
 
 class StreamSettings(Section):
     topic: Name | None = None
+    """One topic. Give this or `topic_pattern`."""
     topic_pattern: Pattern | None = None
+    """Watch every topic that matches, except Kafka's internal topics."""
     exclude_topics: tuple[Pattern, ...] = ()
+    """Patterns of topics that `topic_pattern` leaves out."""
     groups: tuple[Name, ...] | None = None
+    """Watch only these groups. By default, every group that commits on the topic. `[]` watches only rates and
+    skew."""
     group_pattern: Pattern | None = None
+    """Watch the groups that match, and those in `groups`."""
     exclude_groups: tuple[Pattern, ...] = ()
+    """Patterns of groups to leave out, unless `groups` names them."""
     entity_field: str | None = None
+    """The dotted path of the id whose events must stay in order after salting."""
     sample: bool = True
+    """With `false`, the sampler reads no record of the topic, so no hot cells are found."""
     partitioner: str | dict[str, float] | None = None
-    """One partitioner, or the share of each; detected when left out."""
+    """`murmur2`, `crc32` or `fnv1a`, or a table with the share of each. By default it is detected."""
     resolution: int | None = Field(default=None, ge=0, le=15)
-    """Of the H3 cells taken from payloads, where keys are not cells."""
+    """The resolution of the H3 cells taken from payloads when keys are not cells; 7 by default. If set, it
+    also applies to a crowd's cells on an idle topic."""
     grid: Literal["h3", "geohash", "s2", "quadkey", "none"] | None = None
-    """What the keys are cells of; detected when left out."""
+    """The grid of the keys, or `none` for keys that are not cells. By default it is detected."""
     require: Require | None = None
+    """Overrides `planner.require` for this topic."""
 
     @field_validator("partitioner")
     @classmethod

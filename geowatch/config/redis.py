@@ -60,29 +60,50 @@ class RedisUrl:
 
 class RedisTopicSettings(Section):
     shards: int | None = Field(None, ge=1, le=MAX_SHARDS)
-    """For producers that make each stream with its first entry, so that the keys do not tell the count."""
+    """The number of streams. Set it if producers create each stream with its first entry. The topic then
+    exists before its streams do."""
     max_entries: int | None = Field(None, ge=1, lt=1 << 63)
+    """Overrides `redis.max_entries` for this topic."""
 
 
 class RedisSettings(Section):
     url: str = Field(repr=False)
+    """`redis://HOST:PORT/DB`, `rediss://HOST:PORT/DB` for TLS, or `unix:///PATH?db=DB`."""
     username: str | None = None
+    """The user. By default it comes from the URL."""
     password_file: ConfigPath | None = None
+    """A file with the password, if the URL has none. It is read for each new connection, so a new password
+    needs no restart."""
     ca_file: ConfigPath | None = None
+    """A CA to trust in addition to the system's. The server's name is always checked."""
     cert_file: ConfigPath | None = None
+    """This client's PEM certificate."""
     key_file: ConfigPath | None = None
+    """The certificate's PEM private key, which must not be encrypted."""
 
     data_field: str = Field("data", min_length=1)
+    """The field of an entry that holds the payload."""
     key_field: str = Field("key", min_length=1)
+    """The field of an entry that holds the key."""
     max_record_bytes: int = Field(8 << 20, ge=1024, le=256 << 20)
+    """The largest record that geowatch writes."""
     max_entries: int | None = Field(None, ge=1, lt=1 << 63)
+    """Trim each shard that geowatch writes to about this length, even if entries are unread. This includes
+    the dead-letter topic, and the validator's input when a replay writes to it. A compacted topic is never
+    trimmed. By default there is no limit."""
     topics: dict[str, RedisTopicSettings] = Field(default_factory=dict)
+    """Settings for one topic. Put a name that has dots in quotes."""
 
     timeout: float = Field(10, gt=0, le=600)
+    """Seconds that one request may take."""
     lease: float = Field(10, ge=0.2, le=3600)
+    """Seconds until a silent worker's shards go to the other workers."""
     member_timeout: float = Field(30, gt=0)
+    """Seconds of silence after which another application's consumer counts as gone."""
     discovery_interval: float = Field(15, ge=0)
+    """Seconds between full passes of `SCAN`."""
     compaction_delay: float = Field(60, ge=0, le=86400)
+    """Seconds that a replaced entry stays in a compacted topic."""
 
     @field_validator("url")
     @classmethod

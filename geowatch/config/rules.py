@@ -52,21 +52,31 @@ FieldPath = Annotated[str, Field(max_length=200), AfterValidator(_dotted)]
 
 class RuleSettings(Section):
     id_field: FieldPath = "event_id"
+    """The path of the event's id: a non-empty string or an integer."""
     ts_field: FieldPath = "ts"
+    """The path of the event's time."""
     crs_field: FieldPath = "crs"
+    """The path of the event's CRS. It is checked whenever it is present, even if it is not required."""
     geometry_field: FieldPath = "geometry"
+    """The path of the event's geometry."""
     lon_field: FieldPath | None = None
-    """With `lat_field`, takes the place of `geometry_field`."""
+    """The path of a longitude, as a number. With `lat_field`, it replaces `geometry_field`."""
     lat_field: FieldPath | None = None
+    """The path of a latitude, as a number."""
     required: tuple[FieldPath, ...] | None = None
-    """Left out: the id, the time, the CRS and the geometry."""
+    """Paths that must be present and not null. By default, the id, the time, the CRS and the geometry. The id
+    and the time are checked only if they are listed."""
 
     max_bytes: int = Field(default=1 << 20, ge=64, le=64 << 20)
+    """The largest event."""
     max_depth: int = Field(default=100, ge=4, le=200)
+    """The deepest nesting of JSON, WKT or WKB."""
     max_vertices: int = Field(default=50_000, ge=1, le=5_000_000)
+    """The most vertices in one geometry. An empty part counts as one."""
 
     rules: dict[str, Mode] = Field(default_factory=dict)
-    """Modes by rule id; a rule that is left out rejects."""
+    """The mode of each rule, by rule id. `warn` counts a failure and continues. A rule that is not listed
+    rejects."""
 
     @field_validator("rules")
     @classmethod

@@ -10,27 +10,39 @@ from geowatch.config.section import ConfigPath, Section
 
 class ValidatorSettings(RuleSettings):
     input_topic: str = Field(min_length=1)
+    """The topic to read. The three topics must be different."""
     output_topic: str = Field(min_length=1)
+    """The topic for valid events."""
     dlq_topic: str = Field(min_length=1)
+    """The topic for dead letters."""
     group: str = Field(default="geowatch-validator", min_length=1)
+    """The workers' consumer group. Its lag on the input is watched too."""
     workers: int = Field(default=1, ge=0, le=256)
+    """The number of worker processes. With 0, the exporter knows the rules and topics, but validates
+    nothing."""
     rekey: bool = False
+    """Apply the output topic's salted set to the keys of valid events."""
     shadow: bool = False
-    """Only count: write nothing, and read as a group of its own."""
+    """Only count outcomes: write nothing, and read as the group `GROUP.shadow`."""
     stuck_after: float = Field(default=120, ge=1)
-    """Seconds of silence after which a worker is killed and started again."""
+    """Seconds of silence after which a worker is killed and replaced."""
 
     areas: ConfigPath | None = None
+    """The file of operating areas. They also give names to hot cells."""
     area_id: str | None = None
+    """The property that holds each area's id. A feature's own `id` member counts as the property `id`."""
     area_name: str | None = None
+    """The property that holds each area's name. By default, one such as `name`, `zone` or `label`."""
     areas_refresh: float = Field(default=30, ge=0)
-    """Seconds between looks at the file; 0 for none."""
+    """Seconds between checks of the areas file for changes. 0 turns them off."""
     areas_guard: float = Field(default=0.05, ge=0, le=1)
-    """The added share of recent traffic that a new layer may reject; 1 lets any layer in."""
+    """The additional share of recent traffic that new areas may reject. 1 accepts any areas."""
 
     breaker_share: float | None = Field(default=None, gt=0, lt=1)
-    """Pause when more than this share of the last `breaker_window` events would be rejected."""
+    """Pause when more than this share of the last `breaker_window` events would be rejected. By default the
+    breaker is off."""
     breaker_window: int = Field(default=1000, ge=1, le=10_000_000)
+    """How many recent events the breaker considers."""
 
     @model_validator(mode="after")
     def _three_topics(self) -> Self:
@@ -46,10 +58,11 @@ class ValidatorSettings(RuleSettings):
 
 class DeadLetterTopicSettings(Section):
     topic: str = Field(min_length=1)
+    """The dead-letter topic. With neither `sources` nor `retry_topic`, it can only be browsed."""
     sources: tuple[str, ...] = ()
-    """The topics that letters may go back to. A header that names any other is not followed."""
+    """The topics that letters may be replayed to. A header that names another topic is not followed."""
     retry_topic: str | None = Field(default=None, min_length=1)
-    """Takes every replayed letter in place of its source."""
+    """A topic that receives every replayed letter, instead of the letter's source."""
 
     @property
     def destinations(self) -> tuple[str, ...]:
@@ -64,14 +77,25 @@ class DeadLetterTopicSettings(Section):
 
 class DeadLetterSettings(Section):
     topics: tuple[DeadLetterTopicSettings, ...] = ()
+    """Dead-letter topics. The validator's `dlq_topic` needs no entry, and its `input_topic` is a source."""
     ledger_topic: str = Field(default="geowatch.replayed", min_length=1)
+    """The topic that records what was replayed. The first replay creates it, compacted and with one
+    partition."""
     remember_days: float = Field(default=30, ge=0)
+    """A replay is remembered for this many days, and also for as long as its letters exist."""
     max_retries: int = Field(default=3, ge=1)
+    """A letter whose `retry_count` has reached this number is not replayed."""
     rate: float = Field(default=1000, ge=0.1)
+    """Records a second that a replay sends. A request may ask for less."""
     lag_tolerance: int = Field(default=1000, ge=0)
+    """How many records a destination's lag may grow by before a replay slows down."""
     lease: float = Field(default=30, ge=0.5, le=3600)
+    """Seconds until the job of a dead exporter stops blocking the next job. Use the same value on all
+    exporters."""
     scan_records: int = Field(default=20_000, ge=1)
+    """The most letters that one filtered page reads."""
     summary_records: int = Field(default=100_000, ge=1, le=1_000_000)
+    """How many of the newest letters the summary counts."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
