@@ -1,10 +1,22 @@
 """The only errors that leave a broker."""
 
+from typing import Self
+
 from geowatch.errors import Unavailable
 
 
 class BrokerError(Unavailable):
     """The broker did not do what was asked."""
+
+    problem: str | None = None
+    fix: str | None = None
+
+    @classmethod
+    def with_fix(cls, problem: str, fix: str, *, is_command: bool = False) -> Self:
+        """Make an error that also has the two parts of its message as fields, for a diagnosis."""
+        error = cls(f"{problem} Run: {fix}" if is_command else f"{problem} {fix}")
+        error.problem, error.fix = problem, fix
+        return error
 
 
 class BrokerDown(BrokerError):

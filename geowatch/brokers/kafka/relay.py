@@ -3,26 +3,36 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from typing import Protocol
 
 from aiokafka.errors import CommitFailedError, KafkaError
 
 from geowatch.brokers.errors import BrokerDown
 from geowatch.brokers.interface import Batch, GroupConsumer
+from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.errors import translate
 from geowatch.brokers.kafka.protocol.metadata import TopicMetadata
 from geowatch.brokers.kafka.relay_intake import Intake
 from geowatch.brokers.kafka.relay_seat import Seat
-from geowatch.brokers.types import ProducerRecord
-
-if TYPE_CHECKING:
-    from geowatch.brokers.kafka.broker import KafkaBroker
+from geowatch.brokers.types import Commit, Partition, ProducerRecord, Written
+from geowatch.config.kafka import KafkaSettings
 
 LAYOUT_SECONDS = 5.0
 """Added partitions, and a topic made anew, are noticed within this time."""
 HEARTBEAT_TURN = 0.01
 """A heartbeat needs several turns of the event loop, so one `sleep(0)` would not do."""
+
+
+class _Broker(Protocol):
+    """The part of `KafkaBroker` that the consumer uses. Importing that class would make a cycle."""
+
+    settings: KafkaSettings
+    cluster: Cluster
+
+    async def write(self, topic: str, records: Sequence[ProducerRecord]) -> list[Written]: ...
+
+    async def commits(self, group: str, topics: Collection[str]) -> dict[Partition, Commit]: ...
 
 
 class KafkaGroupConsumer(GroupConsumer):
@@ -31,7 +41,7 @@ class KafkaGroupConsumer(GroupConsumer):
     A consumer under the name of one that died takes over its partitions at once, without a rebalance.
     """
 
-    def __init__(self, broker: "KafkaBroker", topic: str, group: str, member: str) -> None:
+    def __init__(self, broker: _Broker, topic: str, group: str, member: str) -> None:
         self._broker, self._topic, self._group, self._member = broker, topic, group, member
         self._seat: Seat | None = None
         self._joined_for: tuple[str | None, int] | None = None

@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 from geowatch.brokers.errors import Unsupported
 from geowatch.brokers.interface import READ_BYTES, Broker, GroupConsumer
-from geowatch.brokers.redis.connection import KeyDenied, Missing, RedisConnection, checked, pairs
+from geowatch.brokers.redis.connection import RedisConnection, checked, pairs
 from geowatch.brokers.redis.consumer import BatchCommit, RedisGroupConsumer
 from geowatch.brokers.redis.diagnosis import diagnose
 from geowatch.brokers.redis.entries import Fields, StreamWriter, id_of, parse_id
+from geowatch.brokers.redis.errors import KeyDenied, StreamMissing
 from geowatch.brokers.redis.groups import UNWRITTEN, CommitReader, StreamInfo, membership
 from geowatch.brokers.redis.reading import RangeSampler, StreamReader
 from geowatch.brokers.redis.topics import Catalog, key_of
@@ -69,7 +70,7 @@ class RedisBroker(Broker):
         replies = await self._link.each([("XINFO", "STREAM", key) for key in streams.values()])
         logs, absent = {}, []
         for partition, reply in zip(streams, replies, strict=True):
-            if isinstance(reply, Missing):
+            if isinstance(reply, StreamMissing):
                 absent.append(partition)
             elif not isinstance(reply, KeyDenied):
                 if b"entries-added" not in checked(reply):
@@ -85,7 +86,7 @@ class RedisBroker(Broker):
         found = {
             (pairs(group)[b"name"], partition.topic)
             for partition, reply in zip(streams, replies, strict=True)
-            if not isinstance(reply, Missing | KeyDenied)
+            if not isinstance(reply, StreamMissing | KeyDenied)
             for group in checked(reply)
         }
         # A name that is not UTF-8 could be neither a label nor part of a reply.

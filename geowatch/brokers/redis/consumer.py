@@ -14,16 +14,17 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from geowatch.brokers.errors import BrokerError, Denied, NoSuchTopic
+from geowatch.brokers.errors import BrokerError, NoSuchTopic
 from geowatch.brokers.interface import Batch, GroupConsumer
-from geowatch.brokers.redis.connection import Argument, Command, Missing, RedisConnection, script
+from geowatch.brokers.redis.connection import Argument, Command, RedisConnection, script
 from geowatch.brokers.redis.entries import Entry, Fields, StreamWriter, size_of
+from geowatch.brokers.redis.errors import GroupExists, StreamMissing, command_denied
 from geowatch.brokers.redis.groups import roster_key
 from geowatch.brokers.redis.topics import Catalog, TopicKeys, key_of
 from geowatch.brokers.types import ProducerRecord
 from geowatch.text import printable
 
-_SETTLE = script("settle")
+_PRODUCE_AND_COMMIT = script("produce_and_commit")
 _WIDTHS = [b"%d" % width for width in range(2048)]
 
 
@@ -58,8 +59,10 @@ class BatchCommit:
                 heads += (int(shard not in layout.unwritten), most, len(own))
                 self._flatten(topic, own, entries)
         if len(keys) > 1:
-            result, subject = await self._link.call("EVAL", _SETTLE, len(keys), *keys, *heads, *entries)
-            if result != b"settled":
+            result, subject = await self._link.call(
+                "EVAL", _PRODUCE_AND_COMMIT, len(keys), *keys, *heads, *entries
+            )
+            if result != b"committed":
                 for topic in outcomes:
                     self._catalog.forget(topic)
                 raise self._refusal(result, printable(subject))
@@ -75,10 +78,7 @@ class BatchCommit:
         if result == b"missing":
             return NoSuchTopic(f"{subject} is no longer a stream, so nothing was written. Create it again.")
         if result == b"denied":
-            user = self._link.user
-            return Denied(
-                f"Redis user {user} may not run {subject.upper()}. Run: ACL SETUSER {user} +{subject}"
-            )
+            return command_denied(self._link.user, subject.upper())
         return BrokerError(
             f"Another worker took over {subject}, so this batch is left to it. "
             "If that keeps happening, raise lease under [redis]."
@@ -90,7 +90,7 @@ TAKE_BYTES = 4 << 20
 _FIRST_TAKE = 64
 _TIDY_SECONDS = 30
 _LEAVE_SECONDS = 2
-_SHARE, _HOLD, _LEAVE = script("share"), script("hold"), script("leave")
+_POLL, _HEARTBEAT, _LEAVE = script("poll"), script("heartbeat"), script("leave")
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +128,7 @@ class RedisGroupConsumer(GroupConsumer):
             pause = min(deadline - time.monotonic(), self._lease / 4, 0.5)
             try:
                 entries = self._within_bounds(await self._next(pause))
-            except Missing:
+            except StreamMissing:
                 # The group or the topic is gone; joining again tells which.
                 if not self._joined:
                     raise
@@ -138,7 +138,7 @@ class RedisGroupConsumer(GroupConsumer):
                 return [Batch(shard, self._fields.records(page)) for shard, page in entries.items()]
 
     async def heartbeat(self) -> None:
-        await self._link.call(*self._on_roster(_HOLD), int(self._lease * 1000))
+        await self._link.call(*self._on_roster(_HEARTBEAT), int(self._lease * 1000))
 
     async def produce(self, topic: str, records: Sequence[ProducerRecord]) -> None:
         for record in records:
@@ -184,7 +184,7 @@ class RedisGroupConsumer(GroupConsumer):
         tidy = time.monotonic() >= self._tidy_at
         if tidy:
             self._tidy_at = time.monotonic() + _TIDY_SECONDS
-        return dict(await self._link.call(*self._on_roster(_SHARE), int(self._lease * 1000), int(tidy)))
+        return dict(await self._link.call(*self._on_roster(_POLL), int(self._lease * 1000), int(tidy)))
 
     async def _join(self, layout: TopicKeys) -> None:
         layout.require_shards()
@@ -192,10 +192,10 @@ class RedisGroupConsumer(GroupConsumer):
         creations: list[Command] = [
             ("XGROUP", "CREATE", key, self._group, "0", *(["MKSTREAM"] if shard in layout.unwritten else []))
             for (shard, key), reply in zip(layout.streams.items(), present, strict=True)
-            if isinstance(reply, Missing)
+            if isinstance(reply, StreamMissing)
         ]
         for reply in await self._link.each(creations):
-            if isinstance(reply, BrokerError) and "BUSYGROUP" not in str(reply):
+            if isinstance(reply, BrokerError) and not isinstance(reply, GroupExists):
                 raise reply
         self._streams, self._joined = layout.streams, True
 

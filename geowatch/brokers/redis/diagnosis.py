@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from geowatch.brokers.errors import BrokerDown, BrokerError, Denied, NoSuchTopic, Unsupported
-from geowatch.brokers.redis.connection import Command, KeyDenied, RedisConnection
+from geowatch.brokers.redis.connection import Command, RedisConnection
+from geowatch.brokers.redis.errors import KeyDenied
 from geowatch.brokers.redis.topics import Catalog, TopicKeys, creation, is_pattern, key_of
 from geowatch.brokers.types import Finding, RequiredAccess
 from geowatch.text import printable
@@ -37,8 +38,7 @@ async def diagnose(
             for layout in await catalog.layouts([name for name in topics if name not in creatable]):
                 findings += _of_gaps(layout) + await _of_fields(link, layout, data_field)
     except BrokerDown as error:
-        message, _, fix = str(error).rpartition(". ")
-        return [Finding("failure", "connection", f"{message}." if message else fix, fix if message else None)]
+        return [Finding("failure", "connection", error.problem or str(error), error.fix)]
     return findings
 
 
@@ -118,7 +118,7 @@ async def _of_need(
         refusals = [error]
     if not refusals:
         return Finding("ok", subject, f"{need.feature}: may {doing} it.")
-    fix = "; ".join(dict.fromkeys(str(refusal).rpartition("Run: ")[2] for refusal in refusals))
+    fix = "; ".join(dict.fromkeys(refusal.fix or str(refusal) for refusal in refusals))
     return Finding(level, subject, f"{need.feature}: user {link.user} cannot {doing} it.", fix)
 
 

@@ -7,16 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from geowatch.brokers.errors import BrokerError, Denied
-from geowatch.brokers.redis.connection import (
-    Command,
-    KeyDenied,
-    Missing,
-    RedisConnection,
-    checked,
-    pairs,
-    script,
-)
+from geowatch.brokers.redis.connection import Command, RedisConnection, checked, pairs, script
 from geowatch.brokers.redis.entries import id_of, position_of
+from geowatch.brokers.redis.errors import KeyDenied, StreamMissing
 from geowatch.brokers.redis.topics import FORMAT, TopicKeys, key_of
 from geowatch.brokers.types import Commit, Membership, Partition, Watermarks
 from geowatch.text import printable
@@ -231,7 +224,7 @@ class CommitReader:
         budget, commits = _Budget(PAGES_A_POLL), {}
         for index, (partition, key) in enumerate(streams.items()):
             own = replies[3 * index : 3 * index + 3]
-            if any(isinstance(reply, Missing | KeyDenied) for reply in own):
+            if any(isinstance(reply, StreamMissing | KeyDenied) for reply in own):
                 self._places.pop((key, name), None)
                 continue
             pending, groups, info = map(checked, own)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from geowatch.brokers.errors import Denied, Unsupported
-from geowatch.brokers.redis.connection import Missing, RedisConnection, checked, script
+from geowatch.brokers.redis.connection import RedisConnection, checked, script
 from geowatch.brokers.redis.entries import (
     LAST_POSITION,
     SEQUENCE_BITS,
@@ -16,6 +16,7 @@ from geowatch.brokers.redis.entries import (
     position_of,
     size_of,
 )
+from geowatch.brokers.redis.errors import StreamMissing
 from geowatch.brokers.redis.groups import UNWRITTEN, StreamInfo
 from geowatch.brokers.redis.topics import Catalog
 from geowatch.brokers.types import FetchResult, HeadRecord, Partition, Watermarks
@@ -24,7 +25,7 @@ _PAGE = 32
 _PAGES = 256
 _PAGES_A_CALL = 32
 _REMEMBERED = 1024
-_SURVEY = script("survey")
+_SURVEY = script("split_range")
 
 
 class EntryRange(NamedTuple):
@@ -159,7 +160,7 @@ class StreamReader:
                 ]
             )
             for partition, reply in zip(now, replies, strict=True):
-                if not isinstance(reply, Missing):
+                if not isinstance(reply, StreamMissing):
                     entries = checked(reply)
                     arrived = position_of(entries[0][0]) >> SEQUENCE_BITS if entries else None
                     found[partition] = HeadRecord(bool(entries), arrived)
@@ -176,7 +177,7 @@ class StreamReader:
     async def _stream(self, partition: Partition, key: bytes) -> StreamInfo:
         try:
             return StreamInfo.of(await self._link.call("XINFO", "STREAM", key))
-        except Missing:
+        except StreamMissing:
             (await self._catalog.layout(partition.topic, fresh=True)).stream(partition.number)
             return UNWRITTEN
 

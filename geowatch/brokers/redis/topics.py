@@ -10,15 +10,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from geowatch.brokers.errors import BrokerError, NoSuchTopic, Refused, Unsupported
-from geowatch.brokers.redis.connection import (
-    Command,
-    KeyDenied,
-    Missing,
-    RedisConnection,
-    checked,
-    pairs,
-    script,
-)
+from geowatch.brokers.redis.connection import Command, RedisConnection, checked, pairs, script
+from geowatch.brokers.redis.errors import KeyDenied, StreamMissing
 from geowatch.brokers.types import Partition, Topic
 from geowatch.config.redis import MAX_SHARDS, RedisSettings
 from geowatch.text import printable
@@ -278,7 +271,7 @@ class Catalog:
 
 
 def _meta(name: str, reply: Any) -> dict[bytes, bytes]:
-    meta = {} if isinstance(reply, Missing | KeyDenied) else pairs(checked(reply))
+    meta = {} if isinstance(reply, StreamMissing | KeyDenied) else pairs(checked(reply))
     if b"geowatch" not in meta:
         return {}
     if meta[b"geowatch"] != FORMAT:

@@ -5,6 +5,9 @@ import datetime
 
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import ValidationError
 
 from geowatch.brokers import LoginFailed
@@ -116,6 +119,27 @@ def test_the_principal_is_what_kafka_will_call_the_client(tmp_path):
     assert principal(kafka(**OAUTH, token_file=tmp_path / "token")) == "User:service-7"
     assert principal(kafka(**OAUTH, token_file=tmp_path / "cert")) == "User:NAME"
     assert principal(kafka(principal="User:mapped")) == "User:mapped"
+
+
+@pytest.mark.parametrize(
+    ("subject", "in_java"),
+    [
+        (r"CN=a=b#c\;d,DC=example,C=DE", r"CN=a\=b\#c\;d,DC=example,C=DE"),
+        (r"CN=\ \ Zoë\ \ ,STREET=x", r"CN=\ \ Zoë\ \ ,STREET=x"),
+        ("CN=a+UID=7,O=x", "CN=a+UID=7,O=x"),
+        ("1.2.840.113549.1.9.1=a@b.c,CN=a", "1.2.840.113549.1.9.1=#16056140622e63,CN=a"),
+        ("2.5.4.5=12,CN=a", None),
+    ],
+)
+def test_a_subject_is_spelled_as_in_java_or_not_at_all(tmp_path, subject, in_java):
+    name, key, day = (
+        x509.Name.from_rfc4514_string(subject),
+        Ed25519PrivateKey.generate(),
+        datetime.datetime(2030, 1, 1),
+    )
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, day, day).sign(key, None)
+    (tmp_path / "cert").write_bytes(certificate.public_bytes(Encoding.PEM))
+    assert read_certificate(tmp_path / "cert").subject == in_java
 
 
 @pytest.fixture

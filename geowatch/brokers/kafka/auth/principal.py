@@ -3,10 +3,9 @@
 import base64
 import json
 import re
-import ssl
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from geowatch.config.kafka import KafkaSettings
 from geowatch.config.section import read_secret
@@ -17,19 +16,9 @@ MAX_PEM_BYTES = 4 << 20
 PEM_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTIFICATE-----", re.ASCII)
 UNKNOWN = "User:NAME"
 
-_VERSION_TAG, _UTC_TIME_TAG, _BMP_STRING_TAG = 0xA0, 0x17, 0x1E
-_ATTRIBUTES = {
-    "550403": "CN",
-    "550406": "C",
-    "550407": "L",
-    "550408": "ST",
-    "550409": "STREET",
-    "55040a": "O",
-    "55040b": "OU",
-    "0992268993f22c640101": "UID",
-    "0992268993f22c640119": "DC",
-}
-_EMAIL = "2a864886f70d010901"
+_JAVA_KEYWORDS = {"CN", "C", "L", "ST", "STREET", "O", "OU", "UID", "DC"}
+_JAVA_ESCAPES = re.compile(r'[,=+<>#;"\\]|^ +| +$')
+_EMAIL_OID, _EMAIL_OID_DER = "1.2.840.113549.1.9.1", bytes.fromhex("06092a864886f70d010901")
 
 
 class Certificate(NamedTuple):
@@ -63,46 +52,27 @@ def _token_subject(path: Path) -> str | None:
 
 
 def read_certificate(path: Path) -> Certificate | None:
-    """The first in a PEM file. Python's ssl module only describes a peer's certificate, not one's own."""
+    """Read the first certificate of a PEM file. Return None if there is no valid one."""
+    from cryptography import x509  # It is slow to load, and only client certificates need it.
+
     try:
-        der = ssl.PEM_cert_to_DER_cert(PEM_CERTIFICATE.findall(read_text(path, MAX_PEM_BYTES))[0])
-        signed = _elements(_elements(der)[0][1])[0][1]
-        _, _, _, validity, subject, *_ = (body for tag, body in _elements(signed) if tag != _VERSION_TAG)
-        tag, until = _elements(validity)[1]
-        expires = datetime.strptime(
-            until.decode(), "%y%m%d%H%M%SZ" if tag == _UTC_TIME_TAG else "%Y%m%d%H%M%SZ"
-        )
-        return Certificate(_distinguished_name(subject), expires.replace(tzinfo=UTC))
-    except (BadInput, ValueError, IndexError):
+        pem = PEM_CERTIFICATE.findall(read_text(path, MAX_PEM_BYTES))[0]
+        certificate = x509.load_pem_x509_certificate(pem.encode())
+        parts = certificate.subject.rdns
+    except (BadInput, ValueError, IndexError, TypeError, x509.InvalidVersion):
         return None
 
+    def spell(attribute: "x509.NameAttribute[Any]") -> str:
+        # rfc4514_string() differs from Java, which also escapes = and #, and writes an email as DER in hex.
+        if attribute.oid.dotted_string == _EMAIL_OID:
+            return f"{_EMAIL_OID}=#{x509.Name([attribute]).public_bytes().partition(_EMAIL_OID_DER)[2].hex()}"
+        if attribute.rfc4514_attribute_name not in _JAVA_KEYWORDS:
+            raise LookupError
+        value = _JAVA_ESCAPES.sub(lambda match: "\\" + "\\".join(match[0]), attribute.value)
+        return f"{attribute.rfc4514_attribute_name}={value}"
 
-def _elements(der: bytes) -> list[tuple[int, bytes]]:
-    """The tag and the content of each DER element in a row."""
-    elements, at = [], 0
-    while at < len(der):
-        tag, size, at = der[at], der[at + 1], at + 2
-        if size & 0x80:
-            size, at = int.from_bytes(der[at : at + (size & 0x7F)]), at + (size & 0x7F)
-        elements.append((tag, der[at : at + size]))
-        at += size
-    return elements
-
-
-def _distinguished_name(name: bytes) -> str | None:
-    parts = []
-    for _, group in reversed(_elements(name)):
-        attributes = []
-        for _, attribute in _elements(group):
-            (_, oid), (tag, value) = _elements(attribute)
-            if oid.hex() == _EMAIL:
-                attributes.append(f"1.2.840.113549.1.9.1=#{attribute[2 + len(oid) :].hex()}")
-            elif oid.hex() in _ATTRIBUTES:
-                text = value.decode("utf-16-be" if tag == _BMP_STRING_TAG else "utf-8", "replace")
-                attributes.append(
-                    _ATTRIBUTES[oid.hex()] + "=" + re.sub(r'[,=+<>#;"\\]|^ | $', r"\\\g<0>", text)
-                )
-            else:
-                return None
-        parts.append("+".join(attributes))
-    return ",".join(parts)
+    try:
+        subject = ",".join("+".join(map(spell, part)) for part in reversed(parts))
+    except LookupError:
+        subject = None
+    return Certificate(subject, certificate.not_valid_after_utc)

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from aiokafka import errors as kafka
-from aiokafka.protocol.admin import CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest
 
 from geowatch.brokers.errors import Denied, NoSuchTopic, Refused, Unsupported
 from geowatch.brokers.kafka.auth.principal import principal
@@ -12,6 +11,11 @@ from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.offsets import watermarks
 from geowatch.brokers.kafka.client.retry import RetriableError, retry
 from geowatch.brokers.kafka.errors import create_command
+from geowatch.brokers.kafka.protocol.internals import (
+    CreateTopicsRequest,
+    DeleteTopicsRequest,
+    DescribeConfigsRequest,
+)
 from geowatch.brokers.kafka.protocol.metadata import TOPIC_NAME
 from geowatch.brokers.types import TopicLimits
 from geowatch.text import printable

@@ -7,10 +7,16 @@ from typing import Any
 from aiokafka import errors as kafka
 
 from geowatch.brokers.errors import BrokerDown, BrokerError, LoginFailed
-from geowatch.brokers.kafka.client.connections import Address, Connections, Lane
+from geowatch.brokers.kafka.client.connections import Connections, Lane
 from geowatch.brokers.kafka.client.retry import RetriableError, first_answer
 from geowatch.brokers.kafka.errors import Operation, missing, translate
-from geowatch.brokers.kafka.protocol.metadata import TOPIC_NAME, Metadata, MetadataCall, TopicMetadata
+from geowatch.brokers.kafka.protocol.metadata import (
+    TOPIC_NAME,
+    Address,
+    Metadata,
+    MetadataCall,
+    TopicMetadata,
+)
 from geowatch.brokers.types import Partition
 from geowatch.config.kafka import KafkaSettings
 

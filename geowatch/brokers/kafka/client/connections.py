@@ -1,18 +1,16 @@
 """Connections to brokers: one request at a time on each, under a deadline, dropped at any doubt."""
 
 import asyncio
-import math
-import time
 from collections import defaultdict
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from aiokafka.conn import AIOKafkaConnection
-from aiokafka.errors import KafkaConnectionError, SaslAuthenticationFailed
-from aiokafka.protocol.admin import ApiVersionRequest, SaslAuthenticateRequest
+from aiokafka.errors import KafkaConnectionError
 
 from geowatch.brokers.errors import BrokerDown, BrokerError
 from geowatch.brokers.kafka.auth.login import client_options
 from geowatch.brokers.kafka.errors import translate
+from geowatch.brokers.kafka.protocol.internals import ApiVersionRequest, Connection
+from geowatch.brokers.kafka.protocol.metadata import Address
 from geowatch.brokers.kafka.protocol.wire import KafkaRequest
 from geowatch.config.kafka import KafkaSettings
 
@@ -21,56 +19,13 @@ Lane = Literal["control", "records", "waiting"]
 # Kafka serves a connection's requests in turn, so a poll must not queue behind records or a long wait.
 LANE_WIDTH: dict[Lane, int] = {"control": 4, "records": 4, "waiting": 64}
 IDLE_SECONDS = 120
-RENEW_AFTER = 0.8
-"""The part of a login's lifetime for which its connection is used."""
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-class _Connection(AIOKafkaConnection):  # type: ignore[misc]
-    renew_at = math.inf
-    _abandoned = False
-
-    def is_due(self) -> bool:
-        return time.monotonic() >= self.renew_at
-
-    def api_keys(self) -> frozenset[int]:
-        return frozenset(self._versions)
-
-    def send(self, request: Any, expect_response: bool = True) -> Any:
-        if self._abandoned:  # aiokafka ignores a close that comes while it is still connecting.
-            raise KafkaConnectionError
-        reply = super().send(request, expect_response)
-        return self._login_step(reply) if isinstance(request, SaslAuthenticateRequest) else reply
-
-    async def _login_step(self, pending: Any) -> Any:
-        """aiokafka overlooks the login's lifetime, and takes a token's refusal for success."""
-        reply = await pending
-        if self._sasl_mechanism == "OAUTHBEARER" and reply.sasl_auth_bytes:
-            raise SaslAuthenticationFailed
-        if lifetime_ms := getattr(reply, "session_lifetime_ms", 0):
-            self.renew_at = time.monotonic() + RENEW_AFTER * lifetime_ms / 1000
-        return reply
-
-    def close(self, reason: Any = None, exc: Any = None) -> Any:
-        """A polite close would wait for a frozen broker to take what is still unsent."""
-        self._abandoned = True
-        if self._writer is not None:
-            self._writer.transport.abort()
-        return super().close(reason, exc)
 
 
 class Connections:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
-        self._idle: dict[Address, list[_Connection]] = defaultdict(list)
-        self._busy: set[_Connection] = set()
+        self._idle: dict[Address, list[Connection]] = defaultdict(list)
+        self._busy: set[Connection] = set()
         self._lanes: dict[tuple[Address, Lane], asyncio.Semaphore] = {}
         self._offered: dict[Address, frozenset[int]] = {}
         self.closed = False
@@ -83,7 +38,7 @@ class Connections:
         try:
             async with asyncio.timeout(self._settings.timeout + wait), self._lanes[address, lane]:
                 reply = await self._ask(address, request)
-            return request.decode(*reply) if isinstance(request, KafkaRequest) else reply
+            return request.parse(reply) if isinstance(request, KafkaRequest) else reply
         except Exception as error:
             failure = translate(error, self._settings, address=str(address))
         # Raised out here, it keeps no link to frames that held a login.
@@ -102,7 +57,7 @@ class Connections:
                 return await self._exchange(address, connection, request)
             except (KafkaConnectionError, ConnectionResetError) as error:
                 # An old connection may predate a restart or its login's end, so try a new one.
-                if reused is None and not (connection and connection.is_due()):
+                if reused is None and not (connection and connection.needs_new_login()):
                     raise self._hung_up(address, error) from None
                 self._drop_idle(address)
 
@@ -115,22 +70,22 @@ class Connections:
         keys = "security_protocol and cert_file" if self._settings.uses_tls else "security_protocol"
         return BrokerDown(f"Kafka at {address} hung up at once: if it is running, check {keys}.")
 
-    def _reuse(self, address: Address) -> _Connection | None:
+    def _reuse(self, address: Address) -> Connection | None:
         idle = self._idle[address]
         while idle:
-            if (connection := idle.pop()).connected() and not connection.is_due():
+            if (connection := idle.pop()).connected() and not connection.needs_new_login():
                 return connection
             connection.close()
         return None
 
-    async def _open(self, address: Address) -> _Connection:
+    async def _open(self, address: Address) -> Connection:
         self._refuse_if_closed()
         if self._settings.uses_tls:
             options = await asyncio.to_thread(client_options, self._settings)
         else:
             options = client_options(self._settings)
         del options["bootstrap_servers"]
-        connection = _Connection(
+        connection = Connection(
             *address, request_timeout_ms=3_600_000, max_idle_ms=IDLE_SECONDS * 1000, **options
         )
         self._busy.add(connection)
@@ -141,7 +96,7 @@ class Connections:
         self._offered[address] = connection.api_keys()
         return connection
 
-    async def _exchange(self, address: Address, connection: _Connection, request: Any) -> Any:
+    async def _exchange(self, address: Address, connection: Connection, request: Any) -> Any:
         self._busy.add(connection)
         in_step = False
         try:

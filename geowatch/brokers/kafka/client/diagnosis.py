@@ -13,10 +13,9 @@ from geowatch.brokers.errors import BrokerError, Denied, LoginFailed, Unsupporte
 from geowatch.brokers.kafka.auth.principal import principal, read_certificate
 from geowatch.brokers.kafka.client.admin import request_creation
 from geowatch.brokers.kafka.client.cluster import Cluster
-from geowatch.brokers.kafka.client.connections import Address
 from geowatch.brokers.kafka.client.groups import Groups
 from geowatch.brokers.kafka.errors import Operation, Right, create_command, grant_command
-from geowatch.brokers.kafka.protocol.metadata import MetadataCall, TopicMetadata
+from geowatch.brokers.kafka.protocol.metadata import Address, MetadataCall, TopicMetadata
 from geowatch.brokers.types import Finding, RequiredAccess
 from geowatch.config.kafka import KafkaSettings
 from geowatch.text import counted

@@ -5,12 +5,9 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 from aiokafka.errors import GroupIdNotFound, TopicAuthorizationFailedError, UnknownTopicOrPartitionError
-from aiokafka.protocol.admin import ListGroupsRequest
-from aiokafka.protocol.coordination import FindCoordinatorRequest
 
 from geowatch.brokers.errors import BrokerDown, Unsupported
 from geowatch.brokers.kafka.client.cluster import Cluster
-from geowatch.brokers.kafka.client.connections import Address
 from geowatch.brokers.kafka.client.offsets import LAYOUT_FRESH_SECONDS
 from geowatch.brokers.kafka.client.retry import Answer, RetriableError, retry, timely_answers
 from geowatch.brokers.kafka.protocol.groups import (
@@ -21,6 +18,8 @@ from geowatch.brokers.kafka.protocol.groups import (
     Member,
     OffsetFetchCall,
 )
+from geowatch.brokers.kafka.protocol.internals import FindCoordinatorRequest, ListGroupsRequest
+from geowatch.brokers.kafka.protocol.metadata import Address
 from geowatch.brokers.types import Commit, Membership, Partition
 
 MAX_COORDINATORS = 20_000

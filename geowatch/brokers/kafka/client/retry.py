@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from typing import Any, TypeVar
 
 from geowatch.brokers.errors import BrokerDown, BrokerError, LoginFailed
+from geowatch.tasks import cancel_and_wait
 
 HEAD_START = 0.5
 """Seconds that one broker has to itself before the next is asked too."""
@@ -37,9 +38,7 @@ async def _running() -> AsyncIterator[dict[asyncio.Task[Any], Any]]:
     try:
         yield tasks
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait(tasks)
 
 
 async def first_answer(

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import cramjam
 from aiokafka.errors import CorruptRecordException
-from aiokafka.record.default_records import DefaultRecordBatch
 
 from geowatch.brokers.errors import BrokerError, Refused, TooLarge, Unsupported
+from geowatch.brokers.kafka.protocol.internals import DefaultRecordBatch
 from geowatch.brokers.kafka.protocol.wire import INT16, Decoder
 from geowatch.brokers.types import Partition, Record, unread
 

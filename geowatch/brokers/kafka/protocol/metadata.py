@@ -5,13 +5,20 @@ import struct
 from collections.abc import Collection
 from typing import NamedTuple
 
-from geowatch.brokers.kafka.client.connections import Address
 from geowatch.brokers.kafka.protocol.wire import Decoder, Encoder, KafkaRequest
 
 TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 
 _PARTITION = struct.Struct(">hii")
 _NO_ID = bytes(16)
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 class TopicMetadata(NamedTuple):

@@ -7,10 +7,9 @@ row of fixed fields is one `struct` call.
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from io import BytesIO
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from aiokafka.protocol.api import RequestHeader_v1, RequestHeader_v2, ResponseHeader_v0, ResponseHeader_v1
+from geowatch.brokers.kafka.protocol.internals import PreparedRequest, RawResponse
 
 INT16 = struct.Struct(">h")
 INT32 = struct.Struct(">i")
@@ -122,44 +121,16 @@ class KafkaRequest(ABC, Generic[Answer]):
     @abstractmethod
     def decode(self, reply: Decoder, version: int) -> Answer: ...
 
-    def prepare(self, offered: Mapping[int, tuple[int, int]]) -> "_Prepared":
+    def prepare(self, offered: Mapping[int, tuple[int, int]]) -> PreparedRequest:
+        """Encode the request in the newest version that both sides support. aiokafka calls this."""
         oldest, newest = offered.get(self.KEY, (0, -1))
         version = min(newest, self.VERSIONS[-1])
         if version < max(oldest, self.VERSIONS[0]):
             raise NotImplementedError(type(self).__name__)
-        return _Prepared(self, version)
+        out = Encoder(flexible=version >= self.FLEXIBLE_FROM)
+        self.encode(out, version)
+        return PreparedRequest(self.KEY, version, out.flexible, bytes(out.end_struct().data))
 
-
-class KafkaResponse(NamedTuple):
-    """Still undecoded, so that a bad one fails its caller and not the connection's reading task."""
-
-    decoder: Decoder
-    version: int
-
-
-class _Prepared:
-    """A call at one version, in the shape of aiokafka's request structs."""
-
-    def __init__(self, call: KafkaRequest[Any], version: int) -> None:
-        self._call = call
-        self._flexible = version >= call.FLEXIBLE_FROM
-        self.API_KEY = call.KEY
-        self.API_VERSION = version
-
-    @property
-    def RESPONSE_TYPE(self) -> Self:
-        return self
-
-    def build_request_header(self, correlation_id: int, client_id: str) -> Any:
-        return (RequestHeader_v2 if self._flexible else RequestHeader_v1)(self, correlation_id, client_id)
-
-    def parse_response_header(self, frame: BytesIO) -> Any:
-        return (ResponseHeader_v1 if self._flexible else ResponseHeader_v0).decode(frame)
-
-    def encode(self) -> bytes:
-        out = Encoder(flexible=self._flexible)
-        self._call.encode(out, self.API_VERSION)
-        return bytes(out.end_struct().data)
-
-    def decode(self, frame: BytesIO) -> KafkaResponse:
-        return KafkaResponse(Decoder(frame.read(), flexible=self._flexible), self.API_VERSION)
+    def parse(self, response: RawResponse) -> Answer:
+        reply = Decoder(response.data, flexible=response.version >= self.FLEXIBLE_FROM)
+        return self.decode(reply, response.version)

@@ -1,11 +1,11 @@
 #!lua
--- Appends one record to a compacted topic, and deletes a few entries whose time has come.
--- KEYS: the stream, the newest entry of each key, the obsolete entries by when they may go.
+-- Appends one record to a compacted topic, and deletes up to 100 obsolete entries whose delay has passed.
+-- KEYS: the stream, the newest entry of each key, the obsolete entries by deletion time.
 -- ARGV: the stream's number, the record's key, milliseconds to keep what it replaces,
---       milliseconds to keep the record itself (empty: for good), whether the stream must exist,
+--       milliseconds to keep the record itself (empty: for ever), whether the stream must exist,
 --       then the entry's fields.
 local shard = ARGV[1] .. ' '
--- A deleted topic that this brought back would have no description, and so never be compacted again.
+-- Do not recreate a deleted topic: it would have no metadata, so it would never be compacted.
 if ARGV[5] == '1' and redis.call('TYPE', KEYS[1]).ok ~= 'stream' then return false end
 local id = redis.call('XADD', KEYS[1], '*', unpack(ARGV, 6))
 local now = tonumber(string.match(id, '%d+'))

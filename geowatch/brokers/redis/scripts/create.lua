@@ -1,6 +1,6 @@
 #!lua
 -- Makes a topic's empty streams, all or none.
--- KEYS: the topic's description, then its streams. ARGV: format, identity, compacted.
+-- KEYS: the topic's metadata, then its streams. ARGV: format, identity, compacted.
 for index, key in ipairs(KEYS) do
   local kind = redis.call('TYPE', key).ok
   if index > 1 and kind == 'stream' then return 0 end

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Takes a member off the roster, so that its shards are free at once.
+-- Removes a member from the roster, so that its shards are free at once.
 -- KEYS: the roster, then every shard's stream. ARGV: group, member.
 local roster, group, me = KEYS[1], ARGV[1], ARGV[2]
 redis.call('HDEL', roster, 'member:' .. me)

@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
--- Renews a member's lease and moves its shards towards a fair share. A member calls this only
+-- Starts a poll: renews a member's lease and rebalances its shards. A member calls this only
 -- between batches, so it never gives up a shard that it is working on.
--- KEYS: the roster, then every shard's stream. ARGV: group, member, lease in milliseconds, tidy (0 or 1).
+-- KEYS: the roster, then every shard's stream. ARGV: group, member, lease in milliseconds, whether to
+--       delete former consumers (0 or 1).
 -- Returns the member's shards, each as its number and how many entries are pending there.
 local roster, shards, group, me = KEYS[1], #KEYS - 1, ARGV[1], ARGV[2]
 -- Fails before anything is written if the topic has been deleted.
@@ -42,7 +43,7 @@ end
 for index, shard in ipairs(mine) do
   local stream = KEYS[shard + 2]
   local pending = redis.call('XPENDING', stream, group)[1]
-  -- Deleting a consumer forgets its pending entries, so former owners go only when there are none.
+  -- Deleting a consumer forgets its pending entries, so this is done only when there are none.
   if pending == 0 and ARGV[4] == '1' then
     for _, consumer in ipairs(redis.call('XINFO', 'CONSUMERS', stream, group)) do
       if consumer[2] ~= me then redis.call('XGROUP', 'DELCONSUMER', stream, group, consumer[2]) end

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Renews the lease of a member that has a batch in hand, and moves no shard.
+-- Renews the lease of a member that is working on a batch. No shard changes its owner.
 -- KEYS: the roster, then every shard's stream. ARGV: group, member, lease in milliseconds.
 local field, time = 'member:' .. ARGV[2], redis.call('TIME')
 if not redis.call('HGET', KEYS[1], field) then return 0 end
