@@ -1,25 +1,22 @@
-"""Text files as people save them."""
+"""Reads small text files: config files, secrets and plans."""
 
-import codecs
+import json
 from pathlib import Path
 
 from geowatch.errors import BadInput
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
+def encoding_of(head: bytes, also: str | None = None) -> str:
+    """Return the codec that the byte-order mark names, or UTF-8. The codec drops the mark.
 
-def encoding_of(head: bytes) -> str:
-    """The codec for a file that starts with these bytes. It drops any byte-order mark."""
-    return next((name for mark, name in _MARKS if head.startswith(mark)), "utf-8-sig")
+    Nothing is guessed, because the file may hold a secret. `also` allows one encoding without a mark.
+    """
+    encoding = json.detect_encoding(head)
+    return encoding if encoding in ("utf-16", "utf-32", also) else "utf-8-sig"
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """A whole file, with every kind of line ending turned into a newline."""
+    """Read a whole file, and turn every kind of line ending into a newline."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)

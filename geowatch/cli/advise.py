@@ -11,7 +11,7 @@ import typer
 from geowatch.cli import eventfile, options
 from geowatch.cli.changing import figure
 from geowatch.cli.output import print_json, print_table, say
-from geowatch.commandline import command_line, complain
+from geowatch.commandline import command_line
 from geowatch.errors import BadInput
 from geowatch.feed.lines import name_of
 from geowatch.text import counted
@@ -30,16 +30,19 @@ app = command_line()
 def advise(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV or JSON Lines, gzipped or not.")],
     partitions: Annotated[
-        int, typer.Option(min=1, max=MAX_PARTITIONS, metavar="N", help="The topic's.")
+        int, typer.Option(min=1, max=MAX_PARTITIONS, metavar="N", help="The topic's partition count.")
     ] = 12,
     grow_to: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Partitions after adding some. Default: half as many again."),
+        typer.Option(metavar="N", help="Partitions after adding some. Default: 50% more."),
     ] = None,
     partitioner: Annotated[
-        Literal["murmur2", "crc32", "fnv1a"], typer.Option(help="Java's, librdkafka's or Sarama's.")
+        Literal["murmur2", "crc32", "fnv1a"],
+        typer.Option(help="murmur2: Java. crc32: librdkafka. fnv1a: Sarama."),
     ] = "murmur2",
-    window: Annotated[int, typer.Option(min=1, metavar="SECONDS", help="For windowed entity keys.")] = 3600,
+    window: Annotated[
+        int, typer.Option(min=1, metavar="SECONDS", help="Window of windowed entity keys.")
+    ] = 3600,
     areas: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The regions. Default: squares of one degree.")
     ] = None,
@@ -53,7 +56,7 @@ def advise(
     date_order: eventfile.DateOrder = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare ways of keying on a file of events. No broker is needed."""
+    """Compare key strategies on a file of events. No broker is needed."""
     from geowatch.analysis.keying import Partitioning, recommendation
     from geowatch.feed.events import Hints
     from geowatch.feed.reader import read_events
@@ -61,55 +64,51 @@ def advise(
 
     if grow_to is not None and grow_to <= partitions:
         raise BadInput(f"--grow-to must be above --partitions, which is {partitions}.")
-    over = Partitioning(PARTITIONERS[partitioner], partitions, grow_to or partitions + (partitions + 1) // 2)
+    partitioning = Partitioning(
+        PARTITIONERS[partitioner], partitions, grow_to or partitions + (partitions + 1) // 2
+    )
     problems = eventfile.ProblemReport(file)
     events = read_events(file, Hints(lon_column, lat_column, time_column, entity_field, date_order), problems)
-    tally = _tally(events, window, areas, area_id)
-    if not tally.events:
+    comparison = _compare(events, window, areas, area_id)
+    if not comparison.events:
         raise BadInput(f"{name_of(file)} holds no event with a position.")
-    scores = list(tally.scores(over))
-    advice, notes = recommendation(scores), list(tally.caveats(over))
+    scores = list(comparison.scores(partitioning))
+    advice, notes = recommendation(scores), list(comparison.caveats(partitioning))
     with eventfile.printing():
         if as_json:
-            counts = {"events": tally.events, "skipped": problems.count}
-            topic = {"partitions": partitions, "grow_to": over.grown, "partitioner": partitioner}
+            counts = {"events": comparison.events, "skipped": problems.count}
+            topic = {"partitions": partitions, "grow_to": partitioning.grown, "partitioner": partitioner}
             strategies = [dataclasses.asdict(score) for score in scores]
             print_json({**counts, **topic, "strategies": strategies, "advice": advice, "notes": notes})
             return
         skipped = f" ({counted(problems.count, 'row')} skipped)" if problems.count else ""
-        spread = f"on {counted(partitions, 'partition')}, by {partitioner}"
-        say(f"{counted(tally.events, 'event')}{skipped} {spread}\n")
-        _show(scores, over)
+        layout = f"on {counted(partitions, 'partition')}, by {partitioner}"
+        say(f"{counted(comparison.events, 'event')}{skipped} {layout}\n")
+        _show(scores, partitioning)
         say("\n".join(["", advice, *notes]))
 
 
-def _tally(
+def _compare(
     events: "Iterator[Event]", window: int, areas: Path | None, area_id: str | None
 ) -> "KeyingComparison":
     from geowatch.analysis.keying import KeyingComparison
 
     if (areas is None) != (area_id is None):
         raise BadInput("--areas and --area-id go together: the layer, and the property that names a region.")
-    layer = None
-    if areas is not None and area_id is not None:
-        from geowatch.validation.layers import load_areas
-
-        layer = load_areas(areas, area_id)
-        for warning in layer.warnings:
-            complain(warning)
-    tally = KeyingComparison(window) if layer is None else KeyingComparison(window, "area")
+    layer = None if areas is None or area_id is None else eventfile.load_areas_and_warn(areas, area_id)
+    comparison = KeyingComparison(window) if layer is None else KeyingComparison(window, "area")
     while batch := list(islice(events, _BATCH)):
         regions = None
         if layer is not None:
             found = layer.locate([event.lon for event in batch], [event.lat for event in batch])
             regions = ["outside" if index < 0 else layer.ids[index] for index in found.tolist()]
-        tally.add(batch, regions)
-    return tally
+        comparison.add(batch, regions)
+    return comparison
 
 
-def _show(scores: "list[Score]", over: "Partitioning") -> None:
+def _show(scores: "list[Score]", partitioning: "Partitioning") -> None:
     print_table(
-        ["KEY", ">KEYS", ">CV", ">PEAK/MEAN", f">MOVED AT {over.grown}", "IN ORDER"],
+        ["KEY", ">KEYS", ">CV", ">PEAK/MEAN", f">MOVED AT {partitioning.grown}", "IN ORDER"],
         [
             (
                 score.name,

@@ -15,7 +15,7 @@ from geowatch.commandline import command_line, complain
 from geowatch.errors import BadInput
 
 if TYPE_CHECKING:
-    from geowatch.demo.script import DemoInfo
+    from geowatch.demo.launcher import DemoInfo
 
 app = command_line()
 
@@ -27,11 +27,13 @@ def demo(
         str | None,
         typer.Option(metavar="ADDR", help="Default: 127.0.0.1:10190, or a free port if that is taken."),
     ] = None,
-    resolution: Annotated[int, typer.Option(min=0, max=15, metavar="N", help="Of the H3 keys.")] = 7,
+    resolution: Annotated[
+        int, typer.Option(min=0, max=15, metavar="N", help="H3 resolution of the keys.")
+    ] = 7,
     rate: Annotated[int, typer.Option(min=50, max=20_000, metavar="N", help="Events a second.")] = 600,
     events: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="CSV or JSON Lines to play, in place of the made-up city."),
+        typer.Option(metavar="FILE", help="CSV or JSON Lines to use in place of the simulated city."),
     ] = None,
     areas: Annotated[Path | None, typer.Option(metavar="FILE", help="The operating areas.")] = None,
     area_id: Annotated[
@@ -44,10 +46,9 @@ def demo(
 ) -> None:
     """Run everything at once: a broker, skewed traffic, consumers, the exporter and the dashboard.
 
-    On a broker of yours it makes topics under a name of its own, and deletes them when you leave.
+    On your own broker it creates topics under a unique prefix, and deletes them when you quit.
     """
-    from geowatch.demo.running import running
-    from geowatch.demo.script import DemoOptions
+    from geowatch.demo.launcher import DemoOptions, run_demo
 
     if bootstrap is not None and redis is not None:
         raise BadInput("Give --bootstrap or --redis, not both.")
@@ -56,38 +57,38 @@ def demo(
     if not headless and not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("The dashboard needs a terminal: use `ssh -t`, or add --headless.")
     files = (str(path.absolute()) if path else None for path in (events, areas))
-    script = DemoOptions(listen, resolution, rate, next(files), next(files), area_id, bootstrap, redis)
+    options = DemoOptions(listen, resolution, rate, next(files), next(files), area_id, bootstrap, redis)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     print("Starting the demo…", file=sys.stderr)
-    with contextlib.suppress(KeyboardInterrupt), running(script) as started:
-        for note in started.cue.notes:
+    with contextlib.suppress(KeyboardInterrupt), run_demo(options) as started:
+        for note in started.info.notes:
             complain(note)
         if headless:
-            _say_how_to_attach(started.cue)
+            _say_how_to_attach(started.info)
             started.wait()
         else:
-            _show_dashboard(started.cue)
+            _show_dashboard(started.info)
 
 
-def _say_how_to_attach(cue: "DemoInfo") -> None:
-    flags = shlex.join(["--url", cue.url, "--token-file", os.fspath(cue.token_file)])
-    topics = f", with topics named {cue.prefix}*" if cue.prefix else ""
-    say(f"The demo runs on {cue.broker}{topics}.")
-    say(f"  URL:         {cue.url}")
-    say(f"  Token file:  {cue.token_file}")
-    say(f"  Metrics:     {cue.url}/metrics")
+def _say_how_to_attach(info: "DemoInfo") -> None:
+    flags = shlex.join(["--url", info.url, "--token-file", os.fspath(info.token_file)])
+    topics = f", with topics named {info.prefix}*" if info.prefix else ""
+    say(f"The demo runs on {info.broker}{topics}.")
+    say(f"  URL:         {info.url}")
+    say(f"  Token file:  {info.token_file}")
+    say(f"  Metrics:     {info.url}/metrics")
     say(f"  Dashboard:   geowatch {flags}")
     say(f"  In a script: geowatch status {flags}")
     say("Ctrl-C ends it.")
     sys.stdout.flush()
 
 
-def _show_dashboard(cue: "DemoInfo") -> None:
+def _show_dashboard(info: "DemoInfo") -> None:
     from geowatch.api.endpoint import Endpoint
     from geowatch.config.section import read_secret
     from geowatch.tui import run
 
-    run(Endpoint(cue.url, read_secret(cue.token_file)))
+    run(Endpoint(info.url, read_secret(info.token_file)))

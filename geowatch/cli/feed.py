@@ -5,20 +5,20 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from geowatch.cli import eventfile, options
-from geowatch.cli.eventfile import ProblemReport, printing, rules_of, section_of
+from geowatch.cli.eventfile import ProblemReport, printing
 from geowatch.cli.output import print_json, say
 from geowatch.commandline import command_line, complain
 from geowatch.errors import BadInput
 from geowatch.text import counted, printable
 
 if TYPE_CHECKING:
-    from geowatch.brokers import BrokerSettings, ProducerRecord
-    from geowatch.feed.feeding import FeedCounts
+    from geowatch.brokers import ProducerRecord
+    from geowatch.feed.publisher import FeedCounts
 
 DEFAULT_TOPIC = "spatial.raw"
 
@@ -42,7 +42,9 @@ def feed(
     partitions: Annotated[
         int | None, typer.Option(min=1, max=4096, metavar="N", help="Create the topic if it is missing.")
     ] = None,
-    resolution: Annotated[int, typer.Option(min=0, max=15, metavar="N", help="Of the H3 keys.")] = 7,
+    resolution: Annotated[
+        int, typer.Option(min=0, max=15, metavar="N", help="H3 resolution of the keys.")
+    ] = 7,
     rate: Annotated[float, typer.Option(min=0, metavar="N", help="Events a second; 0 for no limit.")] = 0,
     loop: Annotated[bool, typer.Option("--loop", help="Start again at the end, until interrupted.")] = False,
     follow: Annotated[bool, typer.Option(help="Salt the keys as the topic's salted set says.")] = True,
@@ -56,76 +58,53 @@ def feed(
 ) -> None:
     """Publish a file of events, keyed by H3 cell.
 
-    Exit status: 0 if every row went out, 1 if some could not be read, 2 if it cannot go on.
+    Exit status: 0 if every row was published, 1 if some could not be read, 2 on any other error.
     """
     import asyncio
 
-    from geowatch.config.section import read_toml
+    from geowatch.brokers import BrokerSettings
+    from geowatch.config.loader import PartialConfig, Sources
     from geowatch.feed.events import Hints
-    from geowatch.feed.feeding import Feeding, FeedTarget
-    from geowatch.keys.stored import DEFAULT_TOPIC as SALTED_TOPIC
+    from geowatch.feed.publisher import FeedTarget, FileFeed
     from geowatch.routing import Router
 
     if not math.isfinite(rate):
         raise BadInput("--rate must be a number of events a second, or 0 for no limit.")
-    values = read_toml(config) if config else {}
-    topic = topic or str(section_of(values, "validator").get("input_topic", DEFAULT_TOPIC))
-    entity_field = entity_field or _configured_entity(values, topic)
-    hints = Hints(lon_column, lat_column, time_column, entity_field, date_order, rules_of(values, config))
-    feeding = Feeding(file, hints, Router(resolution), ProblemReport(file), loop=loop)
+    settings = PartialConfig(Sources(config, bootstrap, redis))
+    topic = topic or settings.input_topic() or DEFAULT_TOPIC
+    entity_field = entity_field or settings.entity_field(topic)
+    hints = Hints(lon_column, lat_column, time_column, entity_field, date_order, settings.rules())
+    file_feed = FileFeed(file, hints, Router(resolution), ProblemReport(file), loop=loop)
     if dry_run:
         with printing():
-            _print_events(feeding.records())
+            _print_events(file_feed.records())
     else:
-        salted_topic = str(section_of(values, "salting").get("topic", SALTED_TOPIC)) if follow else None
-        destination = FeedTarget(_broker(values, config, bootstrap, redis), topic, salted_topic, partitions)
+        salted_topic = settings.salted_topic() if follow else None
+        destination = FeedTarget(BrokerSettings.of(settings.broker()), topic, salted_topic, partitions)
         finished = False
         try:
             with _progress_bar() as on_progress:
-                asyncio.run(feeding.send(destination, rate or None, on_progress))
+                asyncio.run(file_feed.send(destination, rate or None, on_progress))
             finished = True
         finally:
-            if finished or feeding.tally.published:
+            if finished or file_feed.counts.published:
                 with printing():
-                    _report(feeding.tally, topic, as_json)
-    if feeding.tally.stamped:
-        stamped = counted(feeding.tally.stamped, "event")
+                    _report(file_feed.counts, topic, as_json)
+    if file_feed.counts.stamped:
+        stamped = counted(file_feed.counts.stamped, "event")
         complain(
             f"{stamped} got the time of reading. If a column holds the time, name it with --time-column."
         )
-    raise typer.Exit(1 if feeding.tally.skipped else 0)
+    raise typer.Exit(1 if file_feed.counts.skipped else 0)
 
 
 def _print_events(records: "Iterator[ProducerRecord]") -> None:
-    """Byte for byte, except on a terminal, which would obey escape sequences."""
+    """Print the events unchanged. On a terminal, escape the control characters."""
     if sys.stdout.isatty():
         for record in records:
             print(printable(record.value or b""))
     else:
         sys.stdout.buffer.writelines((record.value or b"") + b"\n" for record in records)
-
-
-def _broker(
-    values: dict[str, Any], config: Path | None, bootstrap: str | None, redis: str | None
-) -> "BrokerSettings":
-    from geowatch.brokers import BrokerSettings
-    from geowatch.config.section import check
-
-    sections = {name: section_of(values, name) for name in BrokerSettings.model_fields if name in values}
-    for name, key, flag in (("kafka", "bootstrap", bootstrap), ("redis", "url", redis)):
-        if flag is not None:
-            sections[name] = {**sections.get(name, {}), key: flag}
-    if len(sections) != 1:
-        raise BadInput("Name one broker: --bootstrap HOST:PORT, --redis URL, or --config FILE.")
-    return check(BrokerSettings, sections, config)
-
-
-def _configured_entity(values: dict[str, Any], topic: str) -> str | None:
-    streams = values.get("streams")
-    for stream in streams if isinstance(streams, list) else ():
-        if isinstance(stream, dict) and stream.get("topic") == topic and "entity_field" in stream:
-            return str(stream["entity_field"])
-    return None
 
 
 @contextlib.contextmanager
@@ -143,22 +122,27 @@ def _progress_bar() -> "Iterator[Callable[[FeedCounts], None]]":
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, disable=not shown) as bar:
         task = bar.add_task("connecting", total=None)
 
-        def update(tally: "FeedCounts") -> None:
-            speed = tally.published / max(bar.tasks[0].elapsed or 0, 1)
-            description = f"{counted(tally.published, 'event')}, {speed:,.0f}/s"
-            bar.update(task, total=tally.fraction and 1, completed=tally.fraction, description=description)
+        def update(counts: "FeedCounts") -> None:
+            speed = counts.published / max(bar.tasks[0].elapsed or 0, 1)
+            description = f"{counted(counts.published, 'event')}, {speed:,.0f}/s"
+            bar.update(task, total=counts.fraction and 1, completed=counts.fraction, description=description)
 
         yield update
 
 
-def _report(tally: "FeedCounts", topic: str, as_json: bool) -> None:
+def _report(counts: "FeedCounts", topic: str, as_json: bool) -> None:
     if as_json:
         print_json(
-            {"topic": topic, "published": tally.published, "unkeyed": tally.unkeyed, "skipped": tally.skipped}
+            {
+                "topic": topic,
+                "published": counts.published,
+                "unkeyed": counts.unkeyed,
+                "skipped": counts.skipped,
+            }
         )
         return
-    say(f"Published {counted(tally.published, 'event')} to {topic}.")
-    if tally.unkeyed:
-        say(f"{counted(tally.unkeyed, 'event')} had no position, and so no key.")
-    if tally.skipped:
-        say(f"Skipped {counted(tally.skipped, 'row')} that could not be read.")
+    say(f"Published {counted(counts.published, 'event')} to {topic}.")
+    if counts.unkeyed:
+        say(f"{counted(counts.unkeyed, 'event')} had no position, and so no key.")
+    if counts.skipped:
+        say(f"Skipped {counted(counts.skipped, 'row')} that could not be read.")

@@ -4,11 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from geowatch.cli.eventfile import printing, rules_of, section_of
+from geowatch.cli.eventfile import load_areas_and_warn, printing
 from geowatch.cli.output import print_table, say
 from geowatch.commandline import command_line, complain
 from geowatch.config.rules import RULES
@@ -40,16 +40,14 @@ def validate(
 ) -> None:
     """Run the validator's rules on a file, without a broker.
 
-    Exit status: 0 if every event is fit, 1 if some are not, 2 if the check cannot run.
+    Exit status: 0 if every event is valid, 1 if some are not, 2 if the check cannot run.
     """
-    from geowatch.config.section import read_toml
-    from geowatch.feed.checking import check_file
+    from geowatch.config.loader import PartialConfig, Sources
+    from geowatch.feed.reader import check_file
     from geowatch.validation.checker import Checker
 
-    values = read_toml(config) if config else {}
-    checker = Checker(
-        rules_of(values, config), _areas(areas, area_id, section_of(values, "validator"), config)
-    )
+    settings = PartialConfig(Sources(config))
+    checker = Checker(settings.rules(), _areas(areas or settings.areas_file(), area_id or settings.area_id()))
     outcomes = check_file(file, checker)
     summary = ValidationSummary()
     with printing():
@@ -61,24 +59,14 @@ def validate(
     raise typer.Exit(1 if summary.rejected else 0)
 
 
-def _areas(
-    path: Path | None, area_id: str | None, section: dict[str, Any], config: Path | None
-) -> "Areas | None":
-    from geowatch.validation.layers import load_areas
-
-    if path is None and config is not None and "areas" in section:
-        path = config.parent / Path(str(section["areas"])).expanduser()
-    area_id = area_id or section.get("area_id")
+def _areas(path: Path | None, area_id: str | None) -> "Areas | None":
     if path is None:
         if area_id:
             raise BadInput("--area-id needs --areas, the file of operating areas.")
         return None
     if not area_id:
         raise BadInput("--areas needs --area-id, the property that holds each area's id.")
-    areas = load_areas(path, str(area_id))
-    for warning in areas.warnings:
-        complain(warning)
-    return areas
+    return load_areas_and_warn(path, area_id)
 
 
 def _printed(outcomes: "Iterable[tuple[int, Outcome]]") -> "Iterator[tuple[int, Outcome]]":
@@ -119,6 +107,8 @@ class ValidationSummary:
             ]
             print_table(("RULE", ">REJECTED", ">WARNED", "MEANING"), rows)
             say()
-        unfit = self.rejected.total()
+        rejected = self.rejected.total()
         more = " (--json lists them all)" if max(self.rejected.values(), default=0) > SHOWN_PER_RULE else ""
-        say(f"{counted(self.events, 'event')}: {self.events - unfit:,} fit, {unfit:,} rejected{more}.")
+        say(
+            f"{counted(self.events, 'event')}: {self.events - rejected:,} valid, {rejected:,} rejected{more}."
+        )

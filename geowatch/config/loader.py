@@ -10,8 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from geowatch.config.broker import BrokerSections
 from geowatch.config.daemon import Config
-from geowatch.config.section import check, read_toml, section_in
+from geowatch.config.monitor import StreamSettings
+from geowatch.config.rules import RuleSettings
+from geowatch.config.salting import SaltingSettings
+from geowatch.config.section import ConfigPath, Model, Section, check, read_toml, section_in
 from geowatch.errors import BadInput
 
 PREFIX = "GEOWATCH_"
@@ -21,6 +25,8 @@ _KUBERNETES = re.compile(r"_SERVICE_(HOST|PORT)|_PORT(_\d|$)")
 
 @dataclass(frozen=True)
 class Sources:
+    """The config file and the flags that override it."""
+
     file: Path | None = None
     bootstrap: str | None = None
     redis: str | None = None
@@ -29,6 +35,9 @@ class Sources:
     listen: str | None = None
 
     def load(self, environment: Mapping[str, str] = os.environ) -> Config:
+        return check(Config, self.merge(environment), self.file)
+
+    def merge(self, environment: Mapping[str, str]) -> dict[str, Any]:
         values = read_toml(self.file) if self.file else {}
         flags = (
             ("kafka", "bootstrap", self.bootstrap),
@@ -42,11 +51,66 @@ class Sources:
             raise BadInput("--group needs a --topic to watch it on.")
         if self.topics:
             values["streams"] = [{"topic": topic, "groups": self.groups or None} for topic in self.topics]
-        return check(Config, values, self.file)
+        return values
+
+
+class _ValidatorKeys(Section, coerce_numbers_to_str=True):
+    """Keys of `ValidatorSettings`, without its need for three topics."""
+
+    input_topic: str | None = None
+    areas: ConfigPath | None = None
+    area_id: str | None = None
+
+
+class PartialConfig:
+    """An exporter's config for a CLI command. It ignores variables, and checks only the keys that are used.
+
+    So a file with only the rules is enough to validate, and a dry run needs no broker's secrets.
+    """
+
+    def __init__(self, sources: Sources) -> None:
+        self._file = sources.file
+        self._values = sources.merge({})
+
+    def rules(self) -> RuleSettings:
+        return self._section("validator", RuleSettings, *RuleSettings.model_fields)
+
+    def input_topic(self) -> str | None:
+        return self._section("validator", _ValidatorKeys, "input_topic").input_topic
+
+    def areas_file(self) -> Path | None:
+        return self._section("validator", _ValidatorKeys, "areas").areas
+
+    def area_id(self) -> str | None:
+        return self._section("validator", _ValidatorKeys, "area_id").area_id
+
+    def salted_topic(self) -> str:
+        return self._section("salting", SaltingSettings, "topic").topic
+
+    def entity_field(self, topic: str) -> str | None:
+        streams = self._values.get("streams")
+        for stream in streams if isinstance(streams, list) else ():
+            if isinstance(stream, dict) and stream.get("topic") == topic and "entity_field" in stream:
+                return self._check(stream, StreamSettings, "topic", "entity_field").entity_field
+        return None
+
+    def broker(self) -> BrokerSections:
+        if len(self._values.keys() & BrokerSections.model_fields) != 1:
+            raise BadInput("Name one broker: --bootstrap HOST:PORT, --redis URL, or --config FILE.")
+        return self._check(self._values, BrokerSections, *BrokerSections.model_fields)
+
+    def _section(self, name: str, model: type[Model], *keys: str) -> Model:
+        table = self._values.get(name, {})
+        if not isinstance(table, dict):
+            raise BadInput(f"{name} in the config file must be a section: write [{name}].")
+        return self._check(table, model, *keys)
+
+    def _check(self, table: dict[str, Any], model: type[Model], *keys: str) -> Model:
+        return check(model, {key: table[key] for key in keys if key in table}, self._file)
 
 
 def _overrides(environment: Mapping[str, str]) -> Iterator[tuple[str, str, Any]]:
-    """`GEOWATCH_MONITOR_INTERVAL` sets `monitor.interval`. Names outside every section are the clients'."""
+    """Yield the overrides: `GEOWATCH_MONITOR_INTERVAL` sets `monitor.interval`. Skip clients' variables."""
     for section, field in Config.model_fields.items():
         model = section_in(field.annotation)
         if model is None or section == "streams":
@@ -62,7 +126,7 @@ def _overrides(environment: Mapping[str, str]) -> Iterator[tuple[str, str, Any]]
 
 
 def _value(text: str) -> Any:
-    """Lists and tables are written as in TOML; the model converts anything else from text."""
+    """Parse a list or a table as TOML. The model converts any other value from text."""
     if text.startswith(("[", "{")):
         with contextlib.suppress(tomllib.TOMLDecodeError):
             return tomllib.loads(f"value = {text}")["value"]

@@ -1,1 +1,1 @@
-"""Everything at once: a broker, a city's traffic, a consumer that cannot keep up, and the exporter."""
+"""The demo: a broker, a city's traffic, a consumer group that lags, and the exporter."""

@@ -1,4 +1,4 @@
-"""A made-up city: named districts, and a fleet that crowds its centre."""
+"""Simulates a city: named districts, and a fleet of vehicles that crowds the centre."""
 
 import math
 import random
@@ -12,29 +12,31 @@ import msgspec
 import numpy as np
 import shapely
 
-from geowatch.demo.mistakes import spoiled
 from geowatch.feed.events import Event
 from geowatch.validation.areas.index import Areas
+
+_METRES_PER_DEGREE = 111_320
+
 
 ENTITY_FIELD = "vehicle_id"
 AREA_ID = "id"
 VEHICLES = 1500
 BAD_SHARE = 0.03
 
-# The middle of an H3 cell at resolution 7, on a plain.
+# The centre of an H3 cell at resolution 7, on a plain.
 _LAT, _LON = 38.50865, -97.99503
 _KM_PER_DEGREE = 111.2
 _RADIUS_KM = 13.0
 _STEP = 0.05
-"""How much of its way back to its district's middle a vehicle covers between two reports."""
+"""The share of the distance to its district's centre that a vehicle travels between two reports."""
 
 
 class District(NamedTuple):
     name: str
-    middle: tuple[float, float]
+    centre: tuple[float, float]
     """Longitude, latitude."""
     share: float
-    """Of the fleet."""
+    """The district's share of the fleet."""
     spread_km: float
 
 
@@ -64,31 +66,36 @@ DISTRICTS = (
 
 
 def districts_in(areas: Areas) -> list[District]:
-    """The same fleet, moved into the areas that lie nearest to the middle of a user's layer."""
+    """Move the districts into the areas that are nearest to the centre of a user's layer."""
     circles = shapely.maximum_inscribed_circle(areas.geometries)
-    middles = shapely.get_coordinates(circles)[::2]
-    nearest = np.argsort(np.hypot(*(middles - np.median(middles, axis=0)).T))
-    room_km = shapely.length(circles) * _KM_PER_DEGREE * np.cos(np.radians(middles[:, 1]))
+    centres = shapely.get_coordinates(circles)[::2]
+    nearest = np.argsort(np.hypot(*(centres - np.median(centres, axis=0)).T))
+    radius_km = shapely.length(circles) * _KM_PER_DEGREE * np.cos(np.radians(centres[:, 1]))
     return [
-        District(areas.names[at], tuple(middles[at].tolist()), own.share, min(own.spread_km, room_km[at] / 3))
-        for own, at in zip(DISTRICTS, cycle(nearest.tolist()))
+        District(
+            areas.names[index],
+            tuple(centres[index].tolist()),
+            district.share,
+            min(district.spread_km, radius_km[index] / 3),
+        )
+        for district, index in zip(DISTRICTS, cycle(nearest.tolist()))
     ]
 
 
 def districts_layer() -> dict[str, Any]:
-    """GeoJSON in which each district has the land that is nearest to its middle."""
+    """Return the districts as GeoJSON: the Voronoi cells of their centres."""
     city = shapely.Polygon(
         [_at(*km) for km in shapely.get_coordinates(shapely.Point(0, 0).buffer(_RADIUS_KM)).tolist()]
     )
-    middles = shapely.multipoints([district.middle for district in DISTRICTS])
-    plots = shapely.get_parts(shapely.voronoi_polygons(middles, extend_to=city, ordered=True))
+    centres = shapely.multipoints([district.centre for district in DISTRICTS])
+    cells = shapely.get_parts(shapely.voronoi_polygons(centres, extend_to=city, ordered=True))
     features = [
         {
             "type": "Feature",
             "properties": {AREA_ID: district.name.lower().replace(" ", "-"), "name": district.name},
-            "geometry": shapely.intersection(plot, city).__geo_interface__,
+            "geometry": shapely.intersection(cell, city).__geo_interface__,
         }
-        for district, plot in zip(DISTRICTS, plots, strict=True)
+        for district, cell in zip(DISTRICTS, cells, strict=True)
     ]
     return {"type": "FeatureCollection", "features": features}
 
@@ -98,28 +105,27 @@ class _Vehicle:
     name: str
     home: District
     east: float
-    """From the middle of its district, in units of the district's spread."""
+    """The distance from the district's centre, in units of the district's spread."""
     north: float
 
-    def drive(self, chance: random.Random) -> tuple[float, float]:
+    def drive(self, rng: random.Random) -> tuple[float, float]:
         jitter = math.sqrt(1 - (1 - _STEP) ** 2)
-        self.east = (1 - _STEP) * self.east + chance.gauss(0, jitter)
-        self.north = (1 - _STEP) * self.north + chance.gauss(0, jitter)
+        self.east = (1 - _STEP) * self.east + rng.gauss(0, jitter)
+        self.north = (1 - _STEP) * self.north + rng.gauss(0, jitter)
         home = self.home
-        return _moved(*home.middle, self.east * home.spread_km, self.north * home.spread_km)
+        return _moved(*home.centre, self.east * home.spread_km, self.north * home.spread_km)
 
 
 def traffic(districts: Sequence[District] = DISTRICTS, seed: int = 1) -> Iterator[Event]:
-    """Position reports without end. A bad one is still keyed by where its vehicle really is."""
-    chance = random.Random(seed)
+    """Yield position reports for ever. A bad event is still keyed by its vehicle's real position."""
+    rng = random.Random(seed)
     homes = [district for district in districts for _ in range(round(district.share * VEHICLES))]
     fleet = [
-        _Vehicle(f"cab-{number:04}", home, chance.gauss(), chance.gauss())
-        for number, home in enumerate(homes, 1)
+        _Vehicle(f"cab-{number:04}", home, rng.gauss(), rng.gauss()) for number, home in enumerate(homes, 1)
     ]
     for number in count(1):
-        vehicle = chance.choice(fleet)
-        lon, lat = vehicle.drive(chance)
+        vehicle = rng.choice(fleet)
+        lon, lat = vehicle.drive(rng)
         now = datetime.now(UTC)
         event_id = f"e{number}"
         fields: dict[str, Any] = {
@@ -129,6 +135,36 @@ def traffic(districts: Sequence[District] = DISTRICTS, seed: int = 1) -> Iterato
             "geometry": {"type": "Point", "coordinates": [lon, lat]},
             ENTITY_FIELD: vehicle.name,
         }
-        bad = chance.random() < BAD_SHARE
-        value = spoiled(fields, lon, lat, chance) if bad else msgspec.json.encode(fields)
+        bad = rng.random() < BAD_SHARE
+        value = _bad_event(fields, lon, lat, rng) if bad else msgspec.json.encode(fields)
         yield Event(number, lat, lon, now, event_id, vehicle.name, ENTITY_FIELD, value)
+
+
+def _bad_event(fields: dict[str, Any], lon: float, lat: float, rng: random.Random) -> bytes:
+    """Return the event with a typical producer mistake, so that the dead letters show every rule."""
+
+    def changed(**changes: object) -> bytes:
+        return msgspec.json.encode(fields | changes)
+
+    def at(*coordinates: float, **changes: object) -> bytes:
+        return changed(geometry={"type": "Point", "coordinates": coordinates}, **changes)
+
+    metres = round(lon * _METRES_PER_DEGREE), round(lat * _METRES_PER_DEGREE)
+    east, north = round(lon + 0.001, 6), round(lat + 0.001, 6)
+    bow_tie = f"POLYGON(({lon} {lat}, {east} {north}, {east} {lat}, {lon} {north}, {lon} {lat}))"
+    weights: dict[bytes, int] = {
+        at(0, 0): 24,
+        at(round(lon + 0.5, 6), lat): 10,
+        at(lat, lon): 12,
+        at(*metres): 4,
+        at(*metres, crs="EPSG:3857"): 12,
+        changed(ts=None): 8,
+        changed(ts="just now"): 5,
+        changed()[:70]: 7,
+        b"\x00\x00\x00\x00\x2a" + fields["event_id"].encode(): 4,
+        changed(geometry={"type": "Point", "coordinates": [str(lon), str(lat)]}): 5,
+        changed(geometry="POINT EMPTY"): 4,
+        changed(geometry=bow_tie): 4,
+        changed(trace=msgspec.Raw(b"[" * 150 + b"]" * 150)): 1,
+    }
+    return rng.choices(list(weights), list(weights.values()))[0]

@@ -1,8 +1,8 @@
-"""The downstream consumer group, with a fixed capacity on each partition.
+"""Simulates the downstream consumer group, with a fixed capacity on each partition.
 
-It uses the brokers' own clients, as a user's service would: each partition has to go at its own
-pace, which a consumer, committing whole takes, cannot do. It stands for a consumer on each partition,
-so it never shows the broker one member that owns them all: the verdict would blame that member.
+It uses the brokers' own clients, because each partition must advance at its own rate. It simulates one
+consumer for each partition, so it never joins as a single member that owns them all: the verdict would blame
+that member.
 """
 
 import asyncio
@@ -13,19 +13,22 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from geowatch.brokers import BrokerSettings
 from geowatch.config.kafka import KafkaSettings
 from geowatch.config.redis import RedisSettings
-from geowatch.demo.script import PARTITIONS
+from geowatch.demo.broker import PARTITIONS
 from geowatch.tasks import cancel_and_wait
+
+HEADROOM = 1.5
+"""The capacity on each partition, as a multiple of an even share of the traffic. Only skew exceeds it."""
 
 _TICK = 0.33
 _PAUSE_AFTER_ERROR = 1.0
 _CLOSE_SECONDS = 3.0
 
 Work = Callable[[int], Awaitable[None]]
-"""Read and commit up to so many records on every partition."""
+"""Read and commit up to this many records on every partition."""
 
 
 async def consume(broker: BrokerSettings, topic: str, group: str, capacity: float) -> None:
-    """`capacity` is records a second on each partition. Runs until cancelled, through outages too."""
+    """Consume `capacity` records a second on each partition until cancelled. Reconnect after errors."""
     while True:
         if broker.kafka is not None:
             member = _kafka_member(broker.kafka, topic, group)
@@ -33,21 +36,21 @@ async def consume(broker: BrokerSettings, topic: str, group: str, capacity: floa
             assert broker.redis is not None
             member = _redis_member(broker.redis, topic, group)
         async with member as work:
-            await _pace(work, capacity)
+            await _throttle(work, capacity)
         await asyncio.sleep(_PAUSE_AFTER_ERROR)
 
 
-async def _pace(work: Work, capacity: float) -> None:
+async def _throttle(work: Work, capacity: float) -> None:
     allowance, last = 0.0, time.monotonic()
     while True:
         await asyncio.sleep(_TICK)
         now = time.monotonic()
-        # A busy machine delays ticks; making up for a few keeps the capacity what it is said to be.
+        # A busy machine delays ticks. Catch up on a few, so that the capacity stays as stated.
         allowance += capacity * min(now - last, 10 * _TICK)
         last = now
-        if whole := int(allowance):
-            await work(whole)
-            allowance -= whole
+        if records := int(allowance):
+            await work(records)
+            allowance -= records
 
 
 @contextlib.asynccontextmanager
@@ -63,7 +66,7 @@ async def _kafka_member(settings: KafkaSettings, topic: str, group: str) -> Asyn
         enable_auto_commit=False,
         fetch_max_wait_ms=200,
     )
-    # Fetching runs ahead of the work, as in a real client. A record is committed once its turn is over.
+    # Fetching runs ahead of the work, as in a real client. A record is committed once it is processed.
     fetched: dict[TopicPartition, int] = {}
     finished: dict[TopicPartition, int] = {}
 
@@ -75,17 +78,17 @@ async def _kafka_member(settings: KafkaSettings, topic: str, group: str) -> Asyn
                 finished.setdefault(partition, records[0].offset)
                 fetched[partition] = records[-1].offset + 1
 
-    async def work(most: int) -> None:
+    async def work(limit: int) -> None:
         if fetching.done():
             fetching.result()
-        moved = {
-            partition: min(offset + most, fetched[partition])
+        offsets = {
+            partition: min(offset + limit, fetched[partition])
             for partition, offset in finished.items()
             if offset < fetched[partition]
         }
-        if moved:
-            await consumer.commit(moved)
-            finished.update(moved)
+        if offsets:
+            await consumer.commit(offsets)
+            finished.update(offsets)
 
     fetching = asyncio.create_task(fetch())
     try:
@@ -107,14 +110,14 @@ async def _redis_member(settings: RedisSettings, topic: str, group: str) -> Asyn
     client = redis.Redis.from_url(settings.url, protocol=2)
     joined = False
 
-    async def work(most: int) -> None:
+    async def work(limit: int) -> None:
         nonlocal joined
         async with client.pipeline(transaction=False) as pipeline:
             for shard, stream in enumerate(streams):
                 if not joined:
                     pipeline.xgroup_create(stream, group, id="0")
-                pipeline.xreadgroup(group, f"dispatch-{shard}", {stream: ">"}, count=most, noack=True)
-            # Only a group that is there already makes a command fail.
+                pipeline.xreadgroup(group, f"dispatch-{shard}", {stream: ">"}, count=limit, noack=True)
+            # Ignore errors the first time: the group may already exist.
             await pipeline.execute(raise_on_error=joined)
         joined = True
 

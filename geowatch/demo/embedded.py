@@ -1,7 +1,7 @@
-"""A broker inside this process: librdkafka's mock cluster, which speaks Kafka's protocol on loopback.
+"""Runs librdkafka's mock cluster in this process. It speaks the Kafka protocol on loopback.
 
-It keeps about 5 MB a partition, creates any topic that a client names, cannot list or describe
-groups, and serves one member a group reliably.
+It keeps about 5 MB a partition, creates any topic that a client names, cannot list or describe groups, and is
+reliable only with one member in a group.
 """
 
 import ctypes
@@ -54,7 +54,7 @@ class MockRequest(IntEnum):
 
 @cache
 def _library() -> ctypes.CDLL:
-    """Symbols resolve through the extension module to whichever librdkafka it was linked with."""
+    """Load librdkafka through confluent-kafka's extension module, which is linked with it."""
     library = ctypes.CDLL(str(Path(cimpl.__file__)))
     for name, (result, *arguments) in _SIGNATURES.items():
         if function := getattr(library, f"rd_kafka_{name}", None):
@@ -73,7 +73,7 @@ def _call(name: str, *arguments: object) -> Any:
 
 
 class EmbeddedBroker:
-    """Serves from its own thread as soon as it is made, until closed. Brokers count from 1."""
+    """A mock cluster that serves from its own thread until it is closed. Broker ids start at 1."""
 
     def __init__(self, brokers: int = 1) -> None:
         problem = ctypes.create_string_buffer(512)
@@ -102,11 +102,11 @@ class EmbeddedBroker:
         self._control("broker_set_up", broker)
 
     def delay(self, seconds: float, broker: int = EVERY_BROKER) -> None:
-        """Hold back every answer for so long."""
+        """Delay every response by this many seconds."""
         self._control("broker_set_rtt", broker, round(seconds * 1000))
 
     def set_leader(self, topic: str, partition: int, broker: int) -> None:
-        """With -1 the partition has no leader."""
+        """Set a partition's leader. With -1 it has no leader."""
         self._control("partition_set_leader", topic.encode(), partition, broker)
 
     def fail_requests(self, request: MockRequest, *codes: int) -> None:

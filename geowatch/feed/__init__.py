@@ -1,1 +1,1 @@
-"""Users' files of events: `reader.read_events` reads them, `publisher.publish` sends them."""
+"""Reads users' files of events (`reader`) and sends them to a topic (`publisher`)."""

@@ -1,4 +1,4 @@
-"""What comes out of a file of events, and the hints that reading one may need."""
+"""Defines the results of reading a file of events, and the options for reading it."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,15 +14,15 @@ class Event(NamedTuple):
     lat: float
     lon: float
     time: datetime | None
-    """Always with an offset, so that any two compare: a time written without one counts as UTC."""
+    """Always has an offset, so that any two times can be compared. The default is UTC."""
     event_id: str | None
     entity: str | None
     entity_field: str | None
-    """Where in `value` the entity is."""
+    """The path of the entity id in `value`."""
     value: bytes
     """The event as JSON."""
     stamped: bool = False
-    """It had no time, and `value` carries the time of reading."""
+    """True if the row had no time, so that `value` has the time of reading."""
 
 
 class Problem(NamedTuple):
@@ -31,12 +31,12 @@ class Problem(NamedTuple):
     line: int
     reason: str
     value: bytes | None = None
-    """Set where the row is an event all the same, for a validator to judge."""
+    """The event as JSON, if the row can still be sent to a validator."""
 
 
 @dataclass(frozen=True, slots=True)
 class Hints:
-    """Columns that are not named here are recognised by their usual names."""
+    """Options for reading a file. Columns that are not named here are recognised by their usual names."""
 
     lon_column: str | None = None
     lat_column: str | None = None

@@ -1,4 +1,4 @@
-"""JSON Lines: whole events go on byte for byte, and flat records are treated as rows."""
+"""Reads JSON Lines. Complete events keep their bytes, and flat objects are converted like CSV rows."""
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -7,12 +7,10 @@ from typing import Any
 
 from geowatch.config.rules import LIMIT
 from geowatch.errors import BadInput
-from geowatch.feed.columns import entity_name, recognise
 from geowatch.feed.events import DateOrder, Event, Hints, Problem
 from geowatch.feed.lines import as_bytes
-from geowatch.feed.rows import RowConverter, with_offset
-from geowatch.feed.spellings import order_shown_by
-from geowatch.feed.table import ambiguous
+from geowatch.feed.rows import RowConverter, entity_name, recognise, with_offset
+from geowatch.feed.spellings import ambiguous_date, order_shown_by
 from geowatch.validation.codecs.json import parse
 from geowatch.validation.fields import find, id_text, read_time
 from geowatch.validation.position import position_of
@@ -21,7 +19,7 @@ from geowatch.validation.rules import InvalidEvent
 
 
 def json_lines(file: str, lines: Iterable[str]) -> Iterator[tuple[int, bytes]]:
-    """The lines that are not blank, with their numbers. Refuses a file that is one JSON document."""
+    """Yield the lines that are not blank, with their numbers. Refuse a file that is one JSON document."""
     numbered = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
     head = list(islice(numbered, 1))
     if head and _opens_a_document(head[0][1]):
@@ -50,26 +48,30 @@ class JsonEvents:
         self._file = file
         self._hints = hints
         self._order = hints.date_order
-        self._place_rules = ReferenceChecker(hints.rules.model_copy(update={"required": (), "rules": {}}))
-        self._rows_for = lru_cache(64)(self._recognise)
+        self._geometry_checker = ReferenceChecker(
+            hints.rules.model_copy(update={"required": (), "rules": {}})
+        )
+        self._converter_for = lru_cache(64)(self._recognise)
         self._entity_name = lru_cache(64)(entity_name)
 
     def events(self, lines: Iterable[str], id_prefix: str) -> Iterator[Event | Problem]:
         for count, (line, value) in enumerate(json_lines(self._file, lines), 1):
             try:
                 event = parse(value, self._hints.rules)
-            except InvalidEvent as unfit:
-                yield Problem(line, unfit.failure.reason, None if unfit.failure.rule == LIMIT else value)
+            except InvalidEvent as error:
+                yield Problem(line, error.failure.reason, None if error.failure.rule == LIMIT else value)
                 continue
             if position := position_of(event, self._hints.rules):
-                yield self._whole(line, event, position, value)
-            elif self._is_flat(event) and (rows := self._rows_for(tuple(event))):
-                yield rows.event(line, list(event.values()), f"{id_prefix}-{count}")
+                yield self._complete_event(line, event, position, value)
+            elif self._is_flat(event) and (converter := self._converter_for(tuple(event))):
+                yield converter.event(line, list(event.values()), f"{id_prefix}-{count}")
             else:
-                failure = self._place_rules.check(value).failure
+                failure = self._geometry_checker.check(value).failure
                 yield Problem(line, failure.reason if failure else "the event has no position", value)
 
-    def _whole(self, line: int, event: dict[str, Any], position: tuple[float, float], value: bytes) -> Event:
+    def _complete_event(
+        self, line: int, event: dict[str, Any], position: tuple[float, float], value: bytes
+    ) -> Event:
         rules = self._hints.rules
         entity_field = self._hints.entity_field or self._entity_name(tuple(event))
         entity = id_text(find(event, entity_field)) if entity_field else None
@@ -91,5 +93,5 @@ class JsonEvents:
     def _date_order(self, date: str) -> DateOrder:
         self._order = self._order or order_shown_by(date)
         if self._order is None:
-            raise ambiguous(self._file, date)
+            raise ambiguous_date(self._file, date)
         return self._order

@@ -1,4 +1,4 @@
-"""The lines of a text file, however it was saved, in bounded memory."""
+"""Reads the lines of a text file, gzipped or not, in bounded memory."""
 
 import contextlib
 import gzip
@@ -28,37 +28,37 @@ _OTHER_FORMATS = (
 
 
 class TextLines:
-    """Iterates once over lines with their endings. A longer line than `limit` is cut to just past it.
+    """Iterates once over lines, with their endings. A line over `limit` is cut just past the limit.
 
-    Bytes that are not UTF-8 come as escapes that `as_bytes` turns back.
+    Bytes that are not UTF-8 become surrogate escapes, which `as_bytes` turns back into the same bytes.
     """
 
     def __init__(self, path: Path, limit: int) -> None:
         self.path = path
         self.name = name_of(path)
         self.limit = limit
-        with self._explained():
+        with self._as_bad_input():
             self._file = open(0 if path == STANDARD_INPUT else path, "rb")  # noqa: SIM115
         status = os.fstat(self._file.fileno())
         self.size = status.st_size if stat.S_ISREG(status.st_mode) and path != STANDARD_INPUT else None
-        """None for a pipe, which cannot be read twice."""
+        """The size in bytes. It is None for a pipe, which cannot be read twice."""
 
     @property
     def fraction_read(self) -> float | None:
         return self._file.tell() / self.size if self.size else None
 
     def __iter__(self) -> Iterator[str]:
-        with self._explained():
-            text = self._decoded()
+        with self._as_bad_input():
+            text = self._open_text()
             # Room for the line ending, so that a line within the limit is never cut.
-            room = self.limit + 3
-            while line := text.readline(room):
+            max_length = self.limit + 3
+            while line := text.readline(max_length):
                 yield line
                 rest = line
-                while len(rest) == room and not rest.endswith("\n"):
-                    rest = text.readline(room)
+                while len(rest) == max_length and not rest.endswith("\n"):
+                    rest = text.readline(max_length)
 
-    def _decoded(self) -> io.TextIOWrapper:
+    def _open_text(self) -> io.TextIOWrapper:
         source: Any = self._file
         if source.peek(2).startswith(b"\x1f\x8b"):
             source = gzip.GzipFile(fileobj=source)
@@ -68,15 +68,13 @@ class TextLines:
                 raise BadInput(
                     f"{self.name} is {what}. Save the events as CSV or JSON Lines, gzipped if large."
                 )
-        encoding = encoding_of(head)
-        if head[1:2] == head[3:4] == b"\0" and head[0] and head[2] and encoding == "utf-8-sig":
-            encoding = "utf-16-le"
+        encoding = encoding_of(head, also="utf-16-le")
         errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
         self._text = io.TextIOWrapper(source, encoding, errors, newline=None)
         return self._text
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_bad_input(self) -> Iterator[None]:
         try:
             yield
         except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -84,7 +82,7 @@ class TextLines:
         except OSError as error:
             raise BadInput(f"Cannot read {self.name}: {error.strerror}.") from None
         except UnicodeError:
-            raise BadInput(f"{self.name} is not the text that it starts as. Save it as UTF-8.") from None
+            raise BadInput(f"{self.name} has damaged UTF-16 or UTF-32 text. Save it as UTF-8.") from None
 
     def __enter__(self) -> Self:
         return self
@@ -98,5 +96,5 @@ def name_of(path: Path) -> str:
 
 
 def as_bytes(line: str) -> bytes:
-    """A line of JSON Lines as a producer would send it."""
+    """Return a line of JSON Lines as the bytes that a producer would send."""
     return line.removesuffix("\n").encode(errors="surrogateescape")

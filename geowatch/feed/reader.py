@@ -1,26 +1,32 @@
-"""The one way in for files of events: CSV or JSON Lines, gzipped or not, told apart by content."""
+"""Reads and validates files of events in constant memory. The content decides between CSV and JSON Lines."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
 from pathlib import Path
 
 from geowatch.errors import BadInput
+from geowatch.feed.csvfile import CsvFile
 from geowatch.feed.events import Event, Hints, Problem
-from geowatch.feed.jsonlines import JsonEvents
+from geowatch.feed.jsonlines import JsonEvents, json_lines
 from geowatch.feed.lines import STANDARD_INPUT, TextLines
-from geowatch.feed.table import CsvFile
 from geowatch.text import printable
+from geowatch.validation.checker import Checker
+from geowatch.validation.outcomes import Outcome
 
 _JSON_SUFFIXES = {".jsonl", ".ndjson"}
+
+
+_BATCH_EVENTS = 2000
+_BATCH_BYTES = 4 << 20
 
 
 def read_events(
     path: Path, hints: Hints | None = None, on_problem: Callable[[Problem], None] | None = None
 ) -> Iterator[Event]:
-    """The events that have a position, in the file's order and in constant memory.
+    """Yield the events that have a position, in file order.
 
-    Any other row goes to `on_problem`; without one it raises `BadInput`, as a file that cannot be
-    read at all always does.
+    Any other row goes to `on_problem`, or raises `BadInput` if there is no callback. A file that cannot be
+    read at all always raises `BadInput`.
     """
     hints = hints or Hints()
     with TextLines(path, hints.rules.max_bytes) as source:
@@ -34,7 +40,7 @@ def read_events(
 
 
 def read_rows(source: TextLines, hints: Hints) -> Iterator[Event | Problem]:
-    """One item for every row that is not blank."""
+    """Yield one item for every row that is not blank."""
     lines = iter(source)
     for blank, first in enumerate(lines):  # noqa: B007
         if not first.isspace():
@@ -46,3 +52,33 @@ def read_rows(source: TextLines, hints: Hints) -> Iterator[Event | Problem]:
     if first.lstrip().startswith(("{", "[")) or _JSON_SUFFIXES & set(source.path.suffixes):
         return JsonEvents(source.name, hints).events(lines, id_prefix)
     return CsvFile(source, lines, hints).events(id_prefix)
+
+
+def check_file(path: Path, checker: Checker) -> Iterator[tuple[int, Outcome]]:
+    """Validate a file of JSON Lines, and yield each line's number and outcome. Blank lines are skipped."""
+    with TextLines(path, checker.settings.max_bytes) as source:
+        for count, batch in enumerate(_batches(json_lines(source.name, source))):
+            if count == 0 and _is_table(path, batch):
+                raise BadInput(
+                    f"{source.name} is a table, not JSON Lines. To check the events that it would give: "
+                    "geowatch feed FILE --dry-run | geowatch validate -"
+                )
+            yield from zip(batch, checker.check(list(batch.values())), strict=True)
+
+
+def _is_table(path: Path, batch: dict[int, bytes]) -> bool:
+    table_suffixes = {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes}
+    return bool(table_suffixes) and not any(value.startswith(b"{") for value in batch.values())
+
+
+def _batches(lines: Iterable[tuple[int, bytes]]) -> Iterator[dict[int, bytes]]:
+    batch: dict[int, bytes] = {}
+    size = 0
+    for number, value in lines:
+        batch[number] = value
+        size += len(value)
+        if len(batch) == _BATCH_EVENTS or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = {}, 0
+    if batch:
+        yield batch

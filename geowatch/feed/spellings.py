@@ -1,18 +1,21 @@
-"""Degrees and dates as people and spreadsheets write them."""
+"""Parses degrees and dates as people and spreadsheets write them."""
 
+import contextlib
 import math
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime
+from functools import lru_cache
 
+from geowatch.errors import BadInput
 from geowatch.feed.events import DateOrder, Unreadable
+from geowatch.text import printable
 from geowatch.validation.fields import read_time
 from geowatch.validation.rules import quoted
 
 _DEGREES = re.compile(r"([NSEW]?) ?([-+]?(?:\d+\.?\d*|\.\d+)(?:E[-+]?\d+)?) ?°? ?([NSEW]?)", re.ASCII)
 _AS_ASCII = str.maketrans({"−": "-", "–": "-", ",": "."})
 
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _COMPACT = re.compile(r"((?:19|20)\d{6})(\d{4}|\d{6})", re.ASCII)
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -25,7 +28,7 @@ _DATE = re.compile(
 
 
 def read_degrees(text: str, what: str, hemispheres: str) -> float:
-    """`hemispheres` is `EW` or `NS`. A comma is a decimal mark: no coordinate has thousands."""
+    """Parse a coordinate. `hemispheres` is `EW` or `NS`. A comma is always a decimal mark."""
     try:
         degrees = float(text)
     except ValueError:
@@ -48,7 +51,7 @@ def _spelled_degrees(text: str, hemispheres: str) -> float:
 
 
 def order_shown_by(text: str) -> DateOrder | None:
-    """Whether the day or the month comes first, where this one date can tell."""
+    """Return whether the day or the month comes first, or None if this date does not show it."""
     match = _match(text)
     if match is None or not (match["a"] + match["b"]).isdigit() or len(match["a"]) > 2:
         return None
@@ -57,18 +60,15 @@ def order_shown_by(text: str) -> DateOrder | None:
 
 
 def read_date(text: str, order: Callable[[str], DateOrder]) -> datetime:
-    """`order` is asked only about a date such as 01/02/2024."""
+    """Parse a date with an optional time. `order` is called only for a date such as 01/02/2024."""
     # As epoch milliseconds, 202401310830 would fall in 1976 and 20240131083000 in 2611.
     compact = _COMPACT.fullmatch(text)
     if time := read_time(f"{compact[1]}T{compact[2]}" if compact else text):
         return time
     if match := _match(text):
-        try:
-            year, month, day = _calendar(match, order)
-            if time := read_time(f"{year:04}-{month:02}-{day:02}{_clock(match)}"):
+        with contextlib.suppress(ValueError):
+            if time := read_time(f"{_calendar_date(match, order)}{_iso_time(match)}"):
                 return time
-        except ValueError:
-            pass
     shown = quoted(text) if text else "empty"
     raise Unreadable(f"the time is {shown}; write it as 2024-01-31T08:30:00Z, or in epoch seconds")
 
@@ -77,29 +77,38 @@ def _match(text: str) -> re.Match[str] | None:
     return _DATE.fullmatch(" ".join(text.lower().split())) if len(text) < 100 else None
 
 
-def _calendar(match: re.Match[str], order: Callable[[str], DateOrder]) -> tuple[int, int, int]:
-    a, b, c = match["a"], match["b"], match["c"]
+def _calendar_date(match: re.Match[str], order: Callable[[str], DateOrder]) -> date:
+    a, b, c = match.group("a", "b", "c")
+    numeric = (a + b).isdigit()
+    month, year = "%m" if numeric else "%b", "%Y" if len(c) == 4 else "%y"
     if a.isdigit() and len(a) > 2:
-        return int(a), _month(b), int(c)
-    if not (a + b).isdigit():
-        day_first = a.isdigit()
-    else:
-        # Dates with dots have the day first everywhere.
-        day_first = int(a) == int(b) or "." in match["mark"] or order(match[0]) == "dmy"
-    day, month = (a, b) if day_first else (b, a)
-    return int(c) if len(c) == 4 else datetime.strptime(c, "%y").year, _month(month), int(day)
+        return _strptime((a, b, c), f"%Y {month} %d")
+    # A date with dots has the day first in every country.
+    day_first = a.isdigit() and (
+        not numeric or int(a) == int(b) or "." in match["mark"] or order(match[0]) == "dmy"
+    )
+    return _strptime((a, b, c), f"%d {month} {year}" if day_first else f"{month} %d {year}")
 
 
-def _month(text: str) -> int:
-    return int(text) if text.isdigit() else [name.startswith(text) for name in _MONTHS].index(True) + 1
+@lru_cache(1024)
+def _strptime(parts: tuple[str, ...], layout: str) -> date:
+    """Parse a date in one layout. A lenient parser would swap the day and the month without a warning."""
+    day = datetime.strptime(" ".join(part if part.isdigit() else part[:3] for part in parts), layout).date()
+    if not all(part.isdigit() or f"{day:%B}".lower().startswith(part) for part in parts):
+        raise ValueError("not an English month name")
+    return day
 
 
-def _clock(match: re.Match[str]) -> str:
+def _iso_time(match: re.Match[str]) -> str:
     if match["hour"] is None:
         return ""
-    hour = int(match["hour"])
-    if match["half"]:
-        if not 1 <= hour <= 12:
-            raise ValueError(hour)
-        hour = hour % 12 + 12 * match["half"].startswith("p")
+    hour, half = match.group("hour", "half")
+    hour = datetime.strptime(f"{hour}{half[0]}m", "%I%p").hour if half else int(hour)
     return f"T{hour:02}:{match['rest']}{(match['zone'] or '').upper()}"
+
+
+def ambiguous_date(file: str, text: str) -> BadInput:
+    return BadInput(
+        f"{file}: in {printable(text)} the day could come first, or the month. "
+        "Say which with --date-order dmy or --date-order mdy."
+    )

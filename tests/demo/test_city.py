@@ -6,7 +6,8 @@ from itertools import islice
 
 from geowatch.config.rules import RULES, RuleSettings
 from geowatch.demo import city
-from geowatch.demo.script import HEADROOM, PARTITIONS
+from geowatch.demo.broker import PARTITIONS
+from geowatch.demo.consumers import HEADROOM
 from geowatch.keys.partitioners import murmur2
 from geowatch.routing import Router
 from geowatch.validation.checker import Checker

@@ -1,4 +1,4 @@
-"""However a demo ends, nothing of it stays."""
+"""However a demo ends, no process or file remains."""
 
 import contextlib
 import os
@@ -16,8 +16,8 @@ from tests.support.demo import run_demo
 from tests.support.exporter import geowatch
 from tests.support.waiting import until
 
-WHOLE_FAMILY = 3
-"""The stage, the exporter and a validator worker."""
+PROCESS_COUNT = 3
+"""The background process, the exporter and a validator worker."""
 
 
 def is_alive(process):
@@ -26,8 +26,8 @@ def is_alive(process):
     return False
 
 
-def whole_family(demo):
-    return until(lambda: len(family := demo.family()) >= WHOLE_FAMILY and family)
+def all_processes(demo):
+    return until(lambda: len(family := demo.family()) >= PROCESS_COUNT and family)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL], ids=lambda how: how.name)
@@ -36,7 +36,7 @@ def test_a_signal_leaves_no_process_and_no_file(how):
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
     with run_demo(preexec_fn=as_from_a_terminal) as demo:
-        family = whole_family(demo)
+        family = all_processes(demo)
         demo.process.send_signal(how)
         assert demo.process.wait(120) == (-how if how == signal.SIGKILL else 0)
         until(lambda: not any(map(is_alive, family)))
@@ -44,9 +44,9 @@ def test_a_signal_leaves_no_process_and_no_file(how):
         assert "Traceback" not in demo.output
 
 
-def test_if_the_stage_is_killed_the_command_says_so_and_ends_the_rest():
+def test_if_the_background_process_is_killed_the_command_says_so_and_ends_the_rest():
     with run_demo() as demo:
-        family = whole_family(demo)
+        family = all_processes(demo)
         psutil.Process(demo.process.pid).children()[0].kill()
         assert demo.process.wait(120) == 2
         until(lambda: not any(map(is_alive, family)))
@@ -80,7 +80,7 @@ def test_the_dashboard_opens_and_quitting_it_leaves_nothing():
         os.close(terminal)
 
 
-def test_what_stops_it_from_starting_is_told_in_one_line(tmp_path):
+def test_a_startup_error_is_one_line(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         cases = {
             ("--events", tmp_path / "none.csv"): "No such file",

@@ -70,7 +70,7 @@ def test_validate_takes_rules_and_areas_from_a_config_file_and_sums_up_by_rule(t
     result = invoke("validate", tmp_path / "events", "--config", tmp_path / "exporter.toml")
     assert result.exit_code == 0
     assert "STR_AOI_001 0 5 outside" in " ".join(result.stdout.split())
-    assert "6 events: 6 fit, 0 rejected." in result.stdout
+    assert "6 events: 6 valid, 0 rejected." in result.stdout
 
 
 def test_validate_says_why_it_cannot_run(tmp_path, zones):
@@ -84,10 +84,10 @@ def test_validate_says_why_it_cannot_run(tmp_path, zones):
 
 def test_a_table_can_be_piped_through_feed_into_validate():
     events = geowatch("feed", "-", "--dry-run", input=ROWS).stdout
-    assert "3 events: 2 fit, 1 rejected." in geowatch("validate", "-", input=events).stdout
+    assert "3 events: 2 valid, 1 rejected." in geowatch("validate", "-", input=events).stdout
 
 
-def test_output_that_cannot_be_written_is_not_taken_for_unfit_events(tmp_path):
+def test_output_that_cannot_be_written_is_not_taken_for_invalid_events(tmp_path):
     (tmp_path / "events").write_bytes(event())
     reading, writing = os.pipe()
     os.close(reading)

@@ -7,7 +7,7 @@ import pytest
 from geowatch.brokers import ProducerRecord
 from geowatch.errors import BadInput
 from geowatch.feed import publisher
-from geowatch.feed.pipes import as_they_come
+from geowatch.feed.publisher import read_in_thread
 
 
 class Timeline:
@@ -73,4 +73,4 @@ async def test_a_silent_pipe_holds_back_nothing_and_its_fault_is_passed_on(monke
                 all_written.set()
 
     with pytest.raises(BadInput, match="cut off"):
-        await publish(monkeypatch, Watched(), as_they_come(pipe()), None)
+        await publish(monkeypatch, Watched(), read_in_thread(pipe()), None)

@@ -1,4 +1,4 @@
-"""CSV with any usual separator, and whatever stands above its header."""
+"""Reads CSV with any usual separator, and skips the lines above its header."""
 
 import csv
 from collections.abc import Iterable, Iterator
@@ -6,18 +6,17 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from geowatch.errors import BadInput
-from geowatch.feed.columns import Columns, recognise
 from geowatch.feed.events import DateOrder, Event, Hints, Problem
 from geowatch.feed.lines import TextLines
-from geowatch.feed.rows import RowConverter
-from geowatch.feed.spellings import order_shown_by
+from geowatch.feed.rows import Columns, RowConverter, recognise
+from geowatch.feed.spellings import ambiguous_date, order_shown_by
 from geowatch.text import printable
 
 if TYPE_CHECKING:
     from _csv import Reader
 
 HEADER_LINES = 100
-"""How far down the header may stand."""
+"""The header must be within this many lines of the top."""
 
 _SEPARATORS = ",;\t|"
 
@@ -34,7 +33,7 @@ class CsvFile:
         self._source = source
         self._hints = hints
         self._order = hints.date_order
-        # The csv module's limit is the process's; a geometry as text can be longer than its default.
+        # This limit is global to the process. A geometry as text can be longer than the default.
         csv.field_size_limit(max(csv.field_size_limit(), source.limit))
         self._header = self._find_header(lines)
         self._lines = lines
@@ -59,7 +58,8 @@ class CsvFile:
         )
 
     def _as_header(self, number: int, line: str) -> CsvHeader | None:
-        if line.startswith("#") and not self._is_commented_header(line):
+        # NumPy writes its header as `# ts,lon,lat`. A comment with spaces is a sentence, not a header.
+        if line.startswith("#") and " " in line[1:].strip():
             return None
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
             try:
@@ -73,17 +73,12 @@ class CsvFile:
                 return CsvHeader(number, separator, names, columns)
         return None
 
-    @staticmethod
-    def _is_commented_header(line: str) -> bool:
-        """`# ts,lon,lat` as NumPy writes it, and not a sentence about the columns."""
-        return " " not in line[1:].strip()
-
     def _rows(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]] | Problem]:
         names = self._header.names
         too_long = False
 
         def within_limit(text: str) -> str:
-            """A line that was cut may have lost its closing quote, and would swallow the next row."""
+            """Blank a line that was cut. Without its closing quote, it would join the next row."""
             nonlocal too_long
             too_long = too_long or len(text) > self._source.limit
             return "\n" if len(text) > self._source.limit else text
@@ -105,40 +100,27 @@ class CsvFile:
                 continue
             if not any(cells) or (cells[0].lstrip("\ufeff") == names[0] and cells[1:] == names[1:]):
                 continue
-            problem = self._misfit(cells)
-            yield Problem(line, problem) if problem else (line, cells + [""] * (len(names) - len(cells)))
-
-    def _misfit(self, cells: list[str]) -> str | None:
-        names = self._header.names
-        if any(cells[len(names) :]):
-            return (
-                f"the row has {len(cells)} fields and the header {len(names)}; "
-                f"put quotes round values that hold {self._header.separator!r}"
-            )
-        return None
+            if any(cells[len(names) :]):
+                advice = f"put quotes around values that contain {self._header.separator!r}"
+                yield Problem(line, f"the row has {len(cells)} fields and the header {len(names)}; {advice}")
+                continue
+            yield line, cells + [""] * (len(names) - len(cells))
 
     def _date_order(self, date: str) -> DateOrder:
-        """One order holds for the whole file: the first that any of its dates shows."""
-        self._order = self._order or order_shown_by(date) or self._order_further_on()
+        """Return the date order of the whole file: the first order that any of its dates shows."""
+        self._order = self._order or order_shown_by(date) or self._order_from_later_rows()
         if self._order is None:
-            raise ambiguous(self._source.name, date)
+            raise ambiguous_date(self._source.name, date)
         return self._order
 
-    def _order_further_on(self) -> DateOrder | None:
+    def _order_from_later_rows(self) -> DateOrder | None:
         if self._source.size is None:
             return None
         column = self._header.columns.time[0]
-        with TextLines(self._source.path, self._source.limit) as again:
-            rows = self._rows(islice(again, self._header.line, None))
+        with TextLines(self._source.path, self._source.limit) as source:
+            rows = self._rows(islice(source, self._header.line, None))
             orders = (order_shown_by(row[1][column]) for row in rows if not isinstance(row, Problem))
             return next(filter(None, orders), None)
-
-
-def ambiguous(file: str, date: str) -> BadInput:
-    return BadInput(
-        f"{file}: in {printable(date)} the day could come first, or the month. "
-        "Say which with --date-order dmy or --date-order mdy."
-    )
 
 
 def _reader(lines: Iterable[str], separator: str) -> "Reader":

@@ -1,4 +1,4 @@
-"""The events and areas that a demo plays: the user's, or the made-up city's."""
+"""Loads the demo's events and areas: the user's files, or the simulated city."""
 
 import json
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ from pathlib import Path
 
 from geowatch.brokers import ProducerRecord
 from geowatch.demo import city
-from geowatch.demo.script import DemoOptions
+from geowatch.demo.launcher import DemoOptions
 from geowatch.errors import BadInput
 from geowatch.feed.events import Event, Hints, Problem
-from geowatch.feed.feeding import Feeding
+from geowatch.feed.publisher import FileFeed
 from geowatch.feed.reader import read_events
 from geowatch.routing import Router
 from geowatch.validation.layers import load_areas
@@ -23,19 +23,19 @@ _SHOWN_PROBLEMS = 3
 @dataclass(frozen=True)
 class Dataset:
     records: Iterator[ProducerRecord]
-    """Without end, keyed by the router as they are drawn."""
+    """An endless stream. The router keys each record when it is read."""
     entity_field: str | None
     areas: Path | None
     area_id: str | None
     notes: tuple[str, ...] = ()
 
 
-def assemble(script: DemoOptions, router: Router, directory: Path) -> Dataset:
-    """Raises `BadInput` for files that cannot be used, before anything is made on a broker."""
-    areas, area_id = Path(script.areas) if script.areas else None, script.area_id
+def load_dataset(options: DemoOptions, router: Router, directory: Path) -> Dataset:
+    """Load the data. Raise `BadInput` for a bad file, before anything is created on a broker."""
+    areas, area_id = Path(options.areas) if options.areas else None, options.area_id
     layer = load_areas(areas, area_id) if areas and area_id else None
     notes = layer.warnings if layer else ()
-    if script.events is None:
+    if options.events is None:
         if areas is None:
             areas, area_id = directory / "districts.geojson", city.AREA_ID
             areas.write_text(json.dumps(city.districts_layer()))
@@ -45,17 +45,17 @@ def assemble(script: DemoOptions, router: Router, directory: Path) -> Dataset:
         )
         return Dataset(records, city.ENTITY_FIELD, areas, area_id, notes)
 
-    path = Path(script.events)
+    path = Path(options.events)
     if path.exists() and not path.is_file():
-        raise BadInput(f"{path} is not a file. The demo plays its events again and again, so it needs one.")
+        raise BadInput(f"{path} is not a file. The demo repeats its events, so it cannot use a pipe.")
     first, problems = _preview(path)
     notes += tuple(f"{path}, line {problem.line}: {problem.reason}." for problem in problems)
     if first is None:
         raise BadInput(" ".join((f"{path} holds no event with a position.", *notes[-1:])))
-    feeding = Feeding(path, Hints(), router, lambda _: None, loop=True)
+    file_feed = FileFeed(path, Hints(), router, lambda _: None, loop=True)
     if problems:
         notes += (f"`geowatch feed {path.name} --dry-run` counts all such rows.",)
-    return Dataset(feeding.records(), first.entity_field, areas, area_id, notes)
+    return Dataset(file_feed.records(), first.entity_field, areas, area_id, notes)
 
 
 def _preview(path: Path) -> tuple[Event | None, list[Problem]]:
