@@ -1,4 +1,4 @@
-"""Text for people: made safe for a terminal, numbers as words, and times as people type them."""
+"""Formats text and numbers for people, and parses the times that they type."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -8,26 +8,29 @@ from geowatch.errors import BadInput
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
+_AGO = re.compile(r"([0-9]{1,5}(?:\.[0-9]+)?) ?([smhd])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
 
 def printable(text: str | bytes, limit: int | None = None, *, newlines: bool = False) -> str:
-    """Spell out whatever a terminal would obey, and cut the result to `limit` characters.
+    """Escape the characters that control a terminal, and cut the result to `limit` characters.
 
-    Markup is left alone: hand the result to a widget as plain text.
+    Markup is not escaped: give the result to a widget as plain text.
     """
     if limit is not None:
         text = text[: 4 * limit + 4]
     if isinstance(text, bytes):
         text = text.decode("utf-8", "backslashreplace")
 
-    def spell(match: re.Match[str]) -> str:
+    def escape(match: re.Match[str]) -> str:
         return match[0] if newlines and match[0] == "\n" else match[0].encode("unicode_escape").decode()
 
-    text = _UNSAFE.sub(spell, text)
+    text = _UNSAFE.sub(escape, text)
     return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
 
 
 def duration(seconds: float) -> str:
-    """`45 s`, `6 min`, `2.5 h`, `3.0 d`."""
+    """Format a duration: `45 s`, `6 min`, `2.5 h`, `3.0 d`."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     if seconds < 90 * 60:
@@ -38,7 +41,7 @@ def duration(seconds: float) -> str:
 
 
 def compact(number: float) -> str:
-    """At most five characters: `0.4`, `950`, `12.3k`, `4.5M`."""
+    """Format a number in at most five characters: `0.4`, `950`, `12.3k`, `4.5M`."""
     for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(number) >= size * 0.9995:
             scaled = number / size
@@ -47,16 +50,12 @@ def compact(number: float) -> str:
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
-    """`1 cell`, `2,000 cells`."""
+    """Format a count with its noun: `1 cell`, `2,000 cells`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-_AGO = re.compile(r"([0-9]{1,5}(?:\.[0-9]+)?) ?([smhd])")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
 def parse_moment(text: str, now: datetime) -> datetime:
-    """`90s`, `15m`, `2h` or `7d` ago, or ISO 8601. A time without an offset is UTC, like those shown."""
+    """Parse ISO 8601, or a time ago: `90s`, `15m`, `2h`, `7d`. A time without an offset is UTC."""
     text = text.strip()
     if ago := _AGO.fullmatch(text):
         return now - timedelta(seconds=float(ago[1]) * _SECONDS[ago[2]])

@@ -8,7 +8,7 @@ from geowatch.text import compact, counted, duration, printable
 
 
 @given(st.text(st.characters()) | st.binary(), st.none() | st.integers(1, 30))
-def test_nothing_that_a_terminal_obeys_survives(text, limit):
+def test_every_control_character_is_escaped(text, limit):
     shown = printable(text, limit)
     assert not {unicodedata.category(letter) for letter in shown} & {"Cc", "Cs", "Zl", "Zp"}
     assert limit is None or len(shown) <= limit

@@ -1,4 +1,4 @@
-"""Cells and areas as GeoJSON features."""
+"""Converts cells and areas to GeoJSON features."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ _AREA_VERTICES = 40_000
 
 
 def cell_shape(corners: Sequence[Point]) -> BaseGeometry:
-    """The short way round, cut in two at the antimeridian as RFC 7946 asks, and closed over a pole."""
+    """Return a cell's polygon. It is cut at the antimeridian, as RFC 7946 asks, and closed over a pole."""
     ring = [(corners[0][1], corners[0][0])]
     for lat, lon in (*corners[1:], corners[0]):
         ring.append((lon + 360 * round((ring[-1][0] - lon) / 360), lat))
@@ -37,7 +37,7 @@ def cell_shape(corners: Sequence[Point]) -> BaseGeometry:
 
 
 def cell_collection(cells: Cells, salted: SaltedSet | None) -> dict[str, Any]:
-    """The sampled cells, hottest first, then any salted cell that is not among them."""
+    """Return the sampled cells, hottest first, then any salted cell that is not among them."""
     entries = {entry.cell: entry for entry in salted.entries} if salted else {}
     grid = GRIDS[cells.scheme or "h3"]
     sampled = {cell.cell: cell for cell in cells.cells}
@@ -50,7 +50,7 @@ def cell_collection(cells: Cells, salted: SaltedSet | None) -> dict[str, Any]:
 
 
 def _properties(name: str, cell: Cell | None, entry: Entry | None) -> dict[str, Any]:
-    """Flat, so that GIS programs show each as a column."""
+    """Return a cell's properties. They are flat, so that GIS programs show each as a column."""
     seen = sorted(cell.partitions, key=lambda part: -part.share) if cell else []
     return {
         "cell": name,
@@ -61,7 +61,7 @@ def _properties(name: str, cell: Cell | None, entry: Entry | None) -> dict[str, 
 
 
 def area_features(names: Iterable[str], geometries: Sequence[shapely.Geometry]) -> list[Feature]:
-    """Outlines for orientation, simplified until the page stays small."""
+    """Return the areas' outlines, simplified so that the page stays small."""
     shapes = shapely.simplify(geometries, 1e-5)
     for tolerance in (1e-4, 1e-3, 1e-2):
         if shapely.get_num_coordinates(shapes).sum() > _AREA_VERTICES:

@@ -1,4 +1,4 @@
-"""The map as one HTML file."""
+"""Renders the map as one HTML file."""
 
 import html
 import json
@@ -18,10 +18,10 @@ from geowatch.text import counted, duration
 def map_page(
     cells: Cells, collection: dict[str, Any], areas: list[Feature], settings: MapSettings, now: datetime
 ) -> str:
-    """folium makes the frame, and layers.js draws the data.
+    """Render the page. folium makes the frame, and layers.js draws the data.
 
-    folium's own layers would pass place names through Jinja and `innerHTML`. Here users' text
-    travels as JSON, and reaches the page as text nodes.
+    folium's own layers would pass place names through Jinja and `innerHTML`. Here the user's text is sent as
+    JSON, and is added to the page as text nodes.
     """
     chart = folium.Map(tiles=None, control_scale=True)
     chart.default_js = [link for link in chart.default_js if link[0] == "leaflet"]

@@ -1,4 +1,4 @@
-"""The grids that a key can name a cell of: a point's cell, and a cell's centre."""
+"""Converts between points and the cells of H3, geohash, S2 and quadkey grids."""
 
 import math
 import re
@@ -13,14 +13,6 @@ from geowatch.spatial.s2 import s2_level, s2_point, s2_token
 
 _H3_SPELLING = re.compile("8[0-9a-fA-F]{14}")
 
-
-def h3_resolution(cell: str) -> int | None:
-    """The resolution of an H3 cell written in hex; None for any other text."""
-    if _H3_SPELLING.fullmatch(cell) and h3.is_valid_cell(cell):
-        return int(cell[1], 16)
-    return None
-
-
 GridName = Literal["h3", "geohash", "s2", "quadkey"]
 Point = tuple[float, float]
 """Latitude, then longitude."""
@@ -32,8 +24,15 @@ _MERCATOR_LIMIT = 85.05112878
 _CORNERS = ((0, 0), (1, 0), (1, 1), (0, 1))
 
 
+def h3_resolution(cell: str) -> int | None:
+    """Return the resolution of an H3 cell written in hex, or None for any other text."""
+    if _H3_SPELLING.fullmatch(cell) and h3.is_valid_cell(cell):
+        return int(cell[1], 16)
+    return None
+
+
 def check_point(lat: float, lon: float) -> None:
-    """h3 would take latitude 95, or metres, and answer with some cell."""
+    """Refuse a point that is out of range. h3 would accept it and return a wrong cell."""
     if not (-90 <= lat <= 90 and -180 <= lon <= 180):
         raise BadInput(
             f"({lat}, {lon}) is not a point: give latitude (-90 to 90), then longitude (-180 to 180)."
@@ -41,23 +40,25 @@ def check_point(lat: float, lon: float) -> None:
 
 
 def _step(fraction: float, bits: int) -> int:
-    """Which of 2**bits equal steps from 0 to 1 holds the fraction; the ends belong to the outer steps."""
+    """Return which of 2**bits equal steps from 0 to 1 holds the fraction, clamped to the outer steps."""
     return min(max(int(fraction * (1 << bits)), 0), (1 << bits) - 1)
 
 
 def _along(bits: str, within: float) -> float:
-    """The reverse of `_step`, for a place `within` the step."""
+    """Reverse `_step`. `within` is the position inside the step, from 0 to 1."""
     return (int(bits, 2) + within) / (1 << len(bits))
 
 
-def _spread(number: int) -> int:
-    """Bit n moved to place 2n: binary digits read in base four."""
+def _interleave_zeros(number: int) -> int:
+    """Move bit n to position 2n, by reading the binary digits in base four."""
     return int(f"{number:b}", 4)
 
 
 def geohash(lat: float, lon: float, length: int) -> str:
-    woven = _spread(_step((lon + 180) / 360, 30)) << 1 | _spread(_step((lat + 90) / 180, 30))
-    return "".join([_BASE32[woven >> shift & 31] for shift in range(55, 55 - 5 * length, -5)])
+    interleaved = _interleave_zeros(_step((lon + 180) / 360, 30)) << 1 | _interleave_zeros(
+        _step((lat + 90) / 180, 30)
+    )
+    return "".join([_BASE32[interleaved >> shift & 31] for shift in range(55, 55 - 5 * length, -5)])
 
 
 def geohash_length(cell: str) -> int | None:
@@ -70,7 +71,7 @@ def _geohash_point(cell: str, across: float, up: float) -> Point:
 
 
 def quadkey(lat: float, lon: float, zoom: int) -> str:
-    """The Web Mercator tile. Points nearer a pole than the map reaches fall in its outer row."""
+    """Return the Web Mercator tile. A point beyond the map's latitude limit is in the outer row."""
     sine = math.sin(math.radians(min(max(lat, -_MERCATOR_LIMIT), _MERCATOR_LIMIT)))
     row = _step(0.5 - math.atanh(sine) / (2 * math.pi), zoom)
     column = _step((lon + 180) / 360, zoom)
@@ -92,14 +93,14 @@ def _quadkey_point(cell: str, across: float, up: float) -> Point:
 class Grid:
     name: GridName
     size_name: str
-    """What the grid's own documents call a cell's size."""
+    """The grid's own word for a cell's size."""
     sizes: range
     cell: Callable[[float, float, int], str]
     """The cell of a latitude and longitude, which must be in range, at a size."""
     size_of: Callable[[str], int | None]
-    """None for text that is no cell of this grid."""
+    """A cell's size, or None if the text is not a cell of this grid."""
     centre: Callable[[str], Point]
-    """For text that `size_of` accepts."""
+    """The centre of a cell that `size_of` accepts."""
     outline: Callable[[str], Sequence[Point]]
     """The corners, counter-clockwise; the first is not repeated."""
 
@@ -111,7 +112,7 @@ class Grid:
 def _shapes(
     point: Callable[[str, float, float], Point],
 ) -> tuple[Callable[[str], Point], Callable[[str], Sequence[Point]]]:
-    """`centre` and `outline` for four-sided cells, from the point at fractions of their sides."""
+    """Build `centre` and `outline` for four-sided cells, from a function that gives a point in a cell."""
     return lambda cell: point(cell, 0.5, 0.5), lambda cell: [point(cell, *corner) for corner in _CORNERS]
 
 
@@ -135,7 +136,7 @@ GRIDS: dict[str, Grid] = {
 
 
 def grid_at(name: str, size: int) -> Grid:
-    """The named grid, once it is known to have cells of this size."""
+    """Return the named grid. Raise `BadInput` if it is unknown, or has no cells of this size."""
     if name not in GRIDS:
         raise BadInput(f"There is no grid {name!r}: choose one of {', '.join(GRIDS)}.")
     grid = GRIDS[name]

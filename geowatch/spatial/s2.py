@@ -8,9 +8,9 @@ _TOKEN = re.compile("[0-9a-b][0-9a-f]{0,15}")
 
 # For each of the curve's four orientations, the quadrants (2 * i + j) in the order it visits them.
 _VISITS = ((0, 1, 3, 2), (0, 2, 3, 1), (3, 2, 0, 1), (3, 1, 0, 2))
-_TURNS = tuple(tuple(visits.index(quadrant) for quadrant in range(4)) for visits in _VISITS)
+_POSITIONS = tuple(tuple(visits.index(quadrant) for quadrant in range(4)) for visits in _VISITS)
 # How the orientation changes inside the first to fourth quadrant visited: 1 swaps the axes, 2 inverts them.
-_TWISTS = (1, 0, 0, 3)
+_ORIENTATION_CHANGES = (1, 0, 0, 3)
 
 
 def _on_cube(lat: float, lon: float) -> tuple[int, float, float]:
@@ -29,7 +29,7 @@ def _off_cube(face: int, u: float, v: float) -> tuple[float, float]:
 
 
 def _leaf(u: float) -> int:
-    """The finest cell along one axis of a face, after the warp that evens out the cells' areas."""
+    """Return the leaf cell on one axis of a face, after the transform that makes cell areas similar."""
     s = 0.5 * math.sqrt(1 + 3 * u) if u >= 0 else 1 - 0.5 * math.sqrt(1 - 3 * u)
     return int(s * (1 << _LEVELS)) if s < 1 else (1 << _LEVELS) - 1
 
@@ -39,17 +39,17 @@ def _unwarp(s: float) -> float:
 
 
 def _three_levels(orientation: int, i: int, j: int) -> tuple[int, int]:
-    """The turns that three bits of each axis take, and the orientation after them."""
-    turns = 0
+    """Return the curve positions for three bits of each axis, and the orientation after them."""
+    positions = 0
     for bit in (2, 1, 0):
-        turn = _TURNS[orientation][(i >> bit & 1) << 1 | j >> bit & 1]
-        turns = turns << 2 | turn
-        orientation ^= _TWISTS[turn]
-    return turns, orientation
+        position = _POSITIONS[orientation][(i >> bit & 1) << 1 | j >> bit & 1]
+        positions = positions << 2 | position
+        orientation ^= _ORIENTATION_CHANGES[position]
+    return positions, orientation
 
 
-# Looking up three levels at a time spares every key most of the walk.
-_STRIDES = [[[_three_levels(way, i, j) for j in range(8)] for i in range(8)] for way in range(4)]
+# A lookup of three levels at a time makes each key faster to compute.
+_LOOKUP = [[[_three_levels(way, i, j) for j in range(8)] for i in range(8)] for way in range(4)]
 
 
 def s2_token(lat: float, lon: float, level: int) -> str:
@@ -57,8 +57,8 @@ def s2_token(lat: float, lon: float, level: int) -> str:
     i, j = _leaf(u), _leaf(v)
     number, orientation = face, face & 1
     for bit in range(_LEVELS - 3, _LEVELS - 3 - level, -3):
-        turns, orientation = _STRIDES[orientation][i >> bit & 7][j >> bit & 7]
-        number = number << 6 | turns
+        positions, orientation = _LOOKUP[orientation][i >> bit & 7][j >> bit & 7]
+        number = number << 6 | positions
     number >>= 2 * (-level % 3)
     return f"{(number << 1 | 1) << 2 * (_LEVELS - level):016x}".rstrip("0")
 
@@ -68,7 +68,7 @@ def _number(token: str) -> int:
 
 
 def s2_level(token: str) -> int | None:
-    """None for text that is no token."""
+    """Return a token's level, or None if the text is not a token."""
     if not _TOKEN.fullmatch(token) or token.endswith("0"):
         return None
     number = _number(token)
@@ -77,7 +77,7 @@ def s2_level(token: str) -> int | None:
 
 
 def s2_point(token: str, across: float, up: float) -> tuple[float, float]:
-    """The latitude and longitude at fractions of a cell's two sides."""
+    """Return the latitude and longitude at the given fractions of a cell's two sides."""
     level = s2_level(token)
     if level is None:
         raise ValueError(f"{token!r} is not an S2 token")
@@ -85,8 +85,8 @@ def s2_point(token: str, across: float, up: float) -> tuple[float, float]:
     face = number >> 61
     i, j, orientation = 0, 0, face & 1
     for depth in range(level):
-        turn = number >> 59 - 2 * depth & 3
-        quadrant = _VISITS[orientation][turn]
+        position = number >> 59 - 2 * depth & 3
+        quadrant = _VISITS[orientation][position]
         i, j = i << 1 | quadrant >> 1, j << 1 | quadrant & 1
-        orientation ^= _TWISTS[turn]
+        orientation ^= _ORIENTATION_CHANGES[position]
     return _off_cube(face, _unwarp((i + across) / (1 << level)), _unwarp((j + up) / (1 << level)))

@@ -1,7 +1,7 @@
-"""Point events decoded straight into columns.
+"""The fast path: decodes point events directly into arrays.
 
-This only ever vouches for an event. Whatever it has a doubt about gets NaN for a position, and is
-left to the plain rules, which find the reason.
+It never rejects an event. An event that it cannot accept gets NaN as its position, and goes to the reference
+path, which finds the reason.
 """
 
 from collections import defaultdict
@@ -19,8 +19,16 @@ from geowatch.config.rules import RuleSettings
 from geowatch.validation.areas.index import Floats
 from geowatch.validation.codecs.json import nests_deeper
 from geowatch.validation.fields import MAX_EPOCH, MIN_EPOCH, id_text, is_wgs84, read_time
-from geowatch.validation.geometry.wellknown import NOWHERE, binary_point, plain_point
+from geowatch.validation.geometry.wellknown import NO_POSITION, binary_point, plain_point
 from geowatch.validation.outcomes import ADDED_FIELDS
+
+_ID = Annotated[str, Meta(min_length=1)] | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+_EPOCH = Annotated[float, Meta(gt=MIN_EPOCH, lt=MAX_EPOCH)]
+_PRESENT = str | float | bool | list[Any] | dict[str, Any]
+_USUAL_CRS = Literal["EPSG:4326", "epsg:4326", "4326", "CRS84", "OGC:CRS84", 4326]
+
+DecodedBatch = tuple[list[Any], Floats, Floats]
+"""The decoded events, their longitudes and their latitudes."""
 
 
 class WantedField(NamedTuple):
@@ -28,11 +36,11 @@ class WantedField(NamedTuple):
     kind: Any
     required: bool
     blank: Any
-    """The value where the field is absent, and in the struct that stands for an undecodable event."""
+    """The value of an absent field, and of every field of an event that cannot be decoded."""
 
 
 def build_struct(wanted: Mapping[str, WantedField]) -> tuple[type, Any, dict[str, str]]:
-    """The type, its blank instance, and each label's dotted attribute. Clashing paths: ValueError."""
+    """Return a struct type, its blank instance and each label's attribute. Raise ValueError on a conflict."""
     branches: defaultdict[str, dict[str, WantedField]] = defaultdict(dict)
     for label, field in wanted.items():
         name, _, rest = field.path.partition(".")
@@ -50,7 +58,7 @@ def build_struct(wanted: Mapping[str, WantedField]) -> tuple[type, Any, dict[str
             ((label, (_, kind, _, blank)),) = inner.items()
             attributes[label] = attribute
         else:
-            raise ValueError(f"{name} is wanted in two ways")
+            raise ValueError(f"{name} is part of two conflicting field paths")
         required = any(field.required for field in inner.values())
         default = msgspec.NODEFAULT if required else blank
         fields.append((attribute, kind, msgspec.field(name=name, default=default)))
@@ -67,10 +75,10 @@ class _Point(msgspec.Struct, gc=False, frozen=True):
 
 
 class _AnyPoint(msgspec.Struct, gc=False, frozen=True):
-    """With a height, or as Debezium sends it."""
+    """A point with a height, or a point as Debezium sends it."""
 
     type: Literal["Point"] | UnsetType = UNSET
-    coordinates: Annotated[tuple[float, ...], Meta(min_length=2)] = NOWHERE
+    coordinates: Annotated[tuple[float, ...], Meta(min_length=2)] = NO_POSITION
     bbox: None = None
     crs: None = None
     wkb: str = ""
@@ -80,26 +88,17 @@ class _AnyPoint(msgspec.Struct, gc=False, frozen=True):
         return binary_point(self.wkb) if self.type is UNSET else self.coordinates[:2]
 
 
-_ID = Annotated[str, Meta(min_length=1)] | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
-_EPOCH = Annotated[float, Meta(gt=MIN_EPOCH, lt=MAX_EPOCH)]
-_PRESENT = str | float | bool | list[Any] | dict[str, Any]
-_USUAL_CRS = Literal["EPSG:4326", "epsg:4326", "4326", "CRS84", "OGC:CRS84", 4326]
-
-Columns = tuple[list[Any], Floats, Floats]
-"""The decoded events, their longitudes and their latitudes."""
-
-
 class PointReader:
-    """Raises ValueError for field paths that no struct can hold, such as one inside another."""
+    """Decodes point events. It raises ValueError for conflicting field paths, such as one inside another."""
 
     def __init__(self, settings: RuleSettings, *, entities: bool, entity_field: str | None) -> None:
         self._settings = settings
         self._usual = _Decoder(_wanted(settings, entities, entity_field, _USUAL_CRS, datetime, _Point))
         self._varied = _Decoder(_wanted(settings, entities, entity_field, str | int, str, _AnyPoint | str))
 
-    def read(self, values: Sequence[bytes]) -> Columns:
-        """The usual spellings are checked by the decoder alone; the others get a second, slower pass."""
-        values = self._screened(values)
+    def read(self, values: Sequence[bytes]) -> DecodedBatch:
+        """Decode a batch. The decoder checks the usual spellings; the others get a second, slower pass."""
+        values = self._within_limits(values)
         probes = self._usual.decode_all(values[:: len(values) // 8 + 1])
         if all(probe is self._usual.blank for probe in probes):
             return self._read_varied(values)
@@ -119,12 +118,12 @@ class PointReader:
             ids = [event if entity is None else entity for entity, event in zip(own, ids, strict=True)]
         return [found if type(found) is str else id_text(found) for found in ids]
 
-    def _read_usual(self, values: Sequence[bytes]) -> Columns:
+    def _read_usual(self, values: Sequence[bytes]) -> DecodedBatch:
         decoder = self._usual
         events = decoder.decode_all(values)
         return events, *_split(map(decoder.position, events), len(events))
 
-    def _read_varied(self, values: Sequence[bytes]) -> Columns:
+    def _read_varied(self, values: Sequence[bytes]) -> DecodedBatch:
         decoder = self._varied
         events = decoder.decode_all(values)
         pairs: Iterable[tuple[float, float]] = map(decoder.position, events)
@@ -132,21 +131,21 @@ class PointReader:
             places = map(decoder.get["geometry"], events)
             pairs = [plain_point(place) if type(place) is str else place.position() for place in places]
         lons, lats = _split(pairs, len(events))
-        lons[_odd_crs(list(map(decoder.get["crs"], events)))] = np.nan
+        lons[_invalid_crs(list(map(decoder.get["crs"], events)))] = np.nan
         if "ts" in decoder.get:
-            lons[_odd_times(map(decoder.get["ts"], events))] = np.nan
+            lons[_invalid_times(map(decoder.get["ts"], events))] = np.nan
         return events, lons, lats
 
-    def _screened(self, values: Sequence[bytes]) -> Sequence[bytes]:
-        """The decoder skips unknown fields without looking at their depth or their encoding."""
+    def _within_limits(self, values: Sequence[bytes]) -> Sequence[bytes]:
+        """Blank the values with a bad size, depth or encoding. The decoder ignores unknown fields."""
         limits = self._settings
-        harmless = min(2 * limits.max_depth, limits.max_bytes)
+        safe_length = min(2 * limits.max_depth, limits.max_bytes)
         return [
-            value if (len(value) <= harmless and value.isascii()) or self._is_sound(value) else b""
+            value if (len(value) <= safe_length and value.isascii()) or self._is_within_limits(value) else b""
             for value in values
         ]
 
-    def _is_sound(self, value: bytes) -> bool:
+    def _is_within_limits(self, value: bytes) -> bool:
         if len(value) > self._settings.max_bytes or nests_deeper(value, self._settings.max_depth):
             return False
         try:
@@ -183,8 +182,8 @@ def _wanted(
     required = settings.required_fields
     wanted = {"crs": WantedField(settings.crs_field, crs, settings.crs_field in required, 4326)}
     if settings.lon_field and settings.lat_field:
-        wanted["lon"] = WantedField(settings.lon_field, float, True, NOWHERE[0])
-        wanted["lat"] = WantedField(settings.lat_field, float, True, NOWHERE[1])
+        wanted["lon"] = WantedField(settings.lon_field, float, True, NO_POSITION[0])
+        wanted["lat"] = WantedField(settings.lat_field, float, True, NO_POSITION[1])
     else:
         wanted["geometry"] = WantedField(settings.geometry_field, geometry, True, _AnyPoint())
     if settings.ts_field in required:
@@ -205,18 +204,18 @@ def _split(pairs: Iterable[tuple[float, float]], count: int) -> tuple[Floats, Fl
     return flat[::2].copy(), flat[1::2].copy()
 
 
-def _odd_crs(column: list[str | int]) -> list[int]:
-    odd = {crs for crs in set(column) if not is_wgs84(crs)}
-    return [index for index, crs in enumerate(column) if crs in odd] if odd else []
+def _invalid_crs(column: list[str | int]) -> list[int]:
+    invalid = {crs for crs in set(column) if not is_wgs84(crs)}
+    return [index for index, crs in enumerate(column) if crs in invalid] if invalid else []
 
 
-def _odd_times(column: Iterable[str | float]) -> list[int]:
-    odd = []
+def _invalid_times(column: Iterable[str | float]) -> list[int]:
+    invalid = []
     for index, time in enumerate(column):
         if isinstance(time, str):
             try:
                 datetime.fromisoformat(time)
             except ValueError:
                 if read_time(time) is None:
-                    odd.append(index)
-    return odd
+                    invalid.append(index)
+    return invalid

@@ -1,4 +1,4 @@
-"""An event's fields: finding them by path, and the kinds they must have."""
+"""Finds an event's fields by path, and checks times, CRS names, ids and required fields."""
 
 import re
 from collections.abc import Callable
@@ -9,14 +9,14 @@ from geowatch.config.rules import RuleSettings
 from geowatch.validation.rules import quoted
 
 MAX_EPOCH = 1e14
-"""Milliseconds up to the year 5138. Larger numbers are microseconds, or no time."""
+"""Milliseconds up to the year 5138. Larger numbers are microseconds, or not times."""
 MIN_EPOCH = -1e13
 _MAX_SECONDS = 1e11
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _EPOCH_TEXT = re.compile(r"-?[0-9]{9,14}(\.[0-9]+)?")
 _ORDINAL = re.compile(r"([0-9]{4})-([0-9]{3})(?![0-9])")
-# What `datetime.fromisoformat` lacks: a spelling, what to read in its place, and the time this leaves out.
+# Spellings that `datetime.fromisoformat` refuses, each with its replacement and the time to add afterwards.
 _RESPELLINGS = (
     (re.compile(r"\[[\w/+-]+\]$"), "", timedelta()),
     (re.compile(r" ?(z|Z|UTC|GMT)$"), "Z", timedelta()),
@@ -24,45 +24,6 @@ _RESPELLINGS = (
     (re.compile(r"(?<=[Tt ][0-9]{2}:[0-9]{2}:)60"), "59", timedelta(seconds=1)),
     (re.compile(r"(?<=[Tt ])24(?=:00(:00(\.0+)?)?($|[Z+-]))"), "00", timedelta(days=1)),
 )
-
-
-def read_time(value: object) -> datetime | None:
-    """From ISO 8601, or epoch seconds or milliseconds. A time without an offset stays without."""
-    if type(value) is int or type(value) is float:
-        return _from_epoch(value)
-    if not isinstance(value, str):
-        return None
-    if _EPOCH_TEXT.fullmatch(value) and (time := _from_epoch(float(value))):
-        return time
-    try:
-        return datetime.fromisoformat(value)
-    except ValueError:
-        return _from_rarer_iso(value.strip()) if len(value) < 100 else None
-
-
-def _from_epoch(number: float) -> datetime | None:
-    if not MIN_EPOCH < number < MAX_EPOCH:
-        return None
-    return _EPOCH + timedelta(seconds=number if -_MAX_SECONDS / 10 < number < _MAX_SECONDS else number / 1000)
-
-
-def _from_rarer_iso(text: str) -> datetime | None:
-    if not text[:4].isdigit():
-        return None
-    left_out = timedelta()
-    for spelling, instead, difference in _RESPELLINGS:
-        text, found = spelling.subn(instead, text, count=1)
-        left_out += found * difference
-    try:
-        if ordinal := _ORDINAL.match(text):
-            day = datetime.strptime(ordinal[0], "%Y-%j").date()
-            if day.year != int(ordinal[1]):
-                return None
-            text = day.isoformat() + text[ordinal.end() :]
-        return datetime.fromisoformat(text) + left_out
-    except (ValueError, OverflowError):
-        return None
-
 
 # 4979 and CRS84h are the same with a height.
 _WGS84 = re.compile(
@@ -77,9 +38,52 @@ _WGS84 = re.compile(
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 
+Kind = tuple[Callable[[object], object], str]
+_CRS: Kind = (lambda value: type(value) in (str, int, float, dict), "the name or code of a CRS")
+_GEOMETRY: Kind = (lambda value: type(value) in (str, dict), "a GeoJSON object, or WKT or WKB as text")
+_ANYTHING: Kind = (lambda _: True, "")
+
+
+def read_time(value: object) -> datetime | None:
+    """Parse ISO 8601, or epoch seconds or milliseconds. A time without an offset gets none."""
+    if type(value) is int or type(value) is float:
+        return _from_epoch(value)
+    if not isinstance(value, str):
+        return None
+    if _EPOCH_TEXT.fullmatch(value) and (time := _from_epoch(float(value))):
+        return time
+    try:
+        return datetime.fromisoformat(value)
+    except ValueError:
+        return _from_rare_iso(value.strip()) if len(value) < 100 else None
+
+
+def _from_epoch(number: float) -> datetime | None:
+    if not MIN_EPOCH < number < MAX_EPOCH:
+        return None
+    return _EPOCH + timedelta(seconds=number if -_MAX_SECONDS / 10 < number < _MAX_SECONDS else number / 1000)
+
+
+def _from_rare_iso(text: str) -> datetime | None:
+    if not text[:4].isdigit():
+        return None
+    correction = timedelta()
+    for spelling, replacement, difference in _RESPELLINGS:
+        text, found = spelling.subn(replacement, text, count=1)
+        correction += found * difference
+    try:
+        if ordinal := _ORDINAL.match(text):
+            day = datetime.strptime(ordinal[0], "%Y-%j").date()
+            if day.year != int(ordinal[1]):
+                return None
+            text = day.isoformat() + text[ordinal.end() :]
+        return datetime.fromisoformat(text) + correction
+    except (ValueError, OverflowError):
+        return None
+
 
 def crs_name(crs: object) -> object:
-    """The name or code inside the `crs` object of GeoJSON before RFC 7946; anything else as it is."""
+    """Return the name or code in a `crs` object of GeoJSON before RFC 7946. Other values are unchanged."""
     if isinstance(crs, dict) and isinstance(properties := crs.get("properties"), dict):
         return properties.get("name") or properties.get("code") or properties.get("href")
     return crs
@@ -96,11 +100,8 @@ def other_crs(what: str, crs: object) -> str:
     return f"{what} is {quoted(crs_name(crs))}, not WGS 84 longitude and latitude (EPSG:4326)"
 
 
-Kind = tuple[Callable[[object], object], str]
-
-
 def find(event: Any, path: str, missing: object = None) -> Any:
-    """The value at a dotted path."""
+    """Return the value at a dotted path."""
     for name in path.split("."):
         if type(event) is not dict or name not in event:
             return missing
@@ -109,45 +110,42 @@ def find(event: Any, path: str, missing: object = None) -> Any:
 
 
 def is_number(value: object) -> bool:
-    """JSON's `true` is not one, though Python counts it as an int."""
+    """Return whether this is a JSON number. `true` is not, although Python treats it as an int."""
     return type(value) is float or type(value) is int
 
 
 def id_text(value: object) -> str | None:
-    """An id as the text that is hashed; None for what cannot be an id."""
+    """Return an id as the text that is hashed, or None if the value cannot be an id."""
     if type(value) is int:
         return str(value)
     return value if isinstance(value, str) and value else None
 
 
 def entity_of(event: Any, settings: RuleSettings, entity_field: str | None) -> str | None:
-    """The entity's id, else the event's."""
+    """Return the entity id, else the event id."""
     entity = id_text(find(event, entity_field)) if entity_field else None
     return entity or id_text(find(event, settings.id_field))
 
 
 _ID: Kind = (id_text, "a non-empty string or an integer")
 _TIME: Kind = (read_time, "a time (ISO 8601, or epoch seconds or milliseconds)")
-_CRS: Kind = (lambda value: type(value) in (str, int, float, dict), "the name or code of a CRS")
-_GEOMETRY: Kind = (lambda value: type(value) in (str, dict), "a GeoJSON object, or WKT or WKB as text")
 _NUMBER: Kind = (is_number, "a number")
-_ANYTHING: Kind = (lambda _: True, "")
 
 
 class Schema:
-    """The required fields."""
+    """Checks the required fields."""
 
     def __init__(self, settings: RuleSettings) -> None:
         kinds = {settings.id_field: _ID, settings.ts_field: _TIME, settings.crs_field: _CRS}
         kinds |= dict.fromkeys(settings.place_fields, _NUMBER if settings.lon_field else _GEOMETRY)
         self._required = [(path, *kinds.get(path, _ANYTHING)) for path in settings.required_fields]
 
-    def fault(self, event: dict[str, Any]) -> str | None:
-        """What is wrong with the first field that does not fit."""
-        for path, fits, kind in self._required:
+    def first_error(self, event: dict[str, Any]) -> str | None:
+        """Describe the first required field that is missing or invalid."""
+        for path, is_valid, kind in self._required:
             value = find(event, path, ...)
             if value is ... or value is None:
                 return f"the required field {quoted(path)} is {'null' if value is None else 'missing'}"
-            if not fits(value):
+            if not is_valid(value):
                 return f"the field {quoted(path)} is {quoted(value)}, not {kind}"
         return None

@@ -1,4 +1,4 @@
-"""Loading a layer of areas. Real ones have invalid polygons and repeated ids, so it mends what it can."""
+"""Loads a layer of areas. It repairs what it can, because real layers have invalid polygons."""
 
 import math
 from collections import Counter
@@ -23,21 +23,21 @@ _REPEATED = "with an id that another has too, and kept under it"
 
 
 def load_areas(path: Path, id_property: str, name_property: str | None = None) -> Areas:
-    """Raises `BadInput`. `file.gpkg#layer` names one layer of several."""
+    """Load a layer, or raise `BadInput`. `file.gpkg#layer` selects one layer of several."""
     file, layer = layer_file(path)
     features = read_features(file, layer)
-    _need_property(path, features, id_property)
+    _require_property(path, features, id_property)
     if name_property is not None:
-        _need_property(path, features, name_property)
+        _require_property(path, features, name_property)
     name_property = name_property or _likely_name(features) or id_property
 
     ids, names, polygons = [], [], []
-    remarks: dict[str, list[str]] = {_REPAIRED: [], _CROSSING: [], _NO_POLYGON: []}
+    notes: dict[str, list[str]] = {_REPAIRED: [], _CROSSING: [], _NO_POLYGON: []}
     for number, feature in enumerate(features, 1):
         area_id = _text(feature.properties.get(id_property))
-        polygon, remark = _mended(path, number, feature.geometry)
-        if remark:
-            remarks[remark].append(area_id or f"feature {number}")
+        polygon, note = _repaired(path, number, feature.geometry)
+        if note:
+            notes[note].append(area_id or f"feature {number}")
         if polygon is None:
             continue
         if area_id is None:
@@ -47,22 +47,22 @@ def load_areas(path: Path, id_property: str, name_property: str | None = None) -
         polygons.append(polygon)
     if not polygons:
         raise BadInput(f"{path} holds no polygon. Areas must be polygons or multipolygons.")
-    remarks[_REPEATED] = [area_id for area_id, count in Counter(ids).items() if count > 1]
-    return Areas(ids, names, polygons, [_warning(path, *item) for item in remarks.items() if item[1]])
+    notes[_REPEATED] = [area_id for area_id, count in Counter(ids).items() if count > 1]
+    return Areas(ids, names, polygons, [_warning(path, *item) for item in notes.items() if item[1]])
 
 
 def layer_file(path: Path) -> tuple[Path, str | None]:
-    """The file on disk, and the layer that the path names inside it."""
+    """Return the file on disk, and the layer that the path names inside it."""
     name, _, layer = path.name.rpartition("#")
     return (path.with_name(name), layer) if name and not path.exists() else (path, None)
 
 
-def _warning(path: Path, remark: str, ids: Sequence[str]) -> str:
+def _warning(path: Path, note: str, ids: Sequence[str]) -> str:
     shown = ", ".join(printable(area_id, 40) for area_id in ids[:8]) + (", …" if len(ids) > 8 else "")
-    return f"{path.name}: {counted(len(ids), 'area')} {remark}: {shown}."
+    return f"{path.name}: {counted(len(ids), 'area')} {note}: {shown}."
 
 
-def _need_property(path: Path, features: list[Feature], name: str) -> None:
+def _require_property(path: Path, features: list[Feature], name: str) -> None:
     known = dict.fromkeys(key for feature in features for key in feature.properties)
     if features and name not in known:
         choice = printable(", ".join(sorted(known, key=lambda key: key.lower() != name.lower())), 300)
@@ -81,7 +81,7 @@ def _likely_name(features: list[Feature]) -> str | None:
 
 
 def _text(value: object) -> str | None:
-    """GIS tools turn a column of integers into floats; area 7 must not become `7.0`."""
+    """Return a property as text. GIS tools turn integers into floats, and 7 must not become `7.0`."""
     if isinstance(value, float):
         return str(int(value) if value.is_integer() else value) if math.isfinite(value) else None
     if value is None or isinstance(value, dict | list):
@@ -89,24 +89,24 @@ def _text(value: object) -> str | None:
     return str(value).encode(errors="replace").decode() or None
 
 
-def _mended(
+def _repaired(
     path: Path, number: int, geometry: shapely.Geometry | None
 ) -> tuple[shapely.Geometry | None, str | None]:
-    """Valid polygons within ±180°, and what had to be done for that."""
-    drawn = [] if geometry is None else _polygons_in(geometry)
-    if not (np.abs(shapely.get_coordinates(drawn)) <= (360, 90.000001)).all():
+    """Return a valid geometry within ±180°, and a note on what was changed."""
+    original = [] if geometry is None else _polygons_in(geometry)
+    if not (np.abs(shapely.get_coordinates(original)) <= (360, 90.000001)).all():
         raise BadInput(
             f"{path}: feature {number} is not in degrees of longitude and latitude. "
             "Export the layer in WGS 84 (EPSG:4326), or with its CRS, which a Shapefile keeps in its .prj."
         )
-    whole = [unwrapped(polygon) for polygon in drawn]
+    whole = [unwrapped(polygon) for polygon in original]
     valid = bool(shapely.is_valid(whole).all())
     repaired = whole if valid else shapely.make_valid(whole, method="structure", keep_collapsed=False)
     pieces = [piece for polygon in repaired for part in _polygons_in(polygon) for piece in cut(part)]
     if not pieces:
         return None, _NO_POLYGON
     joined: Any = pieces[0] if len(pieces) == 1 else shapely.multipolygons(pieces)
-    crossing = not shapely.equals_exact(whole, drawn).all()
+    crossing = not shapely.equals_exact(whole, original).all()
     if not joined.is_valid:
         joined, valid = shapely.union_all(pieces), valid and crossing
     return joined, _REPAIRED if not valid else _CROSSING if crossing else None

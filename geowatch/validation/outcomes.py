@@ -1,4 +1,4 @@
-"""What the rules made of events."""
+"""Defines the results of validation, and adds the validator's fields to valid events."""
 
 import codecs
 import math
@@ -17,8 +17,8 @@ VALIDATED_BY = f"geowatch/{__version__}"
 ADDED_FIELDS = ("area_id", "validated_by")
 
 
-def ending(area_id: str | None, *, has_layer: bool, present: Container[str] = ()) -> bytes:
-    """What replaces an event's closing brace. A name that the event already uses is never written again."""
+def added_fields(area_id: str | None, *, has_layer: bool, present: Container[str] = ()) -> bytes:
+    """Return the bytes that replace an event's closing brace. A field name is never written twice."""
     added: dict[str, str | None] = {}
     if has_layer:
         added["validated_area_id" if "area_id" in present else "area_id"] = area_id
@@ -27,7 +27,7 @@ def ending(area_id: str | None, *, has_layer: bool, present: Container[str] = ()
     return b"," + msgspec.json.encode(added)[1:] if added else b"}"
 
 
-def stamped(value: bytes, end: bytes) -> bytes:
+def with_added_fields(value: bytes, end: bytes) -> bytes:
     opening = value.removeprefix(codecs.BOM_UTF8).rstrip()[:-1]
     return opening + (end[1:] if opening.strip() == b"{" else end)
 
@@ -49,17 +49,17 @@ class Outcomes:
     """Columns with one item for each event of a batch, in its order."""
 
     failures: list[Failure | None]
-    """None for a fit event."""
+    """None for a valid event."""
     warnings: dict[int, tuple[Failure, ...]]
     """By index, for the few events that failed a rule in `warn` mode."""
     area_ids: list[str | None]
     values: list[bytes | None]
-    """A fit event's bytes with `area_id` and `validated_by` added; None for the others."""
+    """A valid event's bytes with `area_id` and `validated_by` added; None for the others."""
     lons: NDArray[np.float64]
-    """Of a point on the geometry, also where no area covers it. NaN where there is none in range."""
+    """The longitude of a point on the geometry, even outside every area. NaN if there is none in range."""
     lats: NDArray[np.float64]
     entities: list[str | None]
-    """A fit event's entity id, else its event id. All None unless the checker was asked for them."""
+    """A valid event's entity id, else its event id. All None unless the checker was asked for them."""
 
     def __len__(self) -> int:
         return len(self.failures)

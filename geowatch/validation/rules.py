@@ -1,4 +1,4 @@
-"""The rules' ids, and how one fails."""
+"""Defines a rule's failure, and the wording of its reason."""
 
 import json
 import math
@@ -6,40 +6,7 @@ from typing import NamedTuple
 
 from geowatch.text import printable
 
-_MERCATOR_REACH = 20_100_000
-
-
-def _spelled(lon: float, lat: float) -> str:
-    return f"lon {lon:.10g}, lat {lat:.10g}"
-
-
-def in_range(lon: float, lat: float) -> bool:
-    """False for NaN."""
-    return -180 <= lon <= 180 and -90 <= lat <= 90
-
-
-def out_of_range(lon: float, lat: float) -> str:
-    if not (math.isfinite(lon) and math.isfinite(lat)):
-        return "a coordinate is not finite (NaN or infinity)"
-    reason = f"{_spelled(lon, lat)} is out of range (±180, ±90)"
-    if in_range(lat, lon):
-        return f"{reason}: the axes look swapped; longitude comes first"
-    if 180 < lon <= 360 and abs(lat) <= 90:
-        return f"{reason}: it looks like a longitude from 0 to 360"
-    if 1000 < max(abs(lon), abs(lat)) < _MERCATOR_REACH:
-        return f"{reason}: it looks like metres in a projected CRS"
-    return reason
-
-
-def outside(lon: float, lat: float, *, inside_if_swapped: bool) -> str:
-    if lon == 0 and lat == 0:
-        return "no operating area covers (0, 0): it looks like a missing GPS fix (null island)"
-    reason = f"no operating area covers {_spelled(lon, lat)}"
-    return f"{reason}: the axes look swapped; longitude comes first" if inside_if_swapped else reason
-
-
-def partly_outside(lon: float, lat: float) -> str:
-    return f"the operating areas cover only part of the geometry near {_spelled(lon, lat)}"
+_MERCATOR_MAX_METRES = 20_100_000
 
 
 class Failure(NamedTuple):
@@ -49,15 +16,48 @@ class Failure(NamedTuple):
 
 
 class InvalidEvent(Exception):
-    """Raised where a failed rule leaves nothing more to read."""
+    """A failed rule that ends the checks of an event."""
 
     def __init__(self, rule: str, reason: str) -> None:
         super().__init__(reason)
         self.failure = Failure(rule, reason)
 
 
+def _format_position(lon: float, lat: float) -> str:
+    return f"lon {lon:.10g}, lat {lat:.10g}"
+
+
+def in_range(lon: float, lat: float) -> bool:
+    """Return whether a position is within ±180° and ±90°. NaN is not."""
+    return -180 <= lon <= 180 and -90 <= lat <= 90
+
+
+def out_of_range(lon: float, lat: float) -> str:
+    if not (math.isfinite(lon) and math.isfinite(lat)):
+        return "a coordinate is not finite (NaN or infinity)"
+    reason = f"{_format_position(lon, lat)} is out of range (±180, ±90)"
+    if in_range(lat, lon):
+        return f"{reason}: the axes look swapped; longitude comes first"
+    if 180 < lon <= 360 and abs(lat) <= 90:
+        return f"{reason}: it looks like a longitude from 0 to 360"
+    if 1000 < max(abs(lon), abs(lat)) < _MERCATOR_MAX_METRES:
+        return f"{reason}: it looks like metres in a projected CRS"
+    return reason
+
+
+def outside(lon: float, lat: float, *, inside_if_swapped: bool) -> str:
+    if lon == 0 and lat == 0:
+        return "no operating area covers (0, 0): it looks like a missing GPS fix (null island)"
+    reason = f"no operating area covers {_format_position(lon, lat)}"
+    return f"{reason}: the axes look swapped; longitude comes first" if inside_if_swapped else reason
+
+
+def partly_outside(lon: float, lat: float) -> str:
+    return f"the operating areas cover only part of the geometry near {_format_position(lon, lat)}"
+
+
 def quoted(value: object) -> str:
-    """A piece of an event, short and harmless enough for a reason."""
+    """Return a value from an event as short, printable text for a reason."""
     if isinstance(value, dict):
         return "an object"
     if isinstance(value, list):

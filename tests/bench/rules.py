@@ -1,8 +1,8 @@
 """The rules alone, with no broker: `python -m tests.bench.rules [--quick]`.
 
 Each row is the taxi pickups in one form, checked against the taxi zones in batches of 2,000. About 1%
-of them lie outside every zone, and a further 1% are spoilt, so that 2% are bad. A figure is the best
-of several passes, in events per second of CPU time. The last column is the plain path, which takes
+of them lie outside every zone, and a further 1% are corrupted, so that 2% are bad. A figure is the best
+of several passes, in events per second of CPU time. The last column is the reference path, which takes
 one event at a time, on the first 1,000 events.
 """
 
@@ -31,7 +31,7 @@ FORMS = {
     "GeoJSON polygons, 9 vertices, 40 m": lambda point: shapely.geometry.mapping(point.buffer(0.0002, 2)),
     "WKT polygons, 9 vertices, 40 m": lambda point: point.buffer(0.0002, 2).wkt,
 }
-SPOILERS = (
+CORRUPTIONS = (
     lambda value: value[:60],
     lambda value: value.replace(b"EPSG:4326", b"EPSG:3857"),
     lambda value: value.replace(b'"ts"', b'"time"'),
@@ -47,8 +47,8 @@ def values_in(form, events):
         ).encode()
         for event in events
     ]
-    for turn, index in enumerate(range(50, len(values), 93)):
-        values[index] = SPOILERS[turn % len(SPOILERS)](values[index])
+    for number, index in enumerate(range(50, len(values), 93)):
+        values[index] = CORRUPTIONS[number % len(CORRUPTIONS)](values[index])
     return values
 
 
@@ -66,14 +66,14 @@ def main():
     quick = "--quick" in sys.argv
     events = list(read_events(DATA / "events/nyc_taxi_pickups.csv.gz"))[: 4000 if quick else None]
     areas = load_areas(DATA / "areas/nyc_taxi_zones.geojson", "OBJECTID")
-    checker, plain = Checker(RuleSettings(), areas), ReferenceChecker(RuleSettings(), areas)
+    checker, reference = Checker(RuleSettings(), areas), ReferenceChecker(RuleSettings(), areas)
     rows = []
     for name, form in FORMS.items():
         values = values_in(form, events)
         rejected = sum(map(bool, checker.check(values).failures)) / len(values)
         batches = [values[start : start + BATCH] for start in range(0, len(values), BATCH)]
         batched = best_rate(checker.check, batches, 10 if "JSON points" in name else 3)
-        singly = best_rate(lambda batch: list(map(plain.check, batch)), [values[:1000]], 2)
+        singly = best_rate(lambda batch: list(map(reference.check, batch)), [values[:1000]], 2)
         rows.append((name, f"{rejected:.1%}", f"{batched:,.0f}", f"{singly:,.0f}"))
     print_table(("EVENTS", ">REJECTED", ">BATCHED /CPU-s", ">ONE BY ONE /CPU-s"), rows)
 

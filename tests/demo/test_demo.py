@@ -1,4 +1,4 @@
-"""The demo's stories, measured through its exporter."""
+"""The demo's scenarios, measured through its exporter."""
 
 import pytest
 
@@ -13,7 +13,7 @@ def demo():
         yield running
 
 
-def test_the_hot_district_is_named_and_the_plan_cures_it(demo):
+def test_the_hot_district_is_named_and_the_plan_fixes_it(demo):
     demo.wait_for_verdict("skewed")
     until(lambda: "Old Town" in demo.group_state()["summary"], demo.group_state)
 

@@ -73,6 +73,17 @@ def test_validate_takes_rules_and_areas_from_a_config_file_and_sums_up_by_rule(t
     assert "6 events: 6 valid, 0 rejected." in result.stdout
 
 
+def test_a_command_checks_only_the_config_keys_that_it_uses(tmp_path, zones, monkeypatch):
+    monkeypatch.delenv("CREDENTIALS_DIRECTORY", raising=False)
+    (tmp_path / "events").write_bytes(event())
+    config = tmp_path / "exporter.toml"
+    config.write_text('[kafka]\nnew_key = 1\n[validator]\nareas = "$CREDENTIALS_DIRECTORY/a"\narea_id = "no"')
+    assert invoke("feed", tmp_path / "events", "--config", config, "--dry-run").exit_code == 0
+    assert invoke("validate", tmp_path / "events", "--config", config, "--areas", zones).exit_code == 0
+    config.write_text('[validator]\nrequired = ["driver"]')
+    assert '"driver" is missing' in invoke("validate", tmp_path / "events", "--config", config).stdout
+
+
 def test_validate_says_why_it_cannot_run(tmp_path, zones):
     (tmp_path / "rows.csv").write_text(ROWS)
     for arguments, cause in (((), "is a table"), (("--areas", zones), "needs --area-id")):

@@ -42,7 +42,7 @@ def town():
 
 
 def judge(value, areas=None, **settings):
-    """One event's outcome, on which the batch path and the plain path must agree."""
+    """One event's outcome, on which the batch path and the reference path must agree."""
     rules = RuleSettings(**settings)
     outcome = Checker(rules, areas).check([value])[0]
     assert outcome == ReferenceChecker(rules, areas).check(value)

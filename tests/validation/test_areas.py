@@ -129,7 +129,7 @@ def test_the_whole_world_a_polar_cap_and_longitudes_past_180_are_understood(laye
     assert ids_at(areas, (0, 0), (-170, 85), (10, 85), (-175, 1)) == ["world", "arctic", "arctic", "pacific"]
 
 
-def test_what_can_be_mended_is_and_the_rest_is_left_out_with_a_warning(layer):
+def test_what_can_be_repaired_is_and_the_rest_is_left_out_with_a_warning(layer):
     bow_tie = polygon([(0, 0), (2, 2, 9), (2, 0), (0, 2, 9, 9)])
     areas = layer(({"id": 7.0, "Zone_Name": "Bow"}, bow_tie), ({"id": "depot"}, point(1, 2)), (None, None))
     assert (areas.ids, areas.names) == (("7",), ("Bow",))

@@ -81,7 +81,7 @@ def test_a_required_field_that_is_missing_null_or_of_the_wrong_kind_is_named(fie
         "1706689800000",
     ],
 )
-def test_usual_spellings_of_a_time_are_fit_and_mean_the_same(ts):
+def test_usual_spellings_of_a_time_are_valid_and_mean_the_same(ts):
     assert rule_of(event(ts=ts)) is None
     assert read_time(ts) == datetime(2024, 1, 31, 8, 30, tzinfo=UTC)
 
@@ -113,7 +113,7 @@ def test_a_ts_that_is_no_time_is_rejected(ts):
         {"type": "EPSG", "properties": {"code": 4326}},
     ],
 )
-def test_every_usual_spelling_of_wgs84_is_fit(crs):
+def test_every_usual_spelling_of_wgs84_is_valid(crs):
     assert rule_of(event(crs=crs)) is None
 
 
@@ -174,7 +174,7 @@ def test_an_event_let_through_outside_every_area_has_a_null_area(mode, warnings)
         {"id_field": "properties..id"},
     ],
 )
-def test_senseless_settings_are_refused(settings):
+def test_invalid_settings_are_refused(settings):
     with pytest.raises(ValidationError):
         RuleSettings(**settings)
 
@@ -194,7 +194,7 @@ def test_the_entity_is_the_field_asked_for_else_the_event_id():
     assert outcomes.entities == ["12", "b", "e1", "e1", "e1", None]
 
 
-def test_a_position_is_read_without_judging_the_event():
+def test_a_position_is_read_without_validating_the_event():
     rules = RuleSettings()
     assert read_position(event(ts=ABSENT, bus=12), rules, "bus") == (2, 1, "12")
     assert read_position(event(geometry="POLYGON((0 0,2 0,2 4,0 4,0 0))"), rules) == (2, 1, "e1")
@@ -202,7 +202,7 @@ def test_a_position_is_read_without_judging_the_event():
         assert read_position(value, rules) is None
 
 
-def test_reasons_cannot_drive_a_terminal():
+def test_reasons_have_no_control_characters():
     reason = judge(event(crs="\x1b[2J\n\ud800" + "x" * 5000)).failure.reason
     assert reason.isprintable()
     assert len(reason) < 200

@@ -74,7 +74,7 @@ def test_every_type_is_read_the_same_in_every_encoding(encoding):
         point(180, -90),
     ],
 )
-def test_heights_measures_and_either_winding_are_fit(geometry):
+def test_heights_measures_and_either_winding_are_valid(geometry):
     assert rule_of(event(geometry=geometry)) is None
 
 
@@ -227,7 +227,7 @@ def test_the_boundary_is_inside_also_where_it_slopes():
 def test_a_shape_may_span_adjoining_areas_but_must_lie_wholly_in_them(
     geometry, rule, joined_whole_up_to, monkeypatch
 ):
-    monkeypatch.setattr("geowatch.validation.areas.index._MOST_JOINED_VERTICES", joined_whole_up_to)
+    monkeypatch.setattr("geowatch.validation.areas.index._MAX_JOINED_VERTICES", joined_whole_up_to)
     assert rule_of(event(geometry=geometry), town()) == rule
 
 

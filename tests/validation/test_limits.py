@@ -60,7 +60,7 @@ def test_past_a_limit_the_reason_names_it(value, limit):
     assert limit in reason
 
 
-def test_large_honest_shapes_are_fit():
+def test_large_ordinary_shapes_are_valid():
     areas = areas_of(west=shapely.box(-2, -2, 0, 2), east=shapely.box(0, -2, 2, 2))
     coast = polygon(ring(20_000, lambda step: 1 + 0.05 * math.sin(step / 40)))
     track = {"type": "LineString", "coordinates": ring(5001)[:-1][::2] + ring(3001)[::1499] * 500}
@@ -74,7 +74,7 @@ def test_the_deepest_allowed_collections_are_read():
         assert rule_of(event(geometry=geometry), max_depth=200) is None
 
 
-def test_a_shape_that_geos_gives_up_on_stops_only_its_own_event(monkeypatch):
+def test_a_shape_that_geos_fails_on_rejects_only_its_own_event(monkeypatch):
     def give_up(_):
         raise shapely.errors.GEOSException("TopologyException: side location conflict")
 

@@ -1,4 +1,4 @@
-"""Seeded properties that tie the batch path to the plain one."""
+"""Seeded properties that tie the batch path to the reference path."""
 
 import base64
 import json
@@ -86,7 +86,7 @@ def some_value(chance):
 
 @pytest.mark.parametrize("rules", SETTINGS, ids=range(len(SETTINGS)))
 @pytest.mark.parametrize("areas", [AREAS, None], ids=["areas", "no areas"])
-def test_the_batch_path_agrees_with_the_plain_path(rules, areas):
+def test_the_batch_path_agrees_with_the_reference_path(rules, areas):
     chance = random.Random(SETTINGS.index(rules))
     values = [some_value(chance) for _ in range(500)]
     plain = ReferenceChecker(rules, areas, entity_field="bus")
@@ -104,7 +104,7 @@ def test_the_generated_events_reach_every_rule():
     assert {failure.rule for failure in failures if failure} == set(RULES)
 
 
-def test_other_events_do_not_push_points_onto_the_plain_path(monkeypatch):
+def test_other_events_do_not_push_points_onto_the_reference_path(monkeypatch):
     read, seen = ReferenceChecker.read, []
     monkeypatch.setattr(ReferenceChecker, "read", lambda self, value: seen.append(value) or read(self, value))
     others = [b"{", event(crs=3857), event(ts="now"), event(geometry="LINESTRING (1 2, 2 2)")]
@@ -152,7 +152,7 @@ LITERALS = st.sampled_from(
 
 
 @given(st.dictionaries(NAMES, LITERALS), st.sampled_from(["", " ", "\r\n"]))
-def test_a_fit_events_own_bytes_survive_and_no_name_is_repeated(extras, space):
+def test_a_valid_events_own_bytes_survive_and_no_name_is_repeated(extras, space):
     own = event()[:-1] + "".join(f',"{name}":{space}{text}' for name, text in extras.items()).encode()
     stamped = Checker(RuleSettings(), AREAS).check([own + f"{space}}}{space}".encode()]).values[0]
     assert stamped.startswith(own)

@@ -1,4 +1,4 @@
-"""Features from a file of areas: GeoJSON by itself, other formats through the `gis` extra."""
+"""Reads features from a file of areas. Formats other than GeoJSON need the `gis` extra."""
 
 import gzip
 import json
@@ -18,45 +18,8 @@ from geowatch.text import printable
 from geowatch.textfile import encoding_of
 from geowatch.validation.fields import crs_name, is_wgs84
 
-_LENGTH = slice(24, 28)
+_SHP_LENGTH = slice(24, 28)
 """Where a .shp states its own length, in 16-bit words."""
-
-
-def gdal_source(path: Path) -> str:
-    """What GDAL must be told to open the file. Raises `BadInput` or `OSError`."""
-    if path.suffix.lower() == ".shp":
-        _need_whole(path)
-    elif path.suffix.lower() == ".zip" and (folder := _folder_in(path)):
-        return f"/vsizip/{path.absolute()}/{folder}"
-    return str(path.absolute())
-
-
-def _need_whole(path: Path) -> None:
-    """GDAL reads a cut-off file without an error, and leaves out the areas at its end."""
-    for suffix in (".shx", ".dbf"):
-        if not (path.with_suffix(suffix).exists() or path.with_suffix(suffix.upper()).exists()):
-            raise BadInput(f"{path} needs {path.stem}{suffix} beside it. Copy all the files of that name.")
-    with path.open("rb") as file:
-        stated = 2 * int.from_bytes(file.read(_LENGTH.stop)[_LENGTH])
-    if path.stat().st_size < stated:
-        raise BadInput(f"{path} is cut off or damaged. Copy it again.")
-
-
-def _folder_in(archive: Path) -> str | None:
-    """The one folder that holds the Shapefiles, unless that is the top."""
-    try:
-        with zipfile.ZipFile(archive) as opened:
-            members = [PurePosixPath(name) for name in opened.namelist()]
-    except (zipfile.BadZipFile, NotImplementedError, UnicodeError):
-        raise BadInput(f"{archive} is a damaged or cut-off zip archive. Copy it again.") from None
-    # macOS adds a `._name` for every file.
-    folders = {str(m.parent) for m in members if m.suffix.lower() == ".shp" and not m.name.startswith("._")}
-    if not folders or "." in folders:
-        return None
-    if len(folders) > 1:
-        raise BadInput(f"{archive} has Shapefiles in several folders. Unpack it, and name one .shp.")
-    return folders.pop()
-
 
 MAX_LAYER_BYTES = 256 << 20
 GIS_SUFFIXES = (".gpkg", ".shp", ".fgb", ".zip")
@@ -113,7 +76,7 @@ def _text_of(path: Path) -> str:
 
 
 def _json_documents(path: Path, text: str) -> list[Any]:
-    """One document, or one on each line as in GeoJSON sequences."""
+    """Parse one document, or one on each line as in GeoJSON sequences."""
     try:
         try:
             return [json.loads(text)]
@@ -140,7 +103,7 @@ def _feature(path: Path, number: int, feature: Any) -> Feature:
             properties.setdefault("id", feature["id"])
         geometry = feature.get("geometry")
         with np.errstate(invalid="ignore"):
-            return Feature(properties, shape(_flat(geometry)) if geometry else None)
+            return Feature(properties, shape(_to_2d(geometry)) if geometry else None)
     except (
         ShapelyError,
         ArithmeticError,
@@ -150,17 +113,17 @@ def _feature(path: Path, number: int, feature: Any) -> Feature:
         TypeError,
         ValueError,
     ):
-        raise BadInput(f"{path}: feature {number} has no readable geometry. Mend or remove it.") from None
+        raise BadInput(f"{path}: feature {number} has no readable geometry. Fix or remove it.") from None
 
 
-def _flat(geometry: dict[str, Any]) -> dict[str, Any]:
-    """Without heights and measures, which shapely wants on all positions or on none."""
+def _to_2d(geometry: dict[str, Any]) -> dict[str, Any]:
+    """Drop heights and measures, because shapely needs them on all positions or on none."""
 
     def positions(items: list[Any]) -> list[Any]:
         return [positions(item) for item in items] if items and isinstance(items[0], list) else items[:2]
 
     if "geometries" in geometry:
-        return geometry | {"geometries": [_flat(member) for member in geometry["geometries"]]}
+        return geometry | {"geometries": [_to_2d(member) for member in geometry["geometries"]]}
     return geometry | {"coordinates": positions(geometry["coordinates"])}
 
 
@@ -170,7 +133,7 @@ def _read_gis(path: Path, layer: str | None) -> tuple[list[Feature], object]:
         from pyogrio import errors, raw
     except ModuleNotFoundError:
         raise BadInput(f"Reading {path} {_NEEDS_GIS}.") from None
-    source = gdal_source(path)
+    source = _gdal_source(path)
     try:
         with warnings.catch_warnings(action="ignore"):
             layers = [str(name) for name, kind in pyogrio.list_layers(source) if kind]
@@ -191,6 +154,46 @@ def _read_gis(path: Path, layer: str | None) -> tuple[list[Feature], object]:
     return list(map(Feature, rows, geometries)), meta["crs"]
 
 
+def _gdal_source(path: Path) -> str:
+    """Return the path that GDAL needs to open the file. Raise `BadInput` or `OSError`."""
+    if path.suffix.lower() == ".shp":
+        _check_shapefile(path)
+    elif path.suffix.lower() == ".zip" and (folder := _folder_in(path)):
+        return f"/vsizip/{path.absolute()}/{folder}"
+    return str(path.absolute())
+
+
+def _check_shapefile(path: Path) -> None:
+    """Refuse an incomplete Shapefile. GDAL would read it without an error, and omit its last areas."""
+    for suffix in (".shx", ".dbf"):
+        if not (path.with_suffix(suffix).exists() or path.with_suffix(suffix.upper()).exists()):
+            raise BadInput(f"{path} needs {path.stem}{suffix} beside it. Copy all the files of that name.")
+    with path.open("rb") as file:
+        stated = 2 * int.from_bytes(file.read(_SHP_LENGTH.stop)[_SHP_LENGTH])
+    if path.stat().st_size < stated:
+        raise BadInput(f"{path} is cut off or damaged. Copy it again.")
+
+
+def _folder_in(archive: Path) -> str | None:
+    """Return the one folder that holds the Shapefiles, or None if they are at the top."""
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            members = [PurePosixPath(name) for name in opened.namelist()]
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeError):
+        raise BadInput(f"{archive} is a damaged or cut-off zip archive. Copy it again.") from None
+    # macOS adds a `._name` for every file.
+    folders = {
+        str(member.parent)
+        for member in members
+        if member.suffix.lower() == ".shp" and not member.name.startswith("._")
+    }
+    if not folders or "." in folders:
+        return None
+    if len(folders) > 1:
+        raise BadInput(f"{archive} has Shapefiles in several folders. Unpack it, and name one .shp.")
+    return folders.pop()
+
+
 def _reprojected(path: Path, features: list[Feature], crs: Any) -> list[Feature]:
     try:
         import pyproj
@@ -206,7 +209,7 @@ def _reprojected(path: Path, features: list[Feature], crs: Any) -> list[Feature]
     def to_degrees(points: Any) -> Any:
         degrees = np.column_stack(transformer.transform(points[:, 0], points[:, 1]))
         if not np.isfinite(degrees).all():
-            raise BadInput(f"{path}: its coordinates do not fit its CRS, {printable(str(crs), 60)}.")
+            raise BadInput(f"{path}: its coordinates do not match its CRS, {printable(str(crs), 60)}.")
         return degrees
 
     moved = shapely.transform(np.array([feature.geometry for feature in features], object), to_degrees)

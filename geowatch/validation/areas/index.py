@@ -1,4 +1,4 @@
-"""The operating areas, and which of them holds a place."""
+"""Indexes the operating areas, to find the area of a point or a shape."""
 
 import threading
 from collections.abc import Sequence
@@ -11,63 +11,77 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 
-_MOST_LINES = 1024
-_MOST_EDGE_TILES = 2_000_000
+_MAX_GRID_LINES = 1024
+_MAX_EDGE_TILES = 2_000_000
+
+TOLERANCE = 1e-9
+"""Degrees, about 0.1 mm. A point this near an edge is on it, because floats cannot follow a slope exactly."""
+
+SPAN_TOLERANCE = 1e-6
+"""For lines and polygons, about 10 cm. Rounding leaves slivers between the adjoining areas of real layers."""
+
+_MAX_JOINED_VERTICES = 500_000
+"""A layer up to this size is joined once. In a larger layer, only the areas near a shape are joined."""
+
+_contains = shapely.contains_properly
+"""Faster than `covers` where a shape meets an edge. A joined layer is buffered, so it contains its edge."""
 
 
-def spread(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    """Every integer of the given ranges, and the number of the range that each came from."""
+def _expand_ranges(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """Return every integer of the given ranges, and the index of the range that each came from."""
     source = np.repeat(np.arange(len(counts)), counts)
     return np.arange(len(source)) + (starts - (np.cumsum(counts) - counts))[source], source
 
 
 class AreaRaster:
-    """Areas are known by their place in `polygons`; `len(polygons)` stands for none."""
+    """A grid of tiles that locates most points without a polygon test. `len(polygons)` means no area."""
 
     def __init__(self, polygons: NDArray[Any], margin: float) -> None:
         self._none = len(polygons)
         starts, ends, owners = _edges(polygons)
-        self._draw_lines(starts, ends)
+        self._choose_grid_lines(starts, ends)
         tile_count = self._width * (len(self._ys) + 1)
-        areas, tiles = np.divmod(self._touched(starts, ends, owners, margin, tile_count), tile_count)
+        areas, tiles = np.divmod(self._edge_tiles(starts, ends, owners, margin, tile_count), tile_count)
         self._inside = self._fill(polygons, areas, tiles, tile_count)
 
-        matters = areas < self._inside[tiles]
-        self._nearby = areas[matters][np.argsort(tiles[matters], kind="stable")]
+        relevant = areas < self._inside[tiles]
+        self._nearby = areas[relevant][np.argsort(tiles[relevant], kind="stable")]
         self._first = np.zeros(tile_count + 1, np.int32)
-        np.cumsum(np.bincount(tiles[matters], minlength=tile_count), out=self._first[1:])
+        np.cumsum(np.bincount(tiles[relevant], minlength=tile_count), out=self._first[1:])
 
     def look_up(self, lons: Floats, lats: Floats) -> tuple[Ints, Ints, Ints]:
-        """For each point the first area sure to hold it; then pairs of point and earlier area to test."""
+        """Return each point's first certain area, then the pairs of point and earlier area to test."""
         tiles = self._ys.searchsorted(lats) * self._width + self._xs.searchsorted(lons)
         first = self._first[tiles]
-        slots, points = spread(first.astype(np.intp), (self._first[tiles + 1] - first).astype(np.intp))
+        slots, points = _expand_ranges(
+            first.astype(np.intp), (self._first[tiles + 1] - first).astype(np.intp)
+        )
         return self._inside[tiles].astype(np.intp), points, self._nearby[slots]
 
-    def _draw_lines(self, starts: Floats, ends: Floats) -> None:
-        """As many as keep the index small, however long the edges are."""
-        lines = int(np.clip(8 * np.sqrt(len(starts)), 64, _MOST_LINES))
+    def _choose_grid_lines(self, starts: Floats, ends: Floats) -> None:
+        """Use as many grid lines as keep the index small, however long the edges are."""
+        lines = int(np.clip(8 * np.sqrt(len(starts)), 64, _MAX_GRID_LINES))
         while True:
             self._xs, self._ys = _lines(starts[:, 0], lines), _lines(starts[:, 1], lines)
             self._width = len(self._xs) + 1
-            if lines <= 8 or np.abs(self._tile_of(starts) - self._tile_of(ends)).sum() < _MOST_EDGE_TILES:
+            if lines <= 8 or np.abs(self._tile_of(starts) - self._tile_of(ends)).sum() < _MAX_EDGE_TILES:
                 return
             lines //= 2
 
     def _tile_of(self, points: Floats) -> Ints:
         return np.column_stack([self._xs.searchsorted(points[:, 0]), self._ys.searchsorted(points[:, 1])])
 
-    def _touched(self, starts: Floats, ends: Floats, owners: Ints, margin: float, tile_count: int) -> Ints:
-        """`area * tile_count + tile`, sorted, for each tile that an area's edge may come near."""
+    def _edge_tiles(self, starts: Floats, ends: Floats, owners: Ints, margin: float, tile_count: int) -> Ints:
+        """Return `area * tile_count + tile`, sorted, for each tile that may be near an area's edge."""
         found = []
         while len(starts):
             low = self._tile_of(np.minimum(starts, ends) - margin)
             size = self._tile_of(np.maximum(starts, ends) + margin) - low + 1
-            # An edge is halved until the box round it is a fair stand-in for it.
+            # Halve each edge until its bounding box is a good approximation of it.
             done = (size.min(axis=1) == 1) | (size.max(axis=1) <= 2)
             done |= np.abs(ends - starts).max(axis=1) < margin
             low, size = low[done], size[done]
-            nth, edge = spread(np.zeros(len(size), np.intp), size.prod(axis=1))
+            nth, edge = _expand_ranges(np.zeros(len(size), np.intp), size.prod(axis=1))
             row, column = np.divmod(nth, size[edge, 0])
             tiles = (low[edge, 1] + row) * self._width + low[edge, 0] + column
             found.append(owners[done][edge] * tile_count + tiles)
@@ -78,7 +92,7 @@ class AreaRaster:
         return keys[np.diff(keys, prepend=-1) > 0]
 
     def _fill(self, polygons: NDArray[Any], areas: Ints, tiles: Ints, tile_count: int) -> NDArray[np.int32]:
-        """Between two of an area's edge tiles in a row all tiles are alike, so one point decides."""
+        """Find each tile's area. One point decides for all tiles in a row between two edge tiles."""
         rows, columns = np.divmod(tiles, self._width)
         gaps = np.flatnonzero((np.diff(areas) == 0) & (np.diff(rows) == 0) & (np.diff(tiles) > 1))
         lons = self._xs[columns[gaps] + 1]
@@ -99,29 +113,16 @@ def _edges(polygons: NDArray[Any]) -> tuple[Floats, Floats, Ints]:
 
 
 def _lines(ordinates: Floats, count: int) -> Floats:
-    """Half of them evenly spaced, half where the vertices are; the outermost lie clear of every area."""
+    """Return grid lines: half evenly spaced, half at the vertices. The outermost are outside every area."""
     even = np.linspace(ordinates.min() - 1e-6, ordinates.max() + 1e-6, count // 2)
     return np.unique(np.concatenate([even, np.quantile(ordinates, np.linspace(0, 1, count // 2))]))
-
-
-TOLERANCE = 1e-9
-"""Degrees, about 0.1 mm. Few points of a sloping edge can be written exactly, so near counts as on."""
-
-SPAN_TOLERANCE = 1e-6
-"""For lines and polygons, about 10 cm. Rounding leaves slivers between the adjoining areas of real layers."""
-
-_MOST_JOINED_VERTICES = 500_000
-"""A layer up to this size is joined whole, once. Of a larger one only the areas near a shape are."""
-
-_holds = shapely.contains_properly
-"""Unlike `covers` it stays quick where a shape meets an edge. A joined layer's margin holds its own edge."""
 
 
 class Areas:
     """An immutable layer of valid polygons within ±180°, in the order of its file.
 
-    Where several areas hold a point the smallest wins, and among equals the first. Threads may share
-    one: its methods take turns, because GEOS builds its indexes lazily.
+    If several areas contain a point, the smallest wins, and among equals the first. Threads may share a
+    layer: its methods take a lock, because GEOS builds its indexes lazily.
     """
 
     def __init__(
@@ -146,7 +147,7 @@ class Areas:
         shapely.prepare(self._ranked)
         self._grid = AreaRaster(self._ranked, 2 * TOLERANCE)
         self._tree = shapely.STRtree(self._ranked)
-        small = shapely.get_num_coordinates(self._ranked).sum() <= _MOST_JOINED_VERTICES
+        small = shapely.get_num_coordinates(self._ranked).sum() <= _MAX_JOINED_VERTICES
         self._all_ranks = tuple(range(len(order))) if small else ()
         self._joined: dict[tuple[int, ...], shapely.Geometry] = {}
         self._joined_vertices = 0
@@ -159,7 +160,7 @@ class Areas:
         return Areas, (self.ids, self.names, self.geometries, self.warnings)
 
     def locate(self, lons: ArrayLike, lats: ArrayLike) -> Ints:
-        """For each point the index of the area that holds it, or -1. NaN lies in no area."""
+        """Return the index of each point's area, or -1. NaN is in no area."""
         xs, ys = np.asarray(lons, np.float64), np.asarray(lats, np.float64)
         with self._lock:
             ranks = self._ranks(xs, ys)
@@ -169,23 +170,23 @@ class Areas:
         return self._index_of_rank[ranks]
 
     def each_covers(self, indexes: Ints, shapes: NDArray[Any]) -> NDArray[np.bool_]:
-        """True for small valid shapes that are quickly seen to be covered; `cover` settles the others.
+        """Test quickly which small valid shapes are covered. Use `cover` for those that give False.
 
-        `indexes` gives the likeliest area for each.
+        `indexes` gives the most likely area of each shape.
         """
         with self._lock:
-            covered = _holds(self._ranked[self._rank_of_index[indexes]], shapes)
+            covered = _contains(self._ranked[self._rank_of_index[indexes]], shapes)
             if self._all_ranks and not covered.all():
-                covered[~covered] = _holds(self._join(self._all_ranks), shapes[~covered])
+                covered[~covered] = _contains(self._join(self._all_ranks), shapes[~covered])
             return covered
 
     def cover(self, parts: NDArray[Any]) -> bool:
-        """Whether the areas together hold all of these valid lines and polygons."""
+        """Return whether the areas together contain all of these valid lines and polygons."""
         with self._lock:
             ranks = self._all_ranks or self._ranks_near(parts)
             if not ranks:
                 return False
-            return bool(_holds(self._join(ranks), parts).all())
+            return bool(_contains(self._join(ranks), parts).all())
 
     def _ranks_near(self, parts: NDArray[Any]) -> tuple[int, ...]:
         near = self._tree.query(parts, predicate="dwithin", distance=SPAN_TOLERANCE)[1]
@@ -193,8 +194,8 @@ class Areas:
 
     def _ranks(self, xs: Floats, ys: Floats) -> Ints:
         ranks, points, nearby = self._grid.look_up(xs, ys)
-        held = shapely.intersects_xy(self._ranked[nearby], xs[points], ys[points])
-        np.minimum.at(ranks, points[held], nearby[held])
+        inside = shapely.intersects_xy(self._ranked[nearby], xs[points], ys[points])
+        np.minimum.at(ranks, points[inside], nearby[inside])
         left = ranks[points] == len(self)
         if left.any():
             points, nearby = points[left], nearby[left]
@@ -203,9 +204,9 @@ class Areas:
         return ranks
 
     def _join(self, ranks: tuple[int, ...]) -> shapely.Geometry:
-        """Made at first need and kept, since shapes keep spanning the same neighbours."""
+        """Return the union of these areas. It is cached, because shapes often span the same neighbours."""
         if ranks not in self._joined:
-            if self._joined_vertices > _MOST_JOINED_VERTICES:
+            if self._joined_vertices > _MAX_JOINED_VERTICES:
                 self._joined.clear()
                 self._joined_vertices = 0
             union = shapely.buffer(shapely.union_all(self._ranked[list(ranks)]), SPAN_TOLERANCE, quad_segs=1)

@@ -1,4 +1,4 @@
-"""Bytes to JSON, within limits, and a useful reason where they are something else."""
+"""Parses JSON within limits. For other bytes, the reason says what they look like."""
 
 import codecs
 import json
@@ -28,7 +28,7 @@ _SIGNATURES = (
 
 
 def parse(value: bytes | None, limits: RuleSettings) -> Any:
-    """The JSON value in these bytes. Raises `InvalidEvent`."""
+    """Return the JSON value in these bytes, or raise `InvalidEvent`."""
     if value is None:
         raise InvalidEvent(PARSE, "the value is empty (null, a tombstone)")
     if len(value) > limits.max_bytes:
@@ -39,7 +39,7 @@ def parse(value: bytes | None, limits: RuleSettings) -> Any:
     try:
         return _decode(value)
     except ValueError:
-        return _parse_patiently(value)
+        return _parse_leniently(value)
 
 
 def too_deep(what: str, limits: RuleSettings) -> InvalidEvent:
@@ -47,7 +47,7 @@ def too_deep(what: str, limits: RuleSettings) -> InvalidEvent:
 
 
 def nests_deeper(value: bytes, limit: int) -> bool:
-    """Told without recursion, and without counting brackets inside strings."""
+    """Return whether the nesting exceeds the limit. It uses no recursion, and skips brackets in strings."""
     if value.count(b"[") + value.count(b"{") <= limit:
         return False
     marks = np.frombuffer(_ESCAPE.sub(b"", value).translate(None, _NOT_STRUCTURE), np.uint8)
@@ -66,11 +66,11 @@ def _no_constant(word: str) -> NoReturn:
     raise InvalidEvent(PARSE, f"not JSON: {word} is no JSON number")
 
 
-_patient = json.JSONDecoder(parse_int=_whole_number, parse_constant=_no_constant)
+_lenient = json.JSONDecoder(parse_int=_whole_number, parse_constant=_no_constant)
 
 
-def _parse_patiently(value: bytes) -> Any:
-    """JSON allows some things that msgspec refuses: huge numbers, and half a surrogate pair."""
+def _parse_leniently(value: bytes) -> Any:
+    """Parse what msgspec refuses but JSON allows: huge numbers, and half a surrogate pair."""
     if not value.strip():
         raise InvalidEvent(PARSE, "the value is empty")
     for signature, what in _SIGNATURES:
@@ -82,7 +82,7 @@ def _parse_patiently(value: bytes) -> Any:
             PARSE, f"not JSON: it looks like schema-registry framing (Avro or Protobuf, schema id {schema})"
         )
     try:
-        return _patient.decode(value.decode())
+        return _lenient.decode(value.decode())
     except UnicodeDecodeError as error:
         raise InvalidEvent(PARSE, f"not JSON: bad encoding, byte {error.start} is not UTF-8") from None
     except json.JSONDecodeError as error:

@@ -1,4 +1,4 @@
-"""Edges go the short way round: from 179° to -179° is two degrees, not 358."""
+"""Handles the antimeridian. An edge takes the shorter way: from 179° to -179° is 2 degrees, not 358."""
 
 from typing import Any
 
@@ -11,21 +11,21 @@ Coordinates = NDArray[np.float64]
 
 
 def simple_parts(geometry: shapely.Geometry) -> NDArray[Any]:
-    """The points, lines and polygons in it that are not empty."""
+    """Return the geometry's points, lines and polygons that are not empty."""
     parts = np.array([geometry])
     while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():
         parts = shapely.get_parts(parts)
     return parts[~shapely.is_empty(parts)]
 
 
-def spans_half_the_world(geometry: shapely.Geometry) -> bool:
+def spans_over_180_degrees(geometry: shapely.Geometry) -> bool:
     west, _, east, _ = shapely.bounds(geometry).tolist()
     return bool(east - west > 180)
 
 
 def unwrapped(geometry: Any) -> shapely.Geometry:
-    """The same geometry with longitudes that run on past ±180° where an edge crosses the antimeridian."""
-    if geometry.is_empty or not spans_half_the_world(geometry):
+    """Return the geometry with longitudes that continue past ±180° where it crosses the antimeridian."""
+    if geometry.is_empty or not spans_over_180_degrees(geometry):
         return geometry  # type: ignore[no-any-return]
     if isinstance(geometry, shapely.LineString):
         return shapely.LineString(_unwrap(shapely.get_coordinates(geometry)))
@@ -37,7 +37,7 @@ def unwrapped(geometry: Any) -> shapely.Geometry:
 
 
 def cut(part: shapely.Geometry) -> list[shapely.Geometry]:
-    """The pieces of a valid unwrapped geometry, each moved to lie within ±180°."""
+    """Cut a valid unwrapped geometry at the antimeridian, and move each piece to within ±180°."""
     west, _, east, _ = shapely.bounds(part).tolist()
     if west >= -180 and east <= 180:
         return [part]
@@ -56,7 +56,7 @@ def _unwrap(path: Coordinates) -> Coordinates:
     steps = np.diff(path[:, 0])
     crossing = np.abs(steps) > 180
     # An edge from -180° to 180° beside one that runs along the antimeridian is the side of a band
-    # round the world, as in a box of the whole map or in Antarctica.
+    # around the world, as in a box of the whole map or in Antarctica.
     along = (np.abs(path[:-1, 0]) == 180) & (steps == 0) & (np.diff(path[:, 1]) != 0)
     crossing &= ~((np.abs(steps) == 360) & (np.roll(along, 1) | np.roll(along, -1)))
     moved = path.copy()
@@ -68,7 +68,7 @@ def _unwrap_ring(ring: shapely.Geometry) -> Coordinates:
     path = _unwrap(shapely.get_coordinates(ring))
     if path[0, 0] == path[-1, 0]:
         return path
-    # It goes right round the world, so it encloses the nearer pole.
+    # The ring circles the globe, so it encloses the nearer pole.
     pole = 90.0 if path[:, 1].mean() > 0 else -90.0
     nearest = int(np.argmax(path[:-1, 1] * pole))
     path = np.vstack([path[nearest:-1], path[: nearest + 1] + (path[-1] - path[0])])

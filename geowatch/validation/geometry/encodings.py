@@ -1,4 +1,4 @@
-"""Telling the encodings apart."""
+"""Detects a geometry's encoding, and calls the reader for it."""
 
 import base64
 import re
@@ -16,48 +16,48 @@ _HEX = re.compile(r"(?:0[xX]|\\x)?([0-9a-fA-F]+)")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]{12,}={0,2}")
 
 
-def place_of(event: dict[str, Any], reading: ParsedGeometry) -> Place:
-    """An event's geometry, from the field or the pair of fields that the settings name."""
-    paths = reading.limits.place_fields
+def place_of(event: dict[str, Any], parsed: ParsedGeometry) -> Place:
+    """Read an event's geometry from the field, or the pair of fields, that the settings name."""
+    paths = parsed.limits.place_fields
     values = [find(event, path) for path in paths]
     if None in values:
         raise unreadable(f"there is no geometry: {quoted(paths[values.index(None)])} is missing or null")
-    return read_pair(values, reading) if len(values) == 2 else read_geometry(values[0], reading)
+    return read_pair(values, parsed) if len(values) == 2 else read_geometry(values[0], parsed)
 
 
-def read_geometry(value: Any, reading: ParsedGeometry) -> Place:
-    """Raises `InvalidEvent` for a geometry that is unreadable or past a limit."""
+def read_geometry(value: Any, parsed: ParsedGeometry) -> Place:
+    """Read any encoding. Raise `InvalidEvent` for a geometry that is unreadable or past a limit."""
     if isinstance(value, str):
-        return _read_text(value.strip(), reading)
+        return _read_text(value.strip(), parsed)
     if not isinstance(value, dict):
         raise unreadable(f"the geometry is {quoted(value)}, not GeoJSON, WKT or WKB")
     if "wkb" not in value or "type" in value:
-        return read_geojson(value, reading)
-    reading.declare("the geometry's SRID", value.get("srid"))
+        return read_geojson(value, parsed)
+    parsed.check_crs("the geometry's SRID", value.get("srid"))
     data = _binary(value["wkb"]) if isinstance(value["wkb"], str) else None
     if data is None:
         raise unreadable(f'the "wkb" member is {quoted(value["wkb"])}, not base64 or hex')
-    return read_wkb(data, reading)
+    return read_wkb(data, parsed)
 
 
-def _read_text(text: str, reading: ParsedGeometry) -> Place:
+def _read_text(text: str, parsed: ParsedGeometry) -> Place:
     if text.startswith("{"):
-        return read_geojson(_embedded_json(text, reading), reading)
+        return read_geojson(_embedded_json(text, parsed), parsed)
     if (data := _binary(text)) is not None:
-        return read_wkb(data, reading)
+        return read_wkb(data, parsed)
     if "(" in text or text[-5:].upper() == "EMPTY":
-        return read_wkt(text, reading)
+        return read_wkt(text, parsed)
     raise unreadable(f"the geometry {quoted(text)} is not GeoJSON, WKT, or WKB in hex or base64")
 
 
-def _embedded_json(text: str, reading: ParsedGeometry) -> Any:
-    """What `ST_AsGeoJSON` gives when its result is sent as a string."""
+def _embedded_json(text: str, parsed: ParsedGeometry) -> Any:
+    """Parse GeoJSON that was sent as a string, such as the result of `ST_AsGeoJSON`."""
     try:
-        return parse(text.encode(errors="surrogatepass"), reading.limits)
-    except InvalidEvent as unfit:
-        if unfit.failure.rule != PARSE:
+        return parse(text.encode(errors="surrogatepass"), parsed.limits)
+    except InvalidEvent as error:
+        if error.failure.rule != PARSE:
             raise
-        raise unreadable(f"the geometry's text is {unfit.failure.reason}") from None
+        raise unreadable(f"the geometry's text is {error.failure.reason}") from None
 
 
 def _binary(text: str) -> bytes | None:

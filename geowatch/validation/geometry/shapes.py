@@ -1,4 +1,4 @@
-"""The costly questions about one geometry, asked so that no shape can take long."""
+"""Runs the expensive checks of a geometry, with limits so that no shape takes long."""
 
 from typing import Any
 
@@ -19,8 +19,8 @@ MAX_EDGE_PAIRS = 10_000_000
 MAX_CROSSINGS = 100
 
 
-def refuse_if_tangled(geometry: shapely.Geometry) -> None:
-    """GEOS compares all edges whose boxes overlap, which for a fine star is every pair of them."""
+def check_edge_pairs(geometry: shapely.Geometry) -> None:
+    """Refuse a polygon that is too slow to validate. GEOS compares all edges whose boxes overlap."""
     if shapely.get_num_coordinates(geometry) ** 2 <= 2 * MAX_EDGE_PAIRS:
         return
     rings = shapely.get_rings(simple_parts(geometry))
@@ -34,8 +34,8 @@ def refuse_if_tangled(geometry: shapely.Geometry) -> None:
         )
 
 
-def refuse_if_wound(geometry: shapely.Geometry) -> None:
-    """Each crossing of the antimeridian is a cut, which costs far more than a vertex."""
+def check_crossings(geometry: shapely.Geometry) -> None:
+    """Refuse too many crossings of the antimeridian. Each needs a cut, which is slow."""
     parts = simple_parts(geometry)
     paths = np.concatenate([shapely.get_rings(parts), parts[shapely.get_dimensions(parts) == 1]])
     if (np.abs(np.diff(_edges(paths)[:, :, 0])) > 180).sum() > MAX_CROSSINGS:
@@ -56,7 +56,7 @@ def _overlaps(intervals: NDArray[np.float64]) -> int:
 
 
 def point_on(geometry: shapely.Geometry, *, valid: bool) -> Position:
-    """A point that stands for a geometry: inside a polygon, at a middle vertex of a line."""
+    """Return a representative point: inside a polygon, or at a middle vertex of a line."""
     if isinstance(geometry, shapely.GeometryCollection):
         # GEOS would look on the members of the highest dimension, even if they are empty.
         parts = simple_parts(geometry)
@@ -66,12 +66,12 @@ def point_on(geometry: shapely.Geometry, *, valid: bool) -> Position:
 
 
 def covered(geometry: shapely.Geometry, areas: Areas) -> bool:
-    """Whether the areas hold all of a valid, unwrapped geometry."""
+    """Return whether the areas contain all of a valid, unwrapped geometry."""
     parts = simple_parts(geometry)
     dimensions = shapely.get_dimensions(parts)
     if not vertices_covered(parts[dimensions == 0], areas):
         return False
-    # Line by line, GEOS would first find every place where a long track crosses itself.
+    # Test single segments. For a whole line, GEOS would first find every self-intersection.
     edges = _edges(parts[dimensions == 1])
     segments = shapely.linestrings(edges[(edges[:, 0] != edges[:, 1]).any(axis=1)])
     spans = np.concatenate([segments, parts[dimensions == 2]])
@@ -85,13 +85,13 @@ def vertices_covered(geometry: shapely.Geometry | NDArray[Any], areas: Areas) ->
     return not len(vertices) or bool((areas.locate(vertices[:, 0], vertices[:, 1]) >= 0).all())
 
 
-def are_ordinary(drawn: NDArray[Any]) -> NDArray[np.bool_]:
-    """Which geometries are small, in range, not empty, not collections and far from wrapping round."""
-    vertices, owner = shapely.get_coordinates(drawn, return_index=True)
-    counts = np.bincount(owner, minlength=len(drawn))
+def are_small_and_simple(geometries: NDArray[Any]) -> NDArray[np.bool_]:
+    """Mark the geometries that are small, in range, not empty, not collections and at most 180° wide."""
+    vertices, owner = shapely.get_coordinates(geometries, return_index=True)
+    counts = np.bincount(owner, minlength=len(geometries))
     ordinary = (counts > 0) & (counts <= SMALL)
     ordinary[owner[~(np.abs(vertices) <= (180, 90)).all(axis=1)]] = False
-    ordinary &= shapely.get_type_id(drawn) != shapely.GeometryType.GEOMETRYCOLLECTION
-    bounds = shapely.bounds(drawn[ordinary])
+    ordinary &= shapely.get_type_id(geometries) != shapely.GeometryType.GEOMETRYCOLLECTION
+    bounds = shapely.bounds(geometries[ordinary])
     ordinary[ordinary] = bounds[:, 2] - bounds[:, 0] <= 180
     return ordinary

@@ -11,7 +11,7 @@ import shapely
 from geowatch.config.rules import UNREADABLE
 from geowatch.validation.codecs.json import nests_deeper, too_deep
 from geowatch.validation.geometry import reading as wkb
-from geowatch.validation.geometry.reading import ParsedGeometry, Place, built, unreadable
+from geowatch.validation.geometry.reading import ParsedGeometry, Place, build_geometry, unreadable
 from geowatch.validation.rules import InvalidEvent, quoted
 
 _NUMBER = r"(-?[0-9]{1,3}(?:\.[0-9]+)?)"
@@ -21,26 +21,7 @@ _base64 = re.compile(r"AQEAA(?:[A-Za-z0-9+/]{23}|[A-Za-z0-9+/]{29}==)").fullmatc
 _HEADERS = (struct.pack("<BI", 1, 1), struct.pack("<BII", 1, 0x20000001, 4326))
 _pair = struct.Struct("<2d").unpack
 
-NOWHERE = (math.nan, math.nan)
-
-
-def plain_point(text: str) -> tuple[float, float]:
-    """Longitude and latitude; `NOWHERE` for any text that needs the full reader."""
-    if match := _wkt(text):
-        return float(match[1]), float(match[2])
-    return binary_point(text)
-
-
-def binary_point(text: str) -> tuple[float, float]:
-    """The same for WKB alone."""
-    if _hex(text):
-        data = bytes.fromhex(text)
-    elif _base64(text):
-        data = binascii.a2b_base64(text)
-    else:
-        return NOWHERE
-    return _pair(data[-16:]) if data[:-16] in _HEADERS else NOWHERE
-
+NO_POSITION = (math.nan, math.nan)
 
 _SRID = re.compile(r"SRID=(-?[0-9]{1,10})\s*;", re.IGNORECASE)
 _TYPE = r"(?:(?:MULTI)?(?:POINT|LINESTRING|POLYGON)|GEOMETRYCOLLECTION)"
@@ -49,77 +30,96 @@ _WORD = re.compile(r"[^-+.,()0-9 \t\r\n]+")
 _NOT_FINITE = re.compile(r"\b(?:NAN|INF|INFINITY)\b")
 _AS_BRACKETS = bytes.maketrans(b"()", b"[]")
 
-
-def read_wkt(text: str, reading: ParsedGeometry) -> Place:
-    if srid := _SRID.match(text):
-        reading.declare("the geometry's SRID", max(int(srid[1]), 0))
-        text = text[srid.end() :]
-    text, replaced = _NOT_FINITE.subn("1E999", text.upper())
-    reading.finite &= not replaced
-    # GEOS also reads curves, bare rings and hexadecimal numbers, and stops at a NUL.
-    for word in dict.fromkeys(_WORD.findall(text)):
-        if not _KNOWN_WORD.fullmatch(word):
-            raise unreadable(f"unreadable WKT: {quoted(word)} is not a point, line, polygon or collection")
-    reading.count(text.count(",") + 1)
-    if nests_deeper(text.encode().translate(_AS_BRACKETS), reading.limits.max_depth):
-        raise too_deep("the WKT", reading.limits)
-    geometry = built("WKT", text)
-    ordinates = shapely.get_coordinates(geometry, include_z=True, include_m=True)
-    reading.finite &= not np.isinf(ordinates).any()
-    return geometry
-
-
 _HAS_Z, _HAS_M, _HAS_SRID = 1 << 31, 1 << 30, 1 << 29
 _ISO_DIMENSIONS = (2, 3, 3, 4)
 
 
-def read_wkb(data: bytes, reading: ParsedGeometry) -> Place:
-    if _is_mysql(data, reading):
-        reading.declare("the geometry's SRID", int.from_bytes(data[:4], "little"))
+def plain_point(text: str) -> tuple[float, float]:
+    """Quickly read a simple WKT or WKB point. Return `NO_POSITION` if the text needs the full reader."""
+    if match := _wkt(text):
+        return float(match[1]), float(match[2])
+    return binary_point(text)
+
+
+def binary_point(text: str) -> tuple[float, float]:
+    """Do the same as `plain_point`, for WKB only."""
+    if _hex(text):
+        data = bytes.fromhex(text)
+    elif _base64(text):
+        data = binascii.a2b_base64(text)
+    else:
+        return NO_POSITION
+    return _pair(data[-16:]) if data[:-16] in _HEADERS else NO_POSITION
+
+
+def read_wkt(text: str, parsed: ParsedGeometry) -> Place:
+    if srid := _SRID.match(text):
+        parsed.check_crs("the geometry's SRID", max(int(srid[1]), 0))
+        text = text[srid.end() :]
+    text, replaced = _NOT_FINITE.subn("1E999", text.upper())
+    parsed.finite &= not replaced
+    # GEOS also reads curves, bare rings and hexadecimal numbers, and stops at a NUL.
+    for word in dict.fromkeys(_WORD.findall(text)):
+        if not _KNOWN_WORD.fullmatch(word):
+            raise unreadable(f"unreadable WKT: {quoted(word)} is not a point, line, polygon or collection")
+    parsed.count(text.count(",") + 1)
+    if nests_deeper(text.encode().translate(_AS_BRACKETS), parsed.limits.max_depth):
+        raise too_deep("the WKT", parsed.limits)
+    geometry = build_geometry("WKT", text)
+    ordinates = shapely.get_coordinates(geometry, include_z=True, include_m=True)
+    parsed.finite &= not np.isinf(ordinates).any()
+    return geometry
+
+
+def read_wkb(data: bytes, parsed: ParsedGeometry) -> Place:
+    if _is_mysql(data, parsed):
+        parsed.check_crs("the geometry's SRID", int.from_bytes(data[:4], "little"))
         data = data[4:]
-    _Walk(data, reading).whole()
-    return built("WKB", data)
+    _WkbScanner(data, parsed).scan()
+    return build_geometry("WKB", data)
 
 
-def _is_mysql(data: bytes, reading: ParsedGeometry) -> bool:
-    def walks(candidate: bytes) -> bool:
+def _is_mysql(data: bytes, parsed: ParsedGeometry) -> bool:
+    def is_wkb(candidate: bytes) -> bool:
         try:
-            _Walk(candidate, ParsedGeometry(reading.limits)).whole()
-        except InvalidEvent as unfit:
-            return unfit.failure.rule != UNREADABLE
+            _WkbScanner(candidate, ParsedGeometry(parsed.limits)).scan()
+        except InvalidEvent as error:
+            return error.failure.rule != UNREADABLE
         return True
 
     # MySQL always writes little-endian, two-dimensional WKB.
-    return data[4:5] == b"\x01" and data[6:9] == bytes(3) and not walks(data) and walks(data[4:])
+    return data[4:5] == b"\x01" and data[6:9] == bytes(3) and not is_wkb(data) and is_wkb(data[4:])
 
 
-class _Walk:
-    def __init__(self, data: bytes, reading: ParsedGeometry) -> None:
+class _WkbScanner:
+    """Checks the structure, size and depth of WKB before GEOS reads it."""
+
+    def __init__(self, data: bytes, parsed: ParsedGeometry) -> None:
         self._data = data
-        self._reading = reading
-        self._at = 0
+        self._parsed = parsed
+        self._offset = 0
 
-    def whole(self) -> None:
+    def scan(self) -> None:
         self._geometry(1)
-        if self._at != len(self._data):
-            raise unreadable(f"unreadable WKB: {len(self._data) - self._at} bytes follow the geometry")
+        if self._offset != len(self._data):
+            raise unreadable(f"unreadable WKB: {len(self._data) - self._offset} bytes follow the geometry")
 
     def _geometry(self, depth: int) -> None:
-        if depth > self._reading.limits.max_depth:
-            raise too_deep("the WKB", self._reading.limits)
+        if depth > self._parsed.limits.max_depth:
+            raise too_deep("the WKB", self._parsed.limits)
         order, kind, dimensions = self._header()
         if kind == wkb.POINT:
-            self._reading.count(1)
+            self._parsed.count(1)
             ordinates = self._take(f"{order}d", dimensions)
             # An empty point is written as NaN throughout.
             empty = depth == 1 and all(map(math.isnan, ordinates))
-            self._reading.finite &= empty or all(map(math.isfinite, ordinates))
+            self._parsed.finite &= empty or all(map(math.isfinite, ordinates))
         elif kind == wkb.LINE:
             self._positions(order, dimensions)
         else:
             parts = self._integer(order)
             if not parts:
-                self._reading.count(0)
+                self._parsed.count(0)
             for _ in range(parts):
                 if kind == wkb.POLYGON:
                     self._positions(order, dimensions)
@@ -137,14 +137,14 @@ class _Walk:
         if not wkb.POINT <= kind <= wkb.COLLECTION or flavour > 3 or (flavour and flagged):
             raise unreadable(f"unreadable WKB: type {code} is not a point, line, polygon or collection")
         if code & _HAS_SRID:
-            self._reading.declare("the geometry's SRID", self._integer(order))
+            self._parsed.check_crs("the geometry's SRID", self._integer(order))
         return order, kind, _ISO_DIMENSIONS[flavour] + flagged
 
     def _positions(self, order: str, dimensions: int) -> None:
         count = self._integer(order)
-        self._need(8 * dimensions * count)
-        self._reading.count(count)
-        self._reading.finite &= all(map(math.isfinite, self._take(f"{order}d", dimensions * count)))
+        self._require(8 * dimensions * count)
+        self._parsed.count(count)
+        self._parsed.finite &= all(map(math.isfinite, self._take(f"{order}d", dimensions * count)))
 
     def _integer(self, order: str) -> int:
         return int(self._take(f"{order}I", 1)[0])
@@ -152,10 +152,10 @@ class _Walk:
     def _take(self, code: str, count: int) -> tuple[float, ...]:
         layout = f"{code[0]}{count}{code[1]}"
         size = struct.calcsize(layout)
-        self._need(size)
-        self._at += size
-        return struct.unpack_from(layout, self._data, self._at - size)
+        self._require(size)
+        self._offset += size
+        return struct.unpack_from(layout, self._data, self._offset - size)
 
-    def _need(self, size: int) -> None:
-        if self._at + size > len(self._data):
+    def _require(self, size: int) -> None:
+        if self._offset + size > len(self._data):
             raise unreadable("unreadable WKB: it ends too soon")
