@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from geowatch.text import compact, counted, duration, printable
+from geowatch.textfile import read_text
 
 
 @given(st.text(st.characters()) | st.binary(), st.none() | st.integers(1, 30))
@@ -39,3 +40,9 @@ def test_compact_numbers(number, shown):
 def test_durations_and_counts():
     assert [duration(s) for s in (45, 360, 9000, 259_200)] == ["45 s", "6 min", "2.5 h", "3.0 d"]
     assert (counted(1, "cell"), counted(2000, "entry", "entries")) == ("1 cell", "2,000 entries")
+
+
+@pytest.mark.parametrize("secret", ["+/v8abcd", "a\0b\0", "pässwörd"])
+def test_a_file_without_a_byte_order_mark_is_always_utf8(tmp_path, secret):
+    (tmp_path / "secret").write_bytes(secret.encode())
+    assert read_text(tmp_path / "secret", 100) == secret

@@ -27,9 +27,7 @@ def demo(
         str | None,
         typer.Option(metavar="ADDR", help="Default: 127.0.0.1:10190, or a free port if that is taken."),
     ] = None,
-    resolution: Annotated[
-        int, typer.Option(min=0, max=15, metavar="N", help="H3 resolution of the keys.")
-    ] = 7,
+    resolution: Annotated[int, typer.Option(min=0, max=15, metavar="N", help="For the H3 keys.")] = 7,
     rate: Annotated[int, typer.Option(min=50, max=20_000, metavar="N", help="Events a second.")] = 600,
     events: Annotated[
         Path | None,

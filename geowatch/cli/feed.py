@@ -42,9 +42,7 @@ def feed(
     partitions: Annotated[
         int | None, typer.Option(min=1, max=4096, metavar="N", help="Create the topic if it is missing.")
     ] = None,
-    resolution: Annotated[
-        int, typer.Option(min=0, max=15, metavar="N", help="H3 resolution of the keys.")
-    ] = 7,
+    resolution: Annotated[int, typer.Option(min=0, max=15, metavar="N", help="For the H3 keys.")] = 7,
     rate: Annotated[float, typer.Option(min=0, metavar="N", help="Events a second; 0 for no limit.")] = 0,
     loop: Annotated[bool, typer.Option("--loop", help="Start again at the end, until interrupted.")] = False,
     follow: Annotated[bool, typer.Option(help="Salt the keys as the topic's salted set says.")] = True,

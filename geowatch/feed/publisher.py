@@ -25,12 +25,10 @@ TICK = 0.2
 _MAX_BATCH_RECORDS = 5000
 _MAX_BATCH_BYTES = 4 << 20
 _MAX_CATCH_UP_SECONDS = 2.0
-
-
-_Item = TypeVar("_Item")
-
 _READ_AHEAD = 128
 _READ_TIMEOUT = 0.05
+
+_Item = TypeVar("_Item")
 
 
 async def publish(

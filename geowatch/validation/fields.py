@@ -38,11 +38,6 @@ _WGS84 = re.compile(
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 
-Kind = tuple[Callable[[object], object], str]
-_CRS: Kind = (lambda value: type(value) in (str, int, float, dict), "the name or code of a CRS")
-_GEOMETRY: Kind = (lambda value: type(value) in (str, dict), "a GeoJSON object, or WKT or WKB as text")
-_ANYTHING: Kind = (lambda _: True, "")
-
 
 def read_time(value: object) -> datetime | None:
     """Parse ISO 8601, or epoch seconds or milliseconds. A time without an offset gets none."""
@@ -127,9 +122,14 @@ def entity_of(event: Any, settings: RuleSettings, entity_field: str | None) -> s
     return entity or id_text(find(event, settings.id_field))
 
 
+Kind = tuple[Callable[[object], object], str]
+"""A test of a field's value, and the words for a valid one."""
 _ID: Kind = (id_text, "a non-empty string or an integer")
 _TIME: Kind = (read_time, "a time (ISO 8601, or epoch seconds or milliseconds)")
 _NUMBER: Kind = (is_number, "a number")
+_CRS: Kind = (lambda value: type(value) in (str, int, float, dict), "the name or code of a CRS")
+_GEOMETRY: Kind = (lambda value: type(value) in (str, dict), "a GeoJSON object, or WKT or WKB as text")
+_ANYTHING: Kind = (lambda _: True, "")
 
 
 class Schema:
