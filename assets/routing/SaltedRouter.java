@@ -9,7 +9,7 @@ import java.util.Map;
  * Gives Kafka keys under a geowatch salted set. One file for Java 17, with no dependencies.
  *
  * <p>Bind each record of the set's topic to {@link SaltedSet} with your JSON library, ignoring
- * unknown fields, and hand it to {@link #offer} in offset order. Any thread may call {@link #key}.
+ * unknown fields, and pass it to {@link #offer} in offset order. Any thread may call {@link #key}.
  */
 public final class SaltedRouter {
     private static final int FORMAT = 1;
@@ -38,9 +38,9 @@ public final class SaltedRouter {
     }
 
     /**
-     * Takes the set if it is for this topic and has a higher version, so the earliest wins a tie.
+     * Uses the set if it is for this topic and has a higher version, so the earliest wins a tie.
      *
-     * @throws IllegalArgumentException if it should be taken but cannot be; the old set stays in use
+     * @throws IllegalArgumentException if such a set is not valid; the old set stays in use
      */
     public synchronized boolean offer(SaltedSet set) {
         if (set == null || !topic.equals(set.topic()) || set.version() <= version) {
@@ -63,7 +63,7 @@ public final class SaltedRouter {
 
     /**
      * @param cell the event's cell; H3 in lower-case hex
-     * @param entity what must stay in order, else the event's id; null counts as ""
+     * @param entity the id whose events must stay in order, else the event's id; null counts as ""
      * @param fine the H3 index of the event's point, one resolution finer than the cell; 0 if unknown
      */
     public String key(String cell, String entity, long fine) {

@@ -1,6 +1,6 @@
-// Package routing gives Kafka keys under a geowatch salted set, with the standard library alone.
+// Package routing gives Kafka keys under a geowatch salted set, using only the standard library.
 //
-// Hand the value of each record in the set's topic to Offer, in offset order. Any goroutine may
+// Pass the value of each record in the set's topic to Offer, in offset order. Any goroutine may
 // call Key.
 package routing
 
@@ -46,14 +46,14 @@ func New(topic, prefix string) *Router {
 	return &Router{topic: topic, prefix: prefix}
 }
 
-// Version is 0 until a set has been taken.
+// Version is 0 until the router has a set.
 func (r *Router) Version() int64 {
 	r.lock.RLock()
 	defer r.lock.RUnlock()
 	return r.version
 }
 
-// Offer takes a record if it is for this topic and has a higher version, so the earliest wins a
+// Offer uses a record if it is for this topic and has a higher version, so the earliest wins a
 // tie. After an error the old set stays in use.
 func (r *Router) Offer(value []byte) (bool, error) {
 	if value == nil {

@@ -1,4 +1,4 @@
-"""One record of a dead-letter topic, understood."""
+"""A dead letter with its parsed headers, and the LetterFilter that browsing and replay share."""
 
 import json
 import math
@@ -11,19 +11,20 @@ from typing import NamedTuple, Self
 from exporter.http.route import Caller
 from geowatch.api.deadletters import Filter
 from geowatch.brokers import Partition, Record
-from geowatch.deadletters.reading import Explanation, explain
-from geowatch.deadletters.writing import PAYLOAD_OMITTED
+from geowatch.deadletters import reading
 from geowatch.errors import BadInput
 from geowatch.text import printable
 
 NO_RULE = "(none)"
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_SALT = re.compile(r"[:#][0-9]+")
 _YEAR_9999_MS = 253_370_764_800_000
 
 
 class LetterId(NamedTuple):
-    """The event that a letter is about: two letters of one event share it.
+    """Identifies the event of a letter. Two letters of one event have the same id.
 
-    The digest tells apart events that got the same position in a topic that was deleted and made again.
+    The digest tells apart events that got the same position in a topic that was deleted and recreated.
     """
 
     topic: str
@@ -36,41 +37,36 @@ class LetterId(NamedTuple):
 class DeadLetter:
     partition: Partition
     record: Record
-    why: Explanation
+    why: reading.Explanation
 
     @classmethod
     def of(cls, partition: Partition, record: Record) -> Self:
-        return cls(partition, record, explain(record.headers))
+        return cls(partition, record, reading.explain(record.headers))
 
     @property
     def rule(self) -> str:
-        """As it is shown, counted and asked for."""
+        """The rule as it is shown, counted and filtered."""
         return printable(self.why.rule) if self.why.rule else NO_RULE
 
     @property
     def timestamp_ms(self) -> int | None:
-        return plausible(self.record.timestamp_ms)
+        return valid_timestamp(self.record.timestamp_ms)
 
     @property
     def pointer(self) -> bool:
-        return self.why.writer == "geowatch" and any(
-            name == PAYLOAD_OMITTED for name, _ in self.record.headers
-        )
+        return reading.is_pointer(self.record.headers)
 
     @property
     def event_ms(self) -> int | None:
-        """When the event was first written, where the letter tells; else when it failed."""
-        stamp = self.header("source_timestamp") if self.why.writer == "geowatch" else None
-        return plausible(int(stamp)) if stamp and stamp.isdigit() and len(stamp) < 19 else self.timestamp_ms
-
-    def header(self, name: str) -> bytes | None:
-        return dict(self.record.headers).get(name)
+        """The event's timestamp if the letter has it, else the time of the failure."""
+        source_ms = reading.source_timestamp_ms(self.record.headers)
+        return self.timestamp_ms if source_ms is None else valid_timestamp(source_ms)
 
     @property
     def identity(self) -> LetterId:
-        """A letter that names no source stands for itself."""
+        """The id of the event. If the letter names no source, its own position is used."""
         digest = blake2b(b"%d:" % len(self.record.key or b""), digest_size=8)
-        stamp = self.header("source_timestamp") if self.pointer else None
+        stamp = reading.source_timestamp(self.record.headers) if self.pointer else None
         for part in (self.record.key, self.record.value, stamp):
             digest.update(part or b"")
         why = self.why
@@ -79,48 +75,49 @@ class DeadLetter:
         return LetterId(why.topic, why.partition, str(why.offset), digest.hexdigest())
 
 
-def plausible(timestamp_ms: int | None) -> int | None:
+def valid_timestamp(timestamp_ms: int | None) -> int | None:
     return timestamp_ms if timestamp_ms is not None and 0 <= timestamp_ms < _YEAR_9999_MS else None
 
 
-def moment(timestamp_ms: int | None) -> datetime | None:
+def to_datetime(timestamp_ms: int | None) -> datetime | None:
     return None if timestamp_ms is None else datetime.fromtimestamp(timestamp_ms / 1000, UTC)
 
 
-def weight(record: Record) -> int:
+def record_bytes(record: Record) -> int:
     headers = sum(len(name) + len(value or b"") for name, value in record.headers)
     return len(record.key or b"") + len(record.value or b"") + headers
 
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_SALT = re.compile(r"[:#][0-9]+")
-
-
 class LetterFilter:
-    def __init__(self, wanted: Filter, caller: Caller) -> None:
-        if wanted.key is not None or wanted.text:
-            # A count of matches would give the content away, one guess at a time.
+    def __init__(self, query: Filter, caller: Caller) -> None:
+        if query.key is not None or query.text:
+            # Otherwise a caller could find out the content by guessing and counting the matches.
             caller.require("payloads")
-        if wanted.since and wanted.until and wanted.since >= wanted.until:
+        if query.since and query.until and query.since >= query.until:
             raise BadInput("since must be earlier than until.")
-        self._rule, self._key = wanted.rule, wanted.key
-        self.since_ms, self.until_ms = _milliseconds(wanted.since), _milliseconds(wanted.until)
-        # In JSON the text may stand as typed or escaped.
-        spellings = (wanted.text, json.dumps(wanted.text)[1:-1]) if wanted.text else ()
-        self._needles = {spelling.casefold() for spelling in spellings}
-        self._timed = bool(wanted.since or wanted.until)
-        self.narrows = self._timed or bool(self._needles) or self._rule is not None or self._key is not None
+        self._rule, self._key = query.rule, query.key
+        self.since_ms, self.until_ms = _milliseconds(query.since), _milliseconds(query.until)
+        # In JSON the text can appear as typed, or escaped.
+        spellings = (query.text, json.dumps(query.text)[1:-1]) if query.text else ()
+        self._search_texts = {spelling.casefold() for spelling in spellings}
+        self._has_time_range = bool(query.since or query.until)
+        self.is_active = (
+            self._has_time_range
+            or bool(self._search_texts)
+            or self._rule is not None
+            or self._key is not None
+        )
 
-    def passes(self, letter: DeadLetter) -> bool:
+    def matches(self, letter: DeadLetter) -> bool:
         return (
             (self._rule is None or self._has_rule(letter, self._rule))
-            and (not self._timed or self._in_time(letter.timestamp_ms))
+            and (not self._has_time_range or self._in_time(letter.timestamp_ms))
             and (self._key is None or _is_key(letter.record.key, self._key))
-            and (not self._needles or self._has_text(letter))
+            and (not self._search_texts or self._has_text(letter))
         )
 
     def _has_rule(self, letter: DeadLetter, rule: str) -> bool:
-        """An exception may be named with its package."""
+        """Another tool's rule is an exception class, which the filter may name with its package."""
         return letter.rule == rule or (letter.why.writer != "geowatch" and rule.endswith("." + letter.rule))
 
     def _in_time(self, timestamp_ms: int | None) -> bool:
@@ -132,16 +129,16 @@ class LetterFilter:
         record = letter.record
         parts = (record.key, record.value, *(value for _, value in record.headers))
         text = b"\0".join(filter(None, parts)).decode(errors="replace").casefold()
-        return any(needle in text for needle in self._needles)
+        return any(search_text in text for search_text in self._search_texts)
 
 
-def _is_key(key: bytes | None, wanted: str) -> bool:
-    """A binary key is asked for as it is shown."""
-    if key is None or len(key) > 4 * len(wanted) + 8:
+def _is_key(key: bytes | None, query: str) -> bool:
+    """Match a key as it is shown, with or without a salt."""
+    if key is None or len(key) > 4 * len(query) + 8:
         return False
     shown = printable(key)
-    salted = shown.startswith(wanted) and _SALT.fullmatch(shown, len(wanted)) is not None
-    return salted or wanted in (shown, key.decode(errors="replace"))
+    salted = shown.startswith(query) and _SALT.fullmatch(shown, len(query)) is not None
+    return salted or query in (shown, key.decode(errors="replace"))
 
 
 def _milliseconds(time: datetime | None) -> int | None:

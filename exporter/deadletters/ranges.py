@@ -1,10 +1,9 @@
-"""The part of each partition that a request covers, and the cursor that carries it between pages."""
+"""Finds the part of each partition that a request covers, and encodes it as the cursor of the next page."""
 
 import base64
 import contextlib
 import zlib
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import msgspec
 
@@ -13,44 +12,50 @@ from geowatch.brokers import Broker, Partition, Record, Unsupported, Watermarks
 from geowatch.deadletters.reading import explain
 from geowatch.errors import BadInput, NotFound, Unavailable
 
-_CLOCK_SLACK_MS = 5 * 60 * 1000
+_CLOCK_SKEW_MS = 5 * 60 * 1000
 _MAX_CURSOR_BYTES = 1 << 20
 _Cursor = tuple[int, list[tuple[int, int | str]]]
 
 
-class PartitionRange(NamedTuple):
-    start: int
-    end: int
+def positions(watermarks: Watermarks) -> range:
+    """Return a partition's positions. There can be gaps, so the range's length is not a record count."""
+    return range(watermarks.start_position, watermarks.end_position)
 
 
-async def logs_of(broker: Broker, topic: str) -> dict[Partition, Watermarks]:
-    """All of them or an error: a page or a replay with a hole in it would look whole."""
+def record_count(watermarks: Mapping[Partition, Watermarks]) -> int:
+    return sum(marks.end - marks.start for marks in watermarks.values())
+
+
+async def read_watermarks(broker: Broker, topic: str) -> dict[Partition, Watermarks]:
+    """Return every partition's watermarks, or raise an error. A partial result would look complete."""
     found = (await broker.topics([topic])).get(topic)
     if found is None:
         raise NotFound(f"The dead-letter topic {topic} does not exist, or the exporter may not see it.")
-    logs = await broker.watermarks([topic])
-    if silent := [number for number in found.partitions if Partition(topic, number) not in logs]:
-        raise Unavailable(f"Partition {silent[0]} of {topic} does not answer: try again shortly.")
-    return dict(sorted(logs.items()))
+    watermarks = await broker.watermarks([topic])
+    if missing := [number for number in found.partitions if Partition(topic, number) not in watermarks]:
+        raise Unavailable(f"Partition {missing[0]} of {topic} does not answer: try again shortly.")
+    return dict(sorted(watermarks.items()))
 
 
-async def narrowed(
-    broker: Broker, partition: Partition, log: Watermarks, sieve: LetterFilter
-) -> PartitionRange:
-    """Without what the time range rules out, as far as the broker can tell."""
-    start, end = log.start_position, log.end_position
+async def filtered_range(
+    broker: Broker, partition: Partition, watermarks: Watermarks, letter_filter: LetterFilter
+) -> range:
+    """Return the partition's range without the records that are known to be outside the time filter."""
+    start, end = watermarks.start_position, watermarks.end_position
     with contextlib.suppress(Unsupported):
-        if start < end and sieve.since_ms is not None and sieve.since_ms > 0:
-            start = max(start, await broker.position_at(partition, sieve.since_ms))
-        if start < end and sieve.until_ms is not None and sieve.until_ms > 0:
-            later = await broker.position_at(partition, sieve.until_ms + _CLOCK_SLACK_MS)
-            if later < end and _rises_from(await record_at(broker, partition, later), sieve.until_ms):
+        if start < end and letter_filter.since_ms is not None and letter_filter.since_ms > 0:
+            start = max(start, await broker.position_at(partition, letter_filter.since_ms))
+        if start < end and letter_filter.until_ms is not None and letter_filter.until_ms > 0:
+            later = await broker.position_at(partition, letter_filter.until_ms + _CLOCK_SKEW_MS)
+            if later < end and _stays_after(
+                await record_at(broker, partition, later), letter_filter.until_ms
+            ):
                 end = later
-    return PartitionRange(start, end)
+    return range(start, end)
 
 
-def _rises_from(record: Record | None, time_ms: int) -> bool:
-    """geowatch stamps a letter as it writes it. Other tools keep the event's time, which can go back."""
+def _stays_after(record: Record | None, time_ms: int) -> bool:
+    """Whether later records are all after `time_ms`. Only geowatch's letters have rising timestamps."""
     if record is None or explain(record.headers).writer != "geowatch":
         return False
     return (record.timestamp_ms or 0) >= time_ms
@@ -61,7 +66,7 @@ async def record_at(broker: Broker, partition: Partition, position: int) -> Reco
     return records[0] if records and records[0].position == position else None
 
 
-def position_of(broker: Broker, offset: int | str) -> int:
+def parse_offset(broker: Broker, offset: int | str) -> int:
     try:
         position = broker.parse_position(offset)
     except ValueError:
@@ -73,7 +78,7 @@ def position_of(broker: Broker, offset: int | str) -> int:
 
 def write_cursor(broker: Broker, topic: str, ends: Mapping[Partition, int]) -> str:
     content = (
-        _tag(topic),
+        _topic_checksum(topic),
         [(partition.number, broker.spell_position(end)) for partition, end in ends.items()],
     )
     return base64.urlsafe_b64encode(zlib.compress(msgspec.json.encode(content), 9)).decode().rstrip("=")
@@ -82,15 +87,13 @@ def write_cursor(broker: Broker, topic: str, ends: Mapping[Partition, int]) -> s
 def read_cursor(broker: Broker, topic: str, cursor: str) -> dict[Partition, int]:
     with contextlib.suppress(ValueError, zlib.error, msgspec.DecodeError):
         packed = base64.urlsafe_b64decode(cursor + "==")
-        tag, ends = msgspec.json.decode(
+        checksum, ends = msgspec.json.decode(
             zlib.decompressobj().decompress(packed, _MAX_CURSOR_BYTES), type=_Cursor
         )
-        if tag == _tag(topic):
+        if checksum == _topic_checksum(topic):
             return {Partition(topic, number): broker.parse_position(end) for number, end in ends}
-    raise BadInput(
-        f"The cursor is not one of {topic}: pass `next` as it came, or leave it out to start again."
-    )
+    raise BadInput(f"The cursor is not valid for {topic}: pass `next` unchanged, or omit it to start again.")
 
 
-def _tag(topic: str) -> int:
+def _topic_checksum(topic: str) -> int:
     return zlib.crc32(topic.encode())

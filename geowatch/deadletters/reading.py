@@ -1,18 +1,19 @@
-"""The headers in which geowatch, Kafka Connect and Spring Kafka say why and whence."""
+"""Reads the headers in which geowatch, Kafka Connect and Spring Kafka give a letter's reason and source."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from geowatch.brokers import Headers
-from geowatch.deadletters.writing import OWN_HEADERS, RETRY_COUNT, event_headers
+from geowatch.brokers import Headers, Record
+from geowatch.config.rules import LIMIT
+from geowatch.deadletters.writing import OWN_HEADERS, PAYLOAD_OMITTED, REPLAYED_AT, RETRY_COUNT, event_headers
 
-REPLAYED_AT = "replayed_at"
 CONNECT = "__connect.errors."
 SPRING = "kafka_dlt-"
 
 Writer = Literal["geowatch", "connect", "spring"]
 Values = Mapping[str, bytes | None]
 
+_LIMIT_SETTINGS = ("max_bytes", "max_depth", "max_vertices")
 _RULE_BYTES = 200
 _REASON_BYTES = 4000
 _TOPIC_BYTES = 1000
@@ -27,8 +28,8 @@ WITHOUT_CONTENT = frozenset(
         *(f"{SPRING}exception-{name}" for name in ("fqcn", "cause-fqcn")),
     }
 )
-"""Headers that, written by their own tool, never quote the event. Messages and stack traces do."""
-BINARY_NUMBERS = frozenset(f"{SPRING}original-{name}" for name in ("partition", "offset", "timestamp"))
+"""Headers in which their own tool never quotes the event. Messages and stack traces can quote it."""
+_BINARY_NUMBERS = frozenset(f"{SPRING}original-{name}" for name in ("partition", "offset", "timestamp"))
 
 
 class Explanation(NamedTuple):
@@ -41,25 +42,74 @@ class Explanation(NamedTuple):
 
 
 def explain(headers: Headers) -> Explanation:
-    """Tools append, so the last tool and the last of a repeated name tell the latest failure."""
-    writer = next(filter(None, (writer_of(name) for name, _ in reversed(headers))), None)
-    return _READERS[writer](dict(headers)) if writer else Explanation()
+    """Read the latest failure. Tools append headers, so the last tool and a name's last value count."""
+    writer = _last_writer(headers)
+    readers = {"geowatch": _geowatch, "connect": _connect, "spring": _spring}
+    return readers[writer](dict(headers)) if writer else Explanation()
 
 
-def writer_of(name: str) -> Writer | None:
-    if name in OWN_HEADERS:
-        # Every replay carries a retry count, and many events have a `reason` of their own.
-        return None if name in (RETRY_COUNT, "reason") else "geowatch"
-    return "connect" if name.startswith(CONNECT) else "spring" if name.startswith(SPRING) else None
+def exceeded_setting(explanation: Explanation) -> str | None:
+    """Return the rule setting that the event exceeded, or None for any other failure or limit.
+
+    This is part of letter format 1: such a letter has the rule STR_LIMIT_001, and its reason ends with the
+    setting's name in parentheses. The reason for a topic's limit or a fixed limit never ends like that.
+    """
+    if explanation.writer != "geowatch" or explanation.rule != LIMIT:
+        return None
+    return next((name for name in _LIMIT_SETTINGS if (explanation.reason or "").endswith(f"({name})")), None)
+
+
+def is_pointer(headers: Headers) -> bool:
+    return PAYLOAD_OMITTED in dict(headers) and _last_writer(headers) == "geowatch"
+
+
+def points_at(headers: Headers, record: Record) -> bool:
+    """Whether the record has the size and the timestamp that a pointer's headers give."""
+    same_size = dict(headers).get(PAYLOAD_OMITTED) == b"%d" % len(record.value or b"")
+    return same_size and source_timestamp(headers) in (None, str(record.timestamp_ms).encode())
+
+
+def source_timestamp(headers: Headers) -> bytes | None:
+    return dict(headers).get("source_timestamp") if _last_writer(headers) == "geowatch" else None
+
+
+def source_timestamp_ms(headers: Headers) -> int | None:
+    stamp = source_timestamp(headers)
+    return _decimal(stamp) if stamp and len(stamp) < 19 else None
+
+
+def without_content(headers: Headers) -> Headers:
+    """Return the headers that cannot quote the event. Another tool's names may be the event's own."""
+    writers = (_last_writer(headers), None)
+    return [
+        (name, value) for name, value in headers if name in WITHOUT_CONTENT and _writer_of(name) in writers
+    ]
+
+
+def decode_number(name: str, value: bytes) -> bytes:
+    """Turn one of Spring's binary numbers into decimal text. Any other value is returned as it is."""
+    is_number = name in _BINARY_NUMBERS and len(value) in (4, 8)
+    return b"%d" % int.from_bytes(value, signed=True) if is_number else value
 
 
 def without_errors(headers: Headers, writer: Writer | None) -> list[tuple[str, bytes | None]]:
-    """The event's own headers. Were the others sent along, they would pile up with each retry."""
+    """Return the event's own headers. Error headers would otherwise grow with each retry."""
     return [
         (name, value)
         for name, value in (event_headers(headers) if writer == "geowatch" else headers)
         if name not in (RETRY_COUNT, REPLAYED_AT) and not name.startswith((CONNECT, SPRING))
     ]
+
+
+def _last_writer(headers: Headers) -> Writer | None:
+    return next(filter(None, (_writer_of(name) for name, _ in reversed(headers))), None)
+
+
+def _writer_of(name: str) -> Writer | None:
+    if name in OWN_HEADERS:
+        # Every replay carries a retry count, and many events have a `reason` of their own.
+        return None if name in (RETRY_COUNT, "reason") else "geowatch"
+    return "connect" if name.startswith(CONNECT) else "spring" if name.startswith(SPRING) else None
 
 
 def _geowatch(values: Values) -> Explanation:
@@ -87,7 +137,7 @@ def _connect(values: Values) -> Explanation:
 
 
 def _spring(values: Values) -> Explanation:
-    """The outer exception is nearly always the same wrapper, so the cause makes the better rule."""
+    """The rule is the exception's cause, because the outer exception is nearly always the same wrapper."""
     return Explanation(
         "spring",
         _class_name(values.get(SPRING + "exception-cause-fqcn") or values.get(SPRING + "exception-fqcn")),
@@ -96,13 +146,6 @@ def _spring(values: Values) -> Explanation:
         _big_endian(values.get(SPRING + "original-partition"), 4),
         _big_endian(values.get(SPRING + "original-offset"), 8),
     )
-
-
-_READERS: dict[Writer, Callable[[Values], Explanation]] = {
-    "geowatch": _geowatch,
-    "connect": _connect,
-    "spring": _spring,
-}
 
 
 def _text(value: bytes | None, limit: int) -> str | None:

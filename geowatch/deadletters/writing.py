@@ -1,5 +1,6 @@
-"""The dead letter: the source record's key and bytes, with UTF-8 headers that say why and whence."""
+"""Writes a dead letter: the source record's key and value, with UTF-8 headers for the reason and source."""
 
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from geowatch import __version__
@@ -11,6 +12,7 @@ CONSUMER_VERSION = f"geowatch/{__version__}"
 MAX_REASON_CHARS = 500
 
 RETRY_COUNT = "retry_count"
+REPLAYED_AT = "replayed_at"
 PAYLOAD_OMITTED = "payload_omitted"
 """Marks a letter that only points at its source. It holds the size of that value, or `unknown`."""
 OWN_HEADERS = frozenset(
@@ -28,42 +30,48 @@ OWN_HEADERS = frozenset(
     }
 )
 SHADOWED = "geowatch.original."
-"""Goes before the name of an event's own header where a letter uses that name too."""
+"""The prefix for an event's own header whose name a letter also uses."""
 
 
 class SourcePosition(NamedTuple):
     topic: str
     partition: int
     offset: str
-    """As the broker's own tools write it."""
+    """The offset as the broker's own tools write it."""
 
 
 def letter(record: Record, source: SourcePosition, rule: str, reason: str) -> ProducerRecord:
-    """It is stamped with the time of writing, so that an old event's letter does not expire at once."""
-    headers = [*_kept(record.headers), *_explanation(record, source, rule, reason)]
+    """Make a record's letter. It gets a new timestamp, so that an old event's letter does not expire."""
+    headers = [*_copied_headers(record.headers), *_explanation(record, source, rule, reason)]
     return ProducerRecord(record.key, record.value, headers)
 
 
 def pointer(record: Record, source: SourcePosition, rule: str, reason: str) -> ProducerRecord:
-    """For a record whose letter the broker will not take. It holds nothing that the producer chose."""
+    """Make a letter without the key, value and headers, for when the broker refuses the full letter."""
     omitted = (PAYLOAD_OMITTED, b"unknown" if why_unread(record) else b"%d" % len(record.value or b""))
     key = f"{source.topic}/{source.partition}/{source.offset}".encode()
     return ProducerRecord(key, b"", [*_explanation(record, source, rule, reason), omitted])
 
 
 def retry_count(headers: Headers) -> int:
-    """How often the event has been replayed; an unreadable count is none."""
+    """Return how often the event has been replayed. An unreadable count is 0."""
     count = dict(headers).get(RETRY_COUNT) or b""
     return int(count) if count.isdigit() and len(count) < 10 else 0
 
 
 def event_headers(letter_headers: Headers) -> list[tuple[str, bytes | None]]:
-    """The headers that the event had, for a replay, which adds `retry_count`."""
+    """Return the headers that the event had, without `retry_count`."""
     return [(name.removeprefix(SHADOWED), value) for name, value in letter_headers if name not in OWN_HEADERS]
 
 
-def _kept(headers: Headers) -> Headers:
-    """A letter that another tool replayed whole loses its old explanation, so none pile up."""
+def replay_headers(letter_headers: Headers, now: datetime) -> Headers:
+    """Return the headers that a replay adds to the event of a letter."""
+    replayed_at = now.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return [(RETRY_COUNT, b"%d" % (retry_count(letter_headers) + 1)), (REPLAYED_AT, replayed_at.encode())]
+
+
+def _copied_headers(headers: Headers) -> Headers:
+    """Return the event's headers for a letter. If it is a replayed letter, drop the old explanation."""
     if not headers:
         return ()
     if any(name == "letter_format" for name, _ in headers):

@@ -21,6 +21,10 @@ MAX_SALTS = 1024
 MAX_SALT = 2**31 - 1
 MAX_ENTRIES = 5000
 MAX_NOTE = 500
+_LONGEST_CACHED_ID = 64
+
+Id = str | bytes | int
+"""An entity's or an event's id. A number counts as its decimal text."""
 
 
 def _in_utc(moment: datetime) -> datetime:
@@ -31,17 +35,19 @@ def _in_utc(moment: datetime) -> datetime:
 
 
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
-"""A time in UTC, which is also what a time without an offset means."""
+"""A time in UTC. A time without an offset is read as UTC."""
 Salt = Annotated[int, Field(ge=0, le=MAX_SALT, strict=True)]
 Note = Annotated[str, Field(max_length=MAX_NOTE)]
 
 
 def canonical_cell(cell: str) -> str:
-    """The spelling that routers look a cell up by: H3 in lower case, any other cell as it is."""
+    """Return the spelling that routers look up: H3 in lower case, and any other cell unchanged."""
     return cell if h3_resolution(cell) is None else cell.lower()
 
 
 class Entry(BaseModel):
+    """Gives the salts of one cell, and says whether an event's entity or its child cell chooses one."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     topic: str
@@ -86,7 +92,7 @@ class Entry(BaseModel):
 
 
 class SaltedSet(BaseModel):
-    """One topic's whole set. Version 0 is the empty set that nobody has written."""
+    """One topic's whole set. Version 0 is the empty set before the first change."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -101,7 +107,7 @@ class SaltedSet(BaseModel):
     """For an undo, the earlier version whose entries these are."""
 
     @model_validator(mode="after")
-    def _one_entry_a_cell(self) -> Self:
+    def _one_entry_per_cell(self) -> Self:
         for entry in self.entries:
             if entry.topic != self.topic:
                 raise ValueError(f"the entry for {entry.cell} belongs to another topic")
@@ -114,36 +120,30 @@ class SaltedSet(BaseModel):
         return {entry.cell: entry for entry in self.entries}
 
 
-Id = str | bytes | int
-"""An entity's or an event's id. A number counts as its decimal text."""
-
-_LONGEST_CACHED_ID = 64
-
-
 def id_bytes(identity: Id | None) -> bytes:
-    """What is hashed for an id. No id counts as the empty one, so such events stay in order."""
+    """Return the bytes to hash. A missing id counts as empty, so that such events stay in order."""
     if isinstance(identity, bytes):
         return identity
     return b"" if identity is None else str(identity).encode("utf-8", "replace")
 
 
-# A fleet's ids come again and again, and murmur2 is the dearest step of routing.
-_remembered_murmur2 = lru_cache(maxsize=1 << 16)(murmur2)
+# Entity ids repeat often, and murmur2 is the slowest step of routing.
+_cached_murmur2 = lru_cache(maxsize=1 << 16)(murmur2)
 
 
 def entity_hash(identity: Id | None) -> int:
-    """The number whose remainder, by the count of salts, picks an entity's salt."""
+    """Hash an id. The remainder after division by the number of salts picks the entity's salt."""
     data = id_bytes(identity)
-    return (_remembered_murmur2(data) if len(data) <= _LONGEST_CACHED_ID else murmur2(data)) & 0x7FFFFFFF
+    return (_cached_murmur2(data) if len(data) <= _LONGEST_CACHED_ID else murmur2(data)) & 0x7FFFFFFF
 
 
 def child_index(fine: int, resolution: int) -> int:
-    """Which of seven sub-areas of a cell at `resolution` holds the point whose next finer cell is `fine`."""
+    """Return which of a cell's seven sub-areas holds a point. `fine` is the point's next finer cell."""
     return (fine >> 3 * (14 - resolution)) & 7
 
 
 def salt_index(entry: Entry, entity: Id | None = None, fine: int | str | None = None) -> int:
-    """Which of the entry's salts an event takes.
+    """Return the index of the salt that an event gets.
 
     `fine` is the H3 cell of the event's point, one resolution finer than the entry's. In a split,
     an event without one counts as being at the centre.
@@ -164,11 +164,11 @@ def salt_key(cell: str, salt: int, separator: str = ":", prefix: str = "") -> by
 
 
 def entry_keys(entry: Entry) -> tuple[bytes, ...]:
-    """The key for each of the entry's salts, in their order."""
+    """Return the key for each of the entry's salts, in their order."""
     return tuple(salt_key(entry.cell, salt, entry.separator, entry.prefix) for salt in entry.salts)
 
 
 def salted_key(entry: Entry, entity: Id | None = None, fine: int | str | None = None) -> bytes:
-    """The key of an event in the entry's cell. `entity` is the event's id where there is no entity."""
+    """Return the key of an event in the entry's cell. Without an entity, pass the event's id."""
     salt = entry.salts[salt_index(entry, entity, fine)]
     return salt_key(entry.cell, salt, entry.separator, entry.prefix)

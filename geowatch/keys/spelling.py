@@ -1,4 +1,4 @@
-"""How keys are written: cells in each spelling, version prefixes, and keys of a time window."""
+"""Reads and writes keys: cells in each spelling, version prefixes, and keys of a time window."""
 
 import math
 import re
@@ -10,10 +10,14 @@ from geowatch.keys.salted import Id, id_bytes
 from geowatch.spatial.grids import GRIDS
 
 _PREFIX = re.compile(rb"v[0-9]{1,9}:")
+_KEY = re.compile(rb"(\x08.{7}|[0-9A-Za-z]{1,32})(?:([:#])([0-9]{1,10}))?", re.DOTALL)
+_DECIMAL_DIGITS = 18
+
+Spelling = Literal["plain", "upper", "decimal", "bytes"]
 
 
 def version_prefix(version: int | None) -> str:
-    """`v2:` for 2. It lets consumers tell a new keying from the old while both are in the topic."""
+    """Return `v2:` for 2. Consumers can then tell new keys from old ones while both are in the topic."""
     if version is None:
         return ""
     prefix = f"v{version}:"
@@ -23,16 +27,16 @@ def version_prefix(version: int | None) -> str:
 
 
 def split_prefix(key: bytes) -> tuple[str, bytes]:
-    """A key's version prefix, or the empty text, and the rest of the key."""
+    """Split a key into its version prefix, which may be empty, and the rest."""
     match = _PREFIX.match(key)
     return (match[0].decode(), key[match.end() :]) if match else ("", key)
 
 
 def window_key(entity: Id, at: float | datetime, seconds: int, *, version: int | None = None) -> bytes:
-    """`bus-7@1700000100`: the entity, and the start of its window in seconds since 1970.
+    """Return a key such as `bus-7@1700000100`: the entity, and the start of its window in seconds since 1970.
 
-    An entity is in order within a window and may change partition with the next, so that no
-    partition is stuck with a busy one. A time without an offset is in UTC.
+    An entity is in order within a window and may change partition with the next, so that a
+    busy entity does not stay on one partition. A time without an offset is in UTC.
     """
     if isinstance(at, datetime):
         at = (at if at.tzinfo else at.replace(tzinfo=UTC)).timestamp()
@@ -41,25 +45,19 @@ def window_key(entity: Id, at: float | datetime, seconds: int, *, version: int |
     return b"%b%b@%d" % (version_prefix(version).encode(), id_bytes(entity), at // seconds * seconds)
 
 
-Spelling = Literal["plain", "upper", "decimal", "bytes"]
-
-_KEY = re.compile(rb"(\x08.{7}|[0-9A-Za-z]{1,32})(?:([:#])([0-9]{1,10}))?", re.DOTALL)
-_DECIMAL_DIGITS = 18
-
-
 class CellKey(NamedTuple):
     cell: str
-    """As routers write it."""
+    """The cell as routers write it."""
     size: int
     prefix: str
     spelling: Spelling
     separator: str
-    """Empty for a bare key."""
+    """It is empty for an unsalted key."""
     salt: int | None
 
 
 def read_key(key: bytes | None, grid: str) -> CellKey | None:
-    """None for a key that names no cell of the grid."""
+    """Parse a key. Return None if it names no cell of the grid."""
     if key is None:
         return None
     prefix, rest = split_prefix(key)
@@ -86,7 +84,7 @@ def _cell(body: bytes, grid: str) -> tuple[str, Spelling]:
 
 
 def spell(cell: str, spelling: Spelling, prefix: str = "") -> bytes:
-    """A cell's bare key. Decimal text and bytes are for H3 cells."""
+    """Return a cell's unsalted key. The decimal and bytes spellings are for H3 cells."""
     if spelling == "bytes":
         return prefix.encode() + int(cell, 16).to_bytes(8)
     text = str(int(cell, 16)) if spelling == "decimal" else cell.upper() if spelling == "upper" else cell

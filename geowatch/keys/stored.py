@@ -1,4 +1,4 @@
-"""The salted set as a record in the broker, and the rule by which one record wins."""
+"""Encodes the salted set as a record, and decides which of several records is the current set."""
 
 import contextlib
 import json
@@ -22,21 +22,21 @@ _KEY = re.compile(rb"(.+)/([0-9]{1,15})/[0-9a-z]+")
 
 
 def encode(salted: SaltedSet) -> tuple[bytes, bytes]:
-    """A record's key and value.
+    """Return the key and value of the set's record.
 
-    The key is unique even among rivals for one version, or compaction would keep the loser.
+    Two writers of the same version get different keys. Otherwise compaction would keep the losing record.
     """
     fields = {"format": FORMAT, **salted.model_dump(mode="json", exclude_none=True)}
     value = json.dumps(fields, separators=(",", ":")).encode()
     if len(value) > MAX_RECORD_BYTES:
         raise BadInput(
             f"The salted set of {salted.topic} would take {len(value):,} bytes, and the limit is "
-            f"{MAX_RECORD_BYTES:,}. Remove cells that have cooled, or key at a finer resolution."
+            f"{MAX_RECORD_BYTES:,}. Remove cells that are no longer hot, or key at a finer resolution."
         )
     return f"{salted.topic}/{salted.version}/{secrets.token_hex(8)}".encode(), value
 
 
-class _Heading(msgspec.Struct):
+class _CommonFields(msgspec.Struct):
     """The fields that every format, also a future one, must have."""
 
     format: int
@@ -46,7 +46,7 @@ class _Heading(msgspec.Struct):
 
 @dataclass(frozen=True)
 class StoredSet:
-    """One record. What cannot be read of its heading is taken from its key, else is None."""
+    """One record. If its value gives no topic and version, they come from its key, or are None."""
 
     position: int
     key: bytes | None
@@ -58,9 +58,9 @@ class StoredSet:
     @classmethod
     def read(cls, position: int, key: bytes | None, value: bytes) -> "StoredSet":
         with contextlib.suppress(ValueError, RecursionError, msgspec.DecodeError):
-            heading = msgspec.json.decode(value, type=_Heading)
-            if 0 < heading.version < 10**15:
-                return cls(position, key, value, heading.format, heading.topic, heading.version)
+            common = msgspec.json.decode(value, type=_CommonFields)
+            if 0 < common.version < 10**15:
+                return cls(position, key, value, common.format, common.topic, common.version)
         if match := _KEY.fullmatch(key or b""):
             return cls(position, key, value, None, match[1].decode(errors="replace"), int(match[2]))
         return cls(position, key, value)
@@ -74,7 +74,7 @@ class StoredSet:
         return self.parse() is not None
 
     def parse(self) -> SaltedSet | None:
-        """Not kept: hundreds of parsed versions would take many times the room of their bytes."""
+        """Parse the set. It is not cached: hundreds of parsed versions would need too much memory."""
         if self.format != FORMAT:
             return None
         try:
@@ -102,7 +102,7 @@ class StoredSets:
                 self._records[slot] = stored
 
     def forget_before(self, position: int) -> bool:
-        """Drop what the log no longer holds, and tell whether there was any."""
+        """Drop the records that the topic no longer holds, and return whether there were any."""
         gone = [slot for slot, stored in self._records.items() if stored.position < position]
         for slot in gone:
             del self._records[slot]
@@ -112,7 +112,7 @@ class StoredSets:
         return {stored.topic for stored in self._records.values() if stored.topic is not None}
 
     def ranked(self, topic: str | None) -> list[StoredSet]:
-        """Highest version first, and the earliest on a tie. For None, the records that name no topic."""
+        """Sort a topic's records: highest version first, then earliest. None selects those with no topic."""
         records = [stored for stored in self._records.values() if stored.topic == topic]
         return sorted(records, key=lambda stored: (-(stored.version or 0), stored.position))
 
@@ -120,13 +120,13 @@ class StoredSets:
         return next((stored for stored in self.ranked(topic) if stored.readable), None)
 
     def unread(self, topic: str) -> list[StoredSet]:
-        """Records that would have won, had this release been able to read them."""
+        """Return the records that rank above the winner, but that this release cannot read."""
         ranked = self.ranked(topic)
         winner = self.winner(topic)
         return ranked if winner is None else ranked[: ranked.index(winner)]
 
     def history(self, topic: str) -> list[StoredSet]:
-        """The records that won when they were written, newest first, whether readable or not."""
+        """Return the records that won when they were written, newest first, readable or not."""
         won: list[StoredSet] = []
         for stored in self.ranked(topic):
             if won and won[-1].version == stored.version:

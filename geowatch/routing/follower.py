@@ -20,7 +20,11 @@ from geowatch.routing.log import SaltedLog
 from geowatch.routing.router import Router
 from geowatch.text import printable
 
-_LONGEST_WAIT = 5.0
+logger = logging.getLogger("geowatch.routing")
+
+START_SECONDS = 10.0
+_RESTART_PAUSE = 1.0
+_MAX_WAIT_SECONDS = 5.0
 _RETRY_PAUSE = 0.5
 _MAX_REPLY_BYTES = 16 << 20
 
@@ -41,7 +45,7 @@ async def from_broker(settings: BrokerSettings, topic: str, salted_topic: str) -
             try:
                 await log.catch_up()
                 yield SetUpdate(log.current(topic), log.problem(topic))
-                await log.wait(_LONGEST_WAIT)
+                await log.wait(_MAX_WAIT_SECONDS)
             except GeowatchError as error:
                 yield SetUpdate(None, str(error))
                 await asyncio.sleep(_RETRY_PAUSE)
@@ -64,16 +68,16 @@ async def from_exporter(
     import aiohttp
 
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    held = SaltedSet(topic=topic)
+    current = SaltedSet(topic=topic)
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
         while True:
             try:
                 async with session.get(url, headers=headers, ssl=tls or True, allow_redirects=False) as reply:
                     if reply.status != 304:
-                        offered = _parse_reply(reply.status, await _body(reply.content.iter_any()), topic)
-                        held = offered if supersedes(offered, held) else held
+                        received = _parse_reply(reply.status, await _body(reply.content.iter_any()), topic)
+                        current = received if supersedes(received, current) else current
                         headers["If-None-Match"] = reply.headers.get("ETag", '""')
-                yield SetUpdate(held)
+                yield SetUpdate(current)
             except (aiohttp.ClientError, OSError) as error:
                 yield SetUpdate(None, f"{url} gave no answer ({type(error).__name__}).")
             except Unavailable as error:
@@ -81,10 +85,10 @@ async def from_exporter(
             await asyncio.sleep(interval)
 
 
-def supersedes(offered: SaltedSet, held: SaltedSet) -> bool:
-    """One exporter of several may be a moment behind, but a recreated topic starts again at version 1."""
-    written_later = offered.when is not None and held.when is not None and offered.when > held.when
-    return offered.version > held.version or written_later
+def supersedes(received: SaltedSet, current: SaltedSet) -> bool:
+    """Whether a set is newer. An exporter may serve an old version, but a new topic restarts at 1."""
+    written_later = received.when is not None and current.when is not None and received.when > current.when
+    return received.version > current.version or written_later
 
 
 async def _body(content: AsyncIterable[bytes]) -> bytes:
@@ -107,23 +111,17 @@ def _parse_reply(status: int, body: bytes, topic: str) -> SaltedSet:
         raise Unavailable(f"answered {status}, but with no salted set that this release can read.") from None
 
 
-logger = logging.getLogger("geowatch.routing")
-
-START_SECONDS = 10.0
-_RESTART_PAUSE = 1.0
-
-
 class Follower:
-    """Updates a router from a thread and a connection of its own, so a busy producer cannot starve it.
+    """Updates a router from a thread and a connection of its own, so a busy producer cannot delay it.
 
     Use it with `with` or `async with`. Both wait up to ten seconds for the first set, and then go
-    on with bare keys until it comes. Through any outage the router keeps the last good set.
+    on with unsalted keys until it comes. During an outage the router keeps the last good set.
     """
 
     def __init__(self, router: Router, source: Callable[[], SetUpdates]) -> None:
         self.router = router
         self.problem: str | None = None
-        """Why the router may be out of date; None while all is well."""
+        """Why the router may be out of date; None if there is no problem."""
         self._source = source
         self._ready = threading.Event()
         self._running: tuple[threading.Thread, asyncio.Task[None]] | None = None
@@ -132,7 +130,7 @@ class Follower:
     def broker(
         cls, router: Router, topic: str, settings: BrokerSettings, *, salted_topic: str = DEFAULT_TOPIC
     ) -> Self:
-        """Follow the set of `topic`, the one that the keys are for, on either kind of broker."""
+        """Follow the set of `topic`, the topic that the keys are for, on Kafka or Redis."""
         return cls(router, lambda: from_broker(settings, topic, salted_topic))
 
     @classmethod
@@ -161,7 +159,7 @@ class Follower:
         tls: ssl.SSLContext | None = None,
         interval: float = 1.0,
     ) -> Self:
-        """Ask the exporter at `url` every `interval` seconds; an unchanged set costs a bodiless 304."""
+        """Ask the exporter at `url` every `interval` seconds; an unchanged set is an empty 304 reply."""
         address = salted_url(url, topic)
         token = token and token.strip()
         if token and not (token.isascii() and token.isprintable()):
@@ -187,7 +185,7 @@ class Follower:
         logger.warning("Keys stay bare until the salted set can be read. %s", reason)
 
     def stop(self) -> None:
-        """The router keeps the set that it has."""
+        """Stop following. The router keeps its current set."""
         running, self._running = self._running, None
         if running is None:
             return
@@ -231,17 +229,17 @@ class Follower:
     async def _follow(self) -> None:
         while True:
             try:
-                async with contextlib.aclosing(self._source()) as readings:
-                    async for reading in readings:
-                        self._take(reading)
+                async with contextlib.aclosing(self._source()) as updates:
+                    async for update in updates:
+                        self._apply(update)
             except Exception as error:
-                # Whatever went wrong, a producer is better served by another try than by a dead thread.
-                told = str(error) if isinstance(error, GeowatchError) else f"{type(error).__name__}."
-                self._take(SetUpdate(None, f"The follower starts again: {told}"))
+                # Retry after any error. If the thread ended, the producer would never see a new set.
+                cause = str(error) if isinstance(error, GeowatchError) else f"{type(error).__name__}."
+                self._apply(SetUpdate(None, f"The follower starts again: {cause}"))
             await asyncio.sleep(_RESTART_PAUSE)
 
-    def _take(self, reading: SetUpdate) -> None:
-        salted, problem = reading
+    def _apply(self, update: SetUpdate) -> None:
+        salted, problem = update
         if problem is not None and problem != self.problem:
             logger.warning("Keeping version %d of the salted set. %s", self.router.salted.version, problem)
         self.problem = problem
@@ -254,7 +252,7 @@ class Follower:
 
 
 def _run(task: asyncio.Task[None]) -> None:
-    # The runner is here for its clean-up, which ends whatever a client library left on the loop.
+    # When the runner closes, it ends the tasks that a client library left on the loop.
     with asyncio.Runner(loop_factory=task.get_loop) as runner:
         runner.run(asyncio.wait([task]))
 

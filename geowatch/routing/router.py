@@ -61,7 +61,7 @@ class Router:
         self.salted = salted
 
     def cell(self, lat: float, lon: float) -> str:
-        """Raises BadInput for a point out of range."""
+        """Return the cell of a point. Raise BadInput for a point out of range."""
         check_point(lat, lon)
         return self.grid.cell(lat, lon, self.resolution)
 
@@ -78,7 +78,7 @@ class Router:
         fine: int | str | None = None,
         point: Point | None = None,
     ) -> bytes:
-        """For a known cell of any size; H3 in lower-case hex.
+        """Return the key for a known cell of any size. Give an H3 cell in lower-case hex.
 
         A split needs the event's `point`, or its H3 cell one resolution finer as `fine`.
         """

@@ -1,4 +1,4 @@
-"""The newest page of a million dead letters against that of a thousand.
+"""Measures the time for the newest page of a million dead letters, and of a thousand.
 
 Both topics have 12 partitions and hold the validator's letters, the same thousand over and over. One exporter
 process serves both, and the two are asked in turn over HTTP for their newest 100, so that any load on
@@ -36,7 +36,10 @@ WRITE = 1000
 async def fill(broker, scene, topic, count):
     await broker.create_topic(topic, PARTITIONS)
     letters = enumerate(map(scene.letter, range(WRITE)))
-    batch = [ProducerRecord(one.key, one.value, one.headers, None, n % PARTITIONS) for n, one in letters]
+    batch = [
+        ProducerRecord(letter.key, letter.value, letter.headers, None, n % PARTITIONS)
+        for n, letter in letters
+    ]
     for _ in range(count // WRITE):
         await broker.write(topic, batch)
 
@@ -50,10 +53,10 @@ async def timed(client, topic, query):
 async def measure(client, small, large):
     newest, times = PageQuery(limit=100), {small: [], large: []}
     for _ in range(ROUNDS):
-        for topic, own in times.items():
+        for topic, samples in times.items():
             milliseconds, page = await timed(client, topic, newest)
             assert len(page.records) == 100
-            own.append(milliseconds)
+            samples.append(milliseconds)
     deep = []
     for _ in range(50):
         milliseconds, page = await timed(client, large, PageQuery(limit=100, cursor=page.next))

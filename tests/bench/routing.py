@@ -1,4 +1,4 @@
-"""What a key costs a producer, and how soon a running producer follows a change.
+"""Measures what a key costs a producer, and how soon a running producer follows a change.
 
 Speed: the best of five passes, in CPU time, over points around one cell with 1,000 entities, beside
 a bare `h3.latlng_to_cell`, which any producer of H3 keys pays anyway.
@@ -42,10 +42,10 @@ def microseconds(make_key, events):
 
 
 def speed(count):
-    chance = random.Random(1)
-    points = [[axis + chance.uniform(-0.005, 0.005) for axis in POINT] for _ in range(count)]
+    rng = random.Random(1)
+    points = [[axis + rng.uniform(-0.005, 0.005) for axis in POINT] for _ in range(count)]
     fleet = [(*point, f"bus-{number % 1000}") for number, point in enumerate(points)]
-    one_off = [(*point, str(uuid.UUID(int=chance.getrandbits(128)))) for point in points * 5]
+    one_off = [(*point, str(uuid.UUID(int=rng.getrandbits(128)))) for point in points * 5]
 
     def salted(by):
         return Router(7, SaltedSet(topic="t", entries=[Entry(topic="t", cell=CELL, by=by, salts=range(7))]))
@@ -66,9 +66,9 @@ def speed(count):
 
 
 def delays(exporter, topic, router, changes):
-    chance = random.Random(2)
+    rng = random.Random(2)
     for salt in range(changes):
-        time.sleep(chance.random())
+        time.sleep(rng.random())
         wanted, started = f"{CELL}:{salt}".encode(), time.monotonic()
         status, body = exporter.request("PUT", f"/api/v1/topics/{topic}/salted/{CELL}", {"salts": [salt]})
         assert status == 200, body

@@ -19,7 +19,7 @@ def follows(follower, salt):
     )
 
 
-def complains(follower, words):
+def reports_problem(follower, words):
     return eventually(lambda: words in (follower.problem or ""), lambda: follower.problem)
 
 
@@ -40,9 +40,9 @@ async def test_records_that_cannot_be_read_never_wipe_the_set(backend, broker, n
     await broker.create_topic(name, 1, compacted=True)
     await put(broker, name, moved(1, version=1), (b"rides/2/aa", b"{"), (b"stray", b"\xff"))
     async with Follower.broker(Router(7), "rides", backend.settings, salted_topic=name) as follower:
-        await complains(follower, "damaged")
+        await reports_problem(follower, "damaged")
         await put(broker, name, (b"rides/3/aa", b'{"format":2,"topic":"rides","version":3,"entries":[]}'))
-        await complains(follower, "format 2")
+        await reports_problem(follower, "format 2")
         await follows(follower, 1)
         await put(broker, name, moved(4, version=4))
         await follows(follower, 4)
@@ -63,30 +63,30 @@ async def test_it_holds_the_set_through_an_outage_and_the_loss_of_the_topic(tmp_
             await eventually(lambda: follower.problem is None)
             async with server.settings.connect() as broker:
                 await broker.delete_topic("sets")
-                await complains(follower, "held in memory")
+                await reports_problem(follower, "held in memory")
                 assert follower.router.salted.version == 5
                 await broker.create_topic("sets", 1, compacted=True)
                 await put(broker, "sets", moved(1, version=1))
             await follows(follower, 1)
 
 
-async def test_a_refused_login_is_told_and_further_settings_reach_the_broker(tmp_path):
+async def test_a_refused_login_is_reported_and_further_settings_reach_the_broker(tmp_path):
     (tmp_path / "password").write_text("hunter2\n")
     with RedisServer(tmp_path, "--requirepass", "hunter2") as server:
-        stranger = Follower.redis(Router(7), "rides", server.url)
-        stranger.start(0)
+        without_password = Follower.redis(Router(7), "rides", server.url)
+        without_password.start(0)
         try:
-            await eventually(lambda: stranger.problem)
-            assert not stranger.ready
+            await eventually(lambda: without_password.problem)
+            assert not without_password.ready
         finally:
-            stranger.stop()
+            without_password.stop()
         async with Follower.redis(
             Router(7), "rides", server.url, password_file=tmp_path / "password"
-        ) as known:
-            await eventually(lambda: known.ready)
+        ) as with_password:
+            await eventually(lambda: with_password.ready)
 
 
-def test_a_producer_may_start_without_the_set_or_insist_on_it(tmp_path, caplog):
+def test_a_producer_may_start_without_the_set_or_require_it(tmp_path, caplog):
     stopped = RedisServer(tmp_path)
     follower = Follower.redis(Router(7), "rides", stopped.url.replace("//", "//user:hunter2@"))
     follower.start(0.2)

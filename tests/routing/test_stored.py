@@ -22,11 +22,11 @@ FORMAT_1 = (
 )
 
 
-def ledger_of(*records):
-    ledger = StoredSets()
+def stored_sets(*records):
+    sets = StoredSets()
     for position, (key, value) in enumerate(records):
-        ledger.add(position, key, value)
-    return ledger
+        sets.add(position, key, value)
+    return sets
 
 
 def test_format_1_is_read_and_written_as_it_always_was():
@@ -37,27 +37,27 @@ def test_format_1_is_read_and_written_as_it_always_was():
     assert json.loads(encode(salted)[1]) == json.loads(FORMAT_1)
 
 
-def test_rivals_for_a_version_have_their_own_keys_and_the_earlier_wins():
+def test_two_writers_of_a_version_have_their_own_keys_and_the_earlier_wins():
     first, second = encode(moved(1, version=1)), encode(moved(2, version=1))
     assert first[0] != second[0]
-    assert [stored.value for stored in ledger_of(first, second).history("rides")] == [first[1]]
+    assert [stored.value for stored in stored_sets(first, second).history("rides")] == [first[1]]
 
 
 @given(st.binary(max_size=40) | st.integers(0, len(FORMAT_1) - 1).map(lambda cut: FORMAT_1[:cut]))
-def test_damage_is_noticed_and_wins_nothing(value):
+def test_a_damaged_record_is_reported_and_never_wins(value):
     good = encode(moved(1, version=1))
-    ledger = ledger_of(good, (b"rides/3/00ff", value), (None, value))
-    assert ledger.winner("rides").value == good[1]
-    assert [stored.version for stored in ledger.unread("rides")] == [3]
+    sets = stored_sets(good, (b"rides/3/00ff", value), (None, value))
+    assert sets.winner("rides").value == good[1]
+    assert [stored.version for stored in sets.unread("rides")] == [3]
 
 
-def test_deep_nesting_is_only_damage():
+def test_a_deeply_nested_record_counts_as_damaged():
     assert not StoredSet.read(0, None, FORMAT_1[:-1] + b',"x":' + b"[" * 100_000).readable
 
 
 def test_a_tombstone_takes_its_version_out():
     first, second = encode(moved(1, version=1)), encode(moved(2, version=2))
-    assert ledger_of(first, second, (second[0], None)).winner("rides").version == 1
+    assert stored_sets(first, second, (second[0], None)).winner("rides").version == 1
 
 
 def test_a_set_too_large_for_a_record_is_refused():

@@ -1,4 +1,4 @@
-"""Dead letters as three tools write them, and the service that reads them, run inside the test."""
+"""Makes dead letters as three tools write them, and runs the dead-letter service inside a test."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,7 @@ from geowatch.api.endpoint import Endpoint
 from geowatch.brokers import BrokerSettings, Partition, ProducerRecord, Record
 from geowatch.config.daemon import Config
 from geowatch.deadletters import writing
+from geowatch.tasks import cancel_and_wait
 from tests.support.machine import free_port
 from tests.support.waiting import eventually
 
@@ -30,7 +31,7 @@ AREA = {
 
 
 def event(number, lon=10.5, **more):
-    """It passes today's rules, unless `lon` lies outside 10 to 11."""
+    """Make an event that is valid, unless `lon` is outside 10 to 11."""
     geometry = {"type": "Point", "coordinates": [lon, 50.5]}
     fields = {"event_id": f"e{number}", "ts": "2026-01-01T00:00:00Z", "crs": 4326, "geometry": geometry}
     return json.dumps(fields | more).encode()
@@ -67,7 +68,7 @@ class Scene:
     def __init__(self, backend, name, directory):
         self.backend, self.directory = backend, directory
         self.raw, self.dlq, self.ledger, self.other = (
-            f"{name}.{own}" for own in ("raw", "dlq", "ledger", "other")
+            f"{name}.{suffix}" for suffix in ("raw", "dlq", "ledger", "other")
         )
         self.group = f"{name}.validator"
         (directory / "areas.json").write_text(json.dumps({"type": "FeatureCollection", "features": [AREA]}))
@@ -99,7 +100,7 @@ ledger_topic = "{self.ledger}"
     def letter(
         self, number, rule=OUTSIDE, value=None, *, key=None, headers=(), source=None, reason=None, at=None
     ):
-        """As the validator writes it, for offset `number` of the source's partition `number % 3`."""
+        """Make the validator's letter for offset `number` of the source's partition `number % 3`."""
         record = Record(
             number, 1_700_000_000_000, key or b"k%d" % (number % 3), value or event(number), headers
         )
@@ -108,7 +109,7 @@ ledger_topic = "{self.ledger}"
         return ProducerRecord(made.key, made.value, made.headers, at, number % 3)
 
     @contextlib.asynccontextmanager
-    async def desk(self, dead_letters="", *, background=False):
+    async def harness(self, dead_letters="", *, background=False):
         document = tomllib.loads(self.config(dead_letters))
         document["http"] = {"tokens": []}
         for name, scopes in TOKENS.items():
@@ -116,12 +117,16 @@ ledger_topic = "{self.ledger}"
             document["http"]["tokens"].append({"name": name, "file": self.directory / name, "scopes": scopes})
         config = Config.model_validate(document)
         async with contextlib.AsyncExitStack() as stack:
-            desk = Desk(self, config, await stack.enter_async_context(BrokerSettings.of(config).connect()))
-            await desk.open(stack, background)
-            yield desk
+            harness = DlqHarness(
+                self, config, await stack.enter_async_context(BrokerSettings.of(config).connect())
+            )
+            await harness.open(stack, background)
+            yield harness
 
 
-class Desk:
+class DlqHarness:
+    """Serves the dead-letter routes, with an API client for each of TOKENS."""
+
     def __init__(self, scene, config, broker):
         self.topic, self.broker, self._config = scene.dlq, broker, config
         self._monitor, self._validator = Monitor(config, broker), Validator(config, broker)
@@ -131,7 +136,7 @@ class Desk:
         await self._validator.start()
         stack.push_async_callback(self.service.stop)
         for service in (self._monitor, self.service) if background else ():
-            stack.push_async_callback(_cancel, asyncio.create_task(service.run()))
+            stack.push_async_callback(cancel_and_wait, [asyncio.create_task(service.run())])
         app, port = web.Application(), free_port()
         Api(self._config.http, self.service.routes()).install(app)
         runner = web.AppRunner(app)
@@ -158,7 +163,7 @@ class Desk:
         return await self.admin.replay(self.topic, ReplayRequest(**request))
 
     async def watch(self, job, condition):
-        return await job_once(self.admin, job, condition)
+        return await wait_for_job(self.admin, job, condition)
 
     async def replay(self, **request):
         return await self.watch(await self.start(**request), ended)
@@ -168,7 +173,7 @@ def ended(job):
     return job.state != "running"
 
 
-async def job_once(client, job, condition):
+async def wait_for_job(client, job, condition):
     async def reached():
         nonlocal job
         job = await client.replay_job(job.topic, job.id)
@@ -182,12 +187,13 @@ async def job_once(client, job, condition):
 async def contents(broker, topic):
     """Every record, with its partition's number."""
     partitions = (await broker.topics([topic]))[topic].partitions
-    logs = await broker.watermarks([topic])
+    watermarks = await broker.watermarks([topic])
     found = []
     for number in partitions:
-        log = logs[partition := Partition(topic, number)]
+        marks = watermarks[partition := Partition(topic, number)]
         found += [
-            (number, record) async for record in broker.scan(partition, log.start_position, log.end_position)
+            (number, record)
+            async for record in broker.scan(partition, marks.start_position, marks.end_position)
         ]
     return found
 
@@ -195,9 +201,3 @@ async def contents(broker, topic):
 async def delivered(broker, topic):
     """The numbers of the events in a topic, in the order of each partition."""
     return [int(json.loads(record.value)["event_id"][1:]) for _, record in await contents(broker, topic)]
-
-
-async def _cancel(task):
-    while not task.done():
-        task.cancel()
-        await asyncio.wait([task], timeout=5)

@@ -1,1 +1,1 @@
-"""Pages, single letters and counts of a dead-letter topic."""
+"""Reads pages, single letters and counts from a dead-letter topic."""

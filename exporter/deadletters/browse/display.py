@@ -1,4 +1,4 @@
-"""Letters as the API gives them: text that is harmless and short, and content only with the right scope."""
+"""Turns letters into API replies, with short, printable text. Content needs the `payloads` scope."""
 
 import codecs
 import re
@@ -8,32 +8,35 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from exporter.deadletters.letter import DeadLetter, moment
+from exporter.deadletters.letter import DeadLetter, to_datetime
 from geowatch.api.deadletters import ExportedLetter, Letter, LetterDetail, Offset, Source
 from geowatch.brokers import Record
 from geowatch.config.rules import RULES
-from geowatch.deadletters.reading import BINARY_NUMBERS, WITHOUT_CONTENT, writer_of
+from geowatch.deadletters.reading import decode_number, without_content
 from geowatch.deadletters.writing import retry_count
 from geowatch.text import printable
 
 MAX_CHARS = 32_000
 MAX_HEX_BYTES = 4096
+MAX_HEADERS = 100
+_LINE_CHARS = 500
+_HEADER_CHARS = 2000
 
 _NUMBER = r"[-+.\deE]+"
 _TOKEN = re.compile(
     rf'"(?:[^"\\]+|\\.?)*+"?|\[\s*\]|\{{\s*\}}|\[\s*{_NUMBER}(?:\s*,\s*{_NUMBER}){{0,3}}\s*\]|[\[\]{{}},:]|[^\s\[\]{{}},:"]+'
 )
-"""A position's few numbers make one token, so that they stay on one line."""
+"""The numbers of a coordinate are one token, so that they stay on one line."""
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
-class Shown(NamedTuple):
+class PayloadText(NamedTuple):
     text: str
     format: Literal["json", "text", "hex"]
     truncated: bool
 
 
-def show(value: bytes) -> Shown:
+def format_payload(value: bytes) -> PayloadText:
     head = value[: 4 * MAX_CHARS]
     whole = len(head) == len(value)
     try:
@@ -41,7 +44,7 @@ def show(value: bytes) -> Shown:
     except UnicodeDecodeError:
         text = None
     if text is None or _CONTROLS.search(text):
-        return Shown(_hex(value[:MAX_HEX_BYTES]), "hex", len(value) > MAX_HEX_BYTES)
+        return PayloadText(_hex(value[:MAX_HEX_BYTES]), "hex", len(value) > MAX_HEX_BYTES)
     is_json = _is_json(value)
     pieces, length = [], 0
     for piece in _indented(text) if is_json else [text]:
@@ -49,7 +52,7 @@ def show(value: bytes) -> Shown:
         if (length := length + len(piece)) > MAX_CHARS:
             break
     safe = printable("".join(pieces), newlines=True)
-    return Shown(safe[:MAX_CHARS], "json" if is_json else "text", len(safe) > MAX_CHARS or not whole)
+    return PayloadText(safe[:MAX_CHARS], "json" if is_json else "text", len(safe) > MAX_CHARS or not whole)
 
 
 def _is_json(value: bytes) -> bool:
@@ -61,7 +64,7 @@ def _is_json(value: bytes) -> bool:
 
 
 def _indented(text: str) -> Iterator[str]:
-    """Token by token, so that numbers and repeated names stay as written, and the caller can stop."""
+    """Indent JSON token by token. Numbers and repeated names stay as written, and the caller can stop."""
     depth = 0
     for match in _TOKEN.finditer(text):
         token = match[0]
@@ -88,11 +91,6 @@ def _hex(data: bytes) -> str:
     return "\n".join(lines)
 
 
-MAX_HEADERS = 100
-_LINE_CHARS = 500
-_HEADER_CHARS = 2000
-
-
 def listed(letter: DeadLetter, offset: Offset, replayed: bool | None, *, content: bool) -> Letter:
     record, why = letter.record, letter.why
     reason = why.reason if content else RULES.get(letter.rule)
@@ -104,7 +102,7 @@ def listed(letter: DeadLetter, offset: Offset, replayed: bool | None, *, content
     return Letter(
         partition=letter.partition.number,
         offset=offset,
-        time=moment(letter.timestamp_ms),
+        time=to_datetime(letter.timestamp_ms),
         rule=letter.rule if why.rule else None,
         reason=reason and printable(reason, _LINE_CHARS),
         replayed=replayed,
@@ -116,33 +114,30 @@ def listed(letter: DeadLetter, offset: Offset, replayed: bool | None, *, content
     )
 
 
-def detailed(letter: DeadLetter, line: Letter, *, content: bool) -> LetterDetail:
+def detailed(letter: DeadLetter, list_item: Letter, *, content: bool) -> LetterDetail:
     headers, value = letter.record.headers, letter.record.value
     if not content:
-        writer = letter.why.writer
-        headers = [
-            pair for pair in headers if pair[0] in WITHOUT_CONTENT and writer_of(pair[0]) in (writer, None)
-        ]
-    shown = show(value) if content and value is not None and not letter.pointer else None
+        headers = without_content(headers)
+    payload = format_payload(value) if content and value is not None and not letter.pointer else None
     return LetterDetail(
-        **dict(line),
-        # The last ones explain the latest failure.
+        **dict(list_item),
+        # The last headers explain the latest failure.
         headers=[
             (printable(name, _LINE_CHARS), _header(name, data)) for name, data in headers[-MAX_HEADERS:]
         ],
-        payload=shown.text if shown else None,
-        payload_format=shown.format if shown else None,
-        truncated=len(headers) > MAX_HEADERS or (shown is not None and shown.truncated),
+        payload=payload.text if payload else None,
+        payload_format=payload.format if payload else None,
+        truncated=len(headers) > MAX_HEADERS or (payload is not None and payload.truncated),
         withheld=not content,
     )
 
 
-def exported(record: Record, line: Letter) -> ExportedLetter:
+def exported(record: Record, list_item: Letter) -> ExportedLetter:
     headers = [
         (name.encode(errors="backslashreplace").decode(), _base64(value)) for name, value in record.headers
     ]
     return ExportedLetter(
-        **dict(line),
+        **dict(list_item),
         key_base64=_base64(record.key),
         value_base64=_base64(record.value),
         headers_base64=headers,
@@ -150,9 +145,7 @@ def exported(record: Record, line: Letter) -> ExportedLetter:
 
 
 def _header(name: str, value: bytes | None) -> str | None:
-    if value is not None and name in BINARY_NUMBERS and len(value) in (4, 8):
-        return str(int.from_bytes(value, signed=True))
-    return None if value is None else printable(value, _HEADER_CHARS)
+    return None if value is None else printable(decode_number(name, value), _HEADER_CHARS)
 
 
 def _base64(data: bytes | None) -> str | None:

@@ -1,4 +1,4 @@
-"""Counts by rule over time. Each letter is read once: a later call adds only what is new."""
+"""Counts letters by rule and time. Each letter is read once: a later call adds only the new ones."""
 
 import asyncio
 import sys
@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 from exporter.deadletters.browse.browser import ReverseScan
 from exporter.deadletters.letter import DeadLetter
-from exporter.deadletters.ranges import PartitionRange, logs_of
+from exporter.deadletters.ranges import read_watermarks, record_count
 from geowatch.api.deadletters import RuleSeries, Summary
 from geowatch.brokers import Broker, Partition, Watermarks
 
 BUCKETS = 60
 MAX_RULES = 30
 OTHER_RULES = "(other)"
-_STEPS = (10, 30, 60, 300, 900, 3600, 6 * 3600, 86400, 7 * 86400)
-_SECONDS_A_CALL = 3
-_MOST_BYTES = 512 << 20
+_BUCKET_SECONDS = (10, 30, 60, 300, 900, 3600, 6 * 3600, 86400, 7 * 86400)
+_SECONDS_PER_CALL = 3
+_MAX_BYTES = 512 << 20
 
 
 class CountedLetter(NamedTuple):
@@ -30,68 +30,73 @@ class CountedLetter(NamedTuple):
 
 
 class RuleCounter:
-    def __init__(self, broker: Broker, topic: str, most: int) -> None:
-        self._broker, self._topic, self._most = broker, topic, most
+    def __init__(self, broker: Broker, topic: str, limit: int) -> None:
+        self._broker, self._topic, self._limit = broker, topic, limit
         self._seen: list[CountedLetter] = []
-        """Newest first, with no gap."""
-        self._logs: Mapping[Partition, Watermarks] = {}
-        self._older: dict[Partition, PartitionRange] = {}
+        """The counted letters, newest first, with no gap."""
+        self._watermarks: Mapping[Partition, Watermarks] = {}
+        self._older: dict[Partition, range] = {}
         self._bytes = 0
         self._lock = asyncio.Lock()
 
     async def summary(self) -> Summary:
         async with self._lock:
-            logs = await logs_of(self._broker, self._topic)
-            records = sum(log.end - log.start for log in logs.values())
-            deadline = time.monotonic() + _SECONDS_A_CALL
-            await self._add_newer(logs, deadline)
+            watermarks = await read_watermarks(self._broker, self._topic)
+            records = record_count(watermarks)
+            deadline = time.monotonic() + _SECONDS_PER_CALL
+            await self._add_newer(watermarks, deadline)
             if len(self._seen) > records:
-                self._forget()
-                await self._add_newer(logs, deadline)
+                self._reset()
+                await self._add_newer(watermarks, deadline)
             if self._older and time.monotonic() < deadline:
-                older, self._older = await self._walk(self._older, self._most - len(self._seen), deadline)
+                older, self._older = await self._scan(self._older, self._limit - len(self._seen), deadline)
                 self._seen = self._seen + older
-            if len(self._seen) >= self._most or self._bytes > _MOST_BYTES:
+            if len(self._seen) >= self._limit or self._bytes > _MAX_BYTES:
                 self._older = {}
             seen, counting = self._seen, bool(self._older)
         return await asyncio.to_thread(summarise, self._topic, records, seen, time.time(), counting)
 
-    def _forget(self) -> None:
-        self._seen, self._logs, self._older, self._bytes = [], {}, {}, 0
+    def _reset(self) -> None:
+        self._seen, self._watermarks, self._older, self._bytes = [], {}, {}, 0
 
-    async def _add_newer(self, logs: Mapping[Partition, Watermarks], deadline: float) -> None:
-        if any(one not in logs or logs[one].end < log.end for one, log in self._logs.items()):
-            self._forget()
-        known = {partition: log.end_position for partition, log in self._logs.items()}
-        fresh = {
-            one: PartitionRange(max(known.get(one, 0), log.start_position), log.end_position)
-            for one, log in logs.items()
+    async def _add_newer(self, watermarks: Mapping[Partition, Watermarks], deadline: float) -> None:
+        for partition, old in self._watermarks.items():
+            if partition not in watermarks or watermarks[partition].end < old.end:
+                self._reset()
+                break
+        starts = {partition: marks.start_position for partition, marks in watermarks.items()}
+        known = {partition: marks.end_position for partition, marks in self._watermarks.items()}
+        added = {
+            partition: range(max(known.get(partition, 0), marks.start_position), marks.end_position)
+            for partition, marks in watermarks.items()
         }
-        newer, rest = await self._walk(fresh, self._most, deadline)
+        newer, rest = await self._scan(added, self._limit, deadline)
         if rest:
-            # More came than one call can count. The count starts again, so that it has no gap.
-            ends = {one: rest.get(one, PartitionRange(0, span.start)).end for one, span in fresh.items()}
-            self._older = {one: PartitionRange(logs[one].start_position, end) for one, end in ends.items()}
+            # More letters arrived than one call can count. The count starts again, so that it has no gap.
             self._seen, self._bytes = [], 0
-        elif any(logs[one].start != log.start for one, log in self._logs.items()):
-            self._seen = [seen for seen in self._seen if seen.position >= logs[seen.partition].start_position]
-        self._seen, self._logs = (newer + self._seen)[: self._most], logs
+            self._older = {
+                partition: range(starts[partition], rest[partition].stop if partition in rest else new.start)
+                for partition, new in added.items()
+            }
+        elif any(watermarks[partition].start != marks.start for partition, marks in self._watermarks.items()):
+            self._seen = [letter for letter in self._seen if letter.position >= starts[letter.partition]]
+        self._seen, self._watermarks = (newer + self._seen)[: self._limit], watermarks
 
-    async def _walk(
-        self, spans: Mapping[Partition, PartitionRange], most: int, deadline: float
-    ) -> tuple[list[CountedLetter], dict[Partition, PartitionRange]]:
+    async def _scan(
+        self, ranges: Mapping[Partition, range], limit: int, deadline: float
+    ) -> tuple[list[CountedLetter], dict[Partition, range]]:
         found: list[CountedLetter] = []
-        walk = ReverseScan(self._broker, spans, _seen, max(most, 1))
-        if most > 0:
-            async for seen in walk:
-                found.append(seen)
-                if len(found) == most or time.monotonic() > deadline:
+        scan = ReverseScan(self._broker, ranges, _counted_letter, max(limit, 1))
+        if limit > 0:
+            async for letter in scan:
+                found.append(letter)
+                if len(found) == limit or time.monotonic() > deadline:
                     break
-        self._bytes += walk.bytes_read
-        return found, walk.rest()
+        self._bytes += scan.bytes_read
+        return found, scan.remaining()
 
 
-def _seen(letter: DeadLetter) -> CountedLetter:
+def _counted_letter(letter: DeadLetter) -> CountedLetter:
     return CountedLetter(
         letter.partition, letter.record.position, letter.timestamp_ms, sys.intern(letter.rule)
     )
@@ -100,11 +105,12 @@ def _seen(letter: DeadLetter) -> CountedLetter:
 def summarise(
     topic: str, records: int, seen: Sequence[CountedLetter], now: float, counting: bool = False
 ) -> Summary:
-    """The buckets end now. A letter from the future is in the last; one without a time is in none."""
-    oldest = min((one.timestamp_ms / 1000 for one in seen if one.timestamp_ms is not None), default=now)
-    step = next((step for step in _STEPS if now - oldest < step * (BUCKETS - 1)), _STEPS[-1])
+    """Count in buckets that end now. A future letter is in the last one; a letter with no time is in none."""
+    times = (letter.timestamp_ms / 1000 for letter in seen if letter.timestamp_ms is not None)
+    age = now - min(times, default=now)
+    step = next((step for step in _BUCKET_SECONDS if age < step * (BUCKETS - 1)), _BUCKET_SECONDS[-1])
     first = int(now // step) - BUCKETS + 1
-    totals = Counter(one.rule for one in seen)
+    totals = Counter(letter.rule for letter in seen)
     counts = {rule: [0] * BUCKETS for rule, _ in totals.most_common(MAX_RULES)}
     if rare := sum(total for rule, total in totals.items() if rule not in counts):
         counts[OTHER_RULES], totals[OTHER_RULES] = [0] * BUCKETS, rare

@@ -1,4 +1,4 @@
-"""The replays of this exporter: those that run, and the last that ended."""
+"""Starts, lists and stops the replays of this exporter, and keeps the latest finished ones."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from exporter.deadletters.replay.job import Replay
 from exporter.deadletters.replay.report import Skip
 from geowatch.api.deadletters import Job
 from geowatch.errors import Conflict, NotFound, Unavailable
+from geowatch.tasks import cancel_and_wait
 from geowatch.text import printable
 
 log = logging.getLogger(__name__)
@@ -30,29 +31,29 @@ class ReplayJobs:
             raise Unavailable("The exporter is stopping: try again once it is back.")
         if job.dry_run and sum(other.dry_run for other in others) >= MAX_DRY_RUNS:
             raise Conflict(f"{MAX_DRY_RUNS} dry runs are running, which is the limit: wait, or cancel one.")
-        rival = next((other for other in others if other.topic == job.topic and not other.dry_run), None)
-        if rival and not job.dry_run:
+        active = next((other for other in others if other.topic == job.topic and not other.dry_run), None)
+        if active and not job.dry_run:
             raise Conflict(
-                f"{rival.who} is replaying {job.topic} (job {rival.id}): wait, or cancel that job."
+                f"{active.who} is replaying {job.topic} (job {active.id}): wait, or cancel that job."
             )
         self._running[replay] = asyncio.create_task(self._run(replay))
 
-    async def settled(self, topic: str, job_id: str, seconds: float) -> Job:
-        """The job once it has ended, or as it is after `seconds`."""
+    async def wait(self, topic: str, job_id: str, seconds: float) -> Job:
+        """Return the job when it has ended, or after `seconds`."""
         if tasks := [task for replay, task in self._running.items() if replay.job.id == job_id]:
             await asyncio.wait(tasks, timeout=seconds)
         return self.get(topic, job_id)
 
     def get(self, topic: str, job_id: str) -> Job:
-        for job in self.of(topic):
+        for job in self.on_topic(topic):
             if job.id == job_id:
                 return job
         raise NotFound(
             f"This exporter has no job {printable(job_id, 40)} on {topic}: jobs end with a restart."
         )
 
-    def of(self, topic: str) -> list[Job]:
-        """Newest first."""
+    def on_topic(self, topic: str) -> list[Job]:
+        """Return the topic's jobs, newest first."""
         jobs = [*self._ended.values(), *(replay.view() for replay in self._running)]
         return sorted(
             (job for job in jobs if job.topic == topic), key=lambda job: job.started_at, reverse=True
@@ -67,17 +68,16 @@ class ReplayJobs:
         return sum(replay.job.topic == topic and not replay.job.dry_run for replay in self._running)
 
     def totals(self) -> Counter[tuple[str, Skip | None]]:
-        """Letters by topic and by why they were left; under None, those sent."""
+        """Count letters by topic and by why they were skipped. The cause None counts the sent letters."""
         return sum(map(_counts, self._running), self._totals)
 
     async def stop(self) -> None:
         self._stopping = True
         for replay in self._running:
             replay.cancel()
-        while self._running:
-            _, late = await asyncio.wait(list(self._running.values()), timeout=_STOP_SECONDS)
-            for task in late:
-                task.cancel()
+        if self._running:
+            await asyncio.wait(self._running.values(), timeout=_STOP_SECONDS)
+        await cancel_and_wait(self._running.values())
 
     async def _run(self, replay: Replay) -> None:
         try:
@@ -89,15 +89,15 @@ class ReplayJobs:
             if len(self._ended) > KEPT_JOBS:
                 del self._ended[next(iter(self._ended))]
             if not job.dry_run:
-                told = job.model_dump(
+                fields = job.model_dump(
                     include={"id", "topic", "who", "why", "state", "sent", "error"}, exclude_none=True
                 )
-                log.info("replay ended", extra={**told, "always": True})
+                log.info("replay ended", extra={**fields, "always": True})
 
 
 def _counts(replay: Replay) -> Counter[tuple[str, Skip | None]]:
     if replay.job.dry_run:
         return Counter()
-    fates: dict[Skip | None, int] = {None: replay.report.sent}
-    fates |= replay.report.skipped.items()
-    return Counter({(replay.job.topic, fate): count for fate, count in fates.items()})
+    counts: dict[Skip | None, int] = {None: replay.report.sent}
+    counts |= replay.report.skipped.items()
+    return Counter({(replay.job.topic, cause): count for cause, count in counts.items()})

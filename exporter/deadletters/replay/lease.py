@@ -1,7 +1,7 @@
-"""One replay of a topic at a time, among any number of exporters.
+"""The ReplayLease allows one replay of a topic at a time, among any number of exporters.
 
 A job writes a claim to the ledger and renews it. The ledger's order is the same for every reader, so
-all agree on which claim is the oldest; that job sends. A claim that stays silent for a lease is evicted.
+all agree on the oldest claim, whose job holds the lease. A claim that is not renewed in time is evicted.
 """
 
 import asyncio
@@ -19,18 +19,19 @@ _WITHDRAW_SECONDS = 12
 
 
 class ReplayLease:
-    def __init__(self, broker: Broker, ledger: Ledger, topic: str, job: str, lease: float) -> None:
+    def __init__(self, broker: Broker, ledger: Ledger, topic: str, job: str, seconds: float) -> None:
         self._spell = broker.spell_position
-        self._ledger, self._topic, self._job, self._lease = ledger, topic, job, lease
+        self._ledger, self._topic, self._job, self._seconds = ledger, topic, job, seconds
         self._since: int | str | None = None
-        self._renewed = -math.inf
+        self._renewed_at = -math.inf
         self._renewing = asyncio.Lock()
         self._done = asyncio.Event()
 
     async def __aenter__(self) -> Self:
+        await self._ledger.read_until()
         await self._ledger.create()
         await self._renew()
-        self._keeper = asyncio.create_task(self._keep())
+        self._renewal_task = asyncio.create_task(self._keep_renewing())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -38,54 +39,57 @@ class ReplayLease:
         try:
             with contextlib.suppress(GeowatchError, TimeoutError):
                 async with asyncio.timeout(_WITHDRAW_SECONDS):
-                    await self._keeper
+                    await self._renewal_task
                     await self._ledger.append([(stored.claim_key(self._job), None)])
         finally:
-            self._keeper.cancel()
+            self._renewal_task.cancel()
 
-    async def has_come(self) -> bool:
-        await self._ledger.read()
+    async def try_acquire(self) -> bool:
+        """Return whether this job holds the lease now. Expired claims before its own are evicted."""
+        await self._ledger.read_until()
         await self.confirm()
-        for place in self._ledger.queue(self._topic):
-            if place.job == self._job:
+        for queued in self._ledger.queue(self._topic):
+            if queued.job == self._job:
                 return True
-            if time.monotonic() - place.heard_at < self._lease or not await self._evict(place):
+            if time.monotonic() - queued.renewed_at < self._seconds or not await self._evict(queued):
                 return False
         return False
 
     async def confirm(self) -> None:
-        """Raises unless the claim stands, with at least half its lease left."""
-        if time.monotonic() - self._renewed > self._lease / 2:
+        """Raise an error unless the claim is still valid, with at least half of its time left."""
+        if time.monotonic() - self._renewed_at > self._seconds / 2:
             await self._renew()
-        if not self._queued(self._job):
+        if not self._is_queued(self._job):
             raise Conflict(
-                "This job was silent for so long that another exporter took over. Run it again for the rest."
+                "This job's lease expired, and another exporter took over. Run the replay again for the rest."
             )
 
-    def _queued(self, job: str) -> bool:
-        return any(place.job == job for place in self._ledger.queue(self._topic))
+    def _is_queued(self, job: str) -> bool:
+        return any(queued.job == job for queued in self._ledger.queue(self._topic))
 
     async def _renew(self) -> None:
         async with self._renewing:
             began = time.monotonic()
             claim = stored.Claim(job=self._job, topic=self._topic, since=self._since)
-            position = await self._ledger.append([(stored.claim_key(self._job), claim)])
+            position = await self._ledger.append([(stored.claim_key(self._job), stored.encode(claim))])
             if self._since is None:
                 self._since = self._spell(position)
-            self._renewed = began
+            self._renewed_at = began
 
-    async def _keep(self) -> None:
-        """A failure here shows in `confirm`."""
-        while not await is_set_within(self._done, self._lease / 4):
+    async def _keep_renewing(self) -> None:
+        """Renew the claim until the job ends. `confirm` reports a failure."""
+        while not await is_set_within(self._done, self._seconds / 4):
             with contextlib.suppress(GeowatchError):
                 await self._renew()
 
-    async def _evict(self, place: QueuedJob) -> bool:
-        key = stored.eviction_key(place.job)
-        await self._ledger.append([(key, stored.Eviction(job=place.job, heard=self._spell(place.position)))])
-        gone = not self._queued(place.job)
-        await self._ledger.append([(spent, None) for spent in (key, *[stored.claim_key(place.job)] * gone)])
-        return gone
+    async def _evict(self, queued: QueuedJob) -> bool:
+        key = stored.eviction_key(queued.job)
+        eviction = stored.Eviction(job=queued.job, heard=self._spell(queued.position))
+        await self._ledger.append([(key, stored.encode(eviction))])
+        evicted = not self._is_queued(queued.job)
+        obsolete = [key, stored.claim_key(queued.job)] if evicted else [key]
+        await self._ledger.append([(obsolete_key, None) for obsolete_key in obsolete])
+        return evicted
 
 
 async def is_set_within(event: asyncio.Event, seconds: float) -> bool:

@@ -1,11 +1,11 @@
-"""What a replay has done so far, in figures and in words."""
+"""Counts what a replay has done so far, and writes its summary."""
 
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from exporter.deadletters.letter import moment
+from exporter.deadletters.letter import to_datetime
 from geowatch.api.deadletters import Job, Position
 from geowatch.text import counted, duration
 
@@ -24,7 +24,7 @@ class Skip(StrEnum):
     NOT_FOUND = "not_found"
 
 
-_WORDS = {
+_SKIP_TEXTS = {
     Skip.ALREADY_REPLAYED: "replayed before",
     Skip.DUPLICATE: "about the same event as another letter",
     Skip.STILL_FAILING: "still failing",
@@ -75,8 +75,8 @@ class ReplayReport:
             "would_pass": self.would_pass,
             "sent": self.sent,
             "skipped": {cause.value: count for cause, count in self.skipped.most_common() if count},
-            "oldest": moment(self.oldest_ms),
-            "newest": moment(self.newest_ms),
+            "oldest": to_datetime(self.oldest_ms),
+            "newest": to_datetime(self.newest_ms),
             "slowed": running and self.slowed,
             "waiting": running and self.waiting,
             "destinations": sorted(self.destinations),
@@ -103,16 +103,18 @@ class ReplayReport:
             sentences = [f"Sent {self.sent:,} of {letters}{to}."]
         if dry_run and self.sent:
             sentences.append(f"They {self._ages()}will arrive out of order, after newer events.")
-        if causes := [f"{count:,} {_WORDS[cause]}" for cause, count in self.skipped.most_common() if count]:
-            sentences.append(f"Left: {'; '.join(causes)}.")
+        if causes := [
+            f"{count:,} {_SKIP_TEXTS[cause]}" for cause, count in self.skipped.most_common() if count
+        ]:
+            sentences.append(f"Skipped: {'; '.join(causes)}.")
         if unwatched := sorted(self.unwatched & self.destinations):
             sentences.append(
-                f"The lag of {', '.join(unwatched)} is not watched, so only the rate limits this."
+                f"The lag of {', '.join(unwatched)} is not watched, so the replay cannot slow down for it."
             )
         if self.expiring_ledger:
             sentences.append(
-                f"Retention can delete from {self.expiring_ledger}, and a replay that is forgotten is sent "
-                "again: make that topic compacted only."
+                f"Retention can delete from {self.expiring_ledger}, and replayed letters could then be sent "
+                "again: set its cleanup.policy to compact."
             )
         return sentences
 

@@ -1,4 +1,4 @@
-"""Writing a batch of events back, so that one that is refused costs no other its turn or a repeat."""
+"""Writes ReplayRecords to their destinations. A refused record neither blocks nor repeats the others."""
 
 import asyncio
 from collections import defaultdict
@@ -7,20 +7,23 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from exporter.deadletters.letter import weight
+from exporter.deadletters.letter import record_bytes
 from exporter.deadletters.replay.selection import ReplayRecord
 from geowatch.brokers import Broker, BrokerError, NoSuchTopic, ProducerRecord, Refused, TopicLimits
-from geowatch.deadletters.reading import REPLAYED_AT
-from geowatch.deadletters.writing import RETRY_COUNT, retry_count
+from geowatch.deadletters.writing import replay_headers
 from geowatch.keys.partitioners import murmur2_partition
 
 MAX_BATCH = 100
-"""The most that a crash can make a later replay send again."""
-_SLOWEST = 1 / 64
+"""After a crash, a later replay sends at most this many events again."""
+_WRITE_BYTES = 256 << 10
+_RECORD_OVERHEAD = 150
+_MIN_SHARE = 1 / 64
 
 
 @dataclass
 class Throttle:
+    """Sets a replay's rate, and lowers it while the lag on a destination grows."""
+
     limit: float
     tolerance: int
     """A group's lag may rise this far above its lowest since the job began."""
@@ -33,24 +36,20 @@ class Throttle:
         return self.limit * self.share
 
     @property
-    def batch(self) -> int:
+    def batch_size(self) -> int:
         return max(1, min(MAX_BATCH, int(self.rate / 4)))
 
     def observe(self, lags: dict[str, int]) -> None:
-        """Take one poll's lag of each group that reads a destination."""
+        """Adjust the rate to one poll's lag of each group that reads a destination."""
         growing = any(
             lag > self._last[group] and lag > self._lowest[group] + self.tolerance
             for group, lag in lags.items()
             if group in self._last
         )
         if lags:
-            self.share = max(self.share / 2, _SLOWEST) if growing else min(self.share * 1.5, 1)
+            self.share = max(self.share / 2, _MIN_SHARE) if growing else min(self.share * 1.5, 1)
         self._last |= lags
         self._lowest |= {group: min(lag, self._lowest.get(group, lag)) for group, lag in lags.items()}
-
-
-_WRITE_BYTES = 256 << 10
-_RECORD_OVERHEAD = 150
 
 
 class _Destination(NamedTuple):
@@ -63,7 +62,7 @@ class SendResult:
     sent: list[ReplayRecord] = field(default_factory=list)
     refused: list[ReplayRecord] = field(default_factory=list)
     error: BrokerError | None = None
-    """Why the others have neither fate."""
+    """Why the other records were neither sent nor refused."""
 
 
 class Sender:
@@ -71,19 +70,21 @@ class Sender:
         self._broker = broker
         self._destinations: dict[str, _Destination] = {}
 
-    async def send(self, parcels: Sequence[ReplayRecord], *, dry_run: bool) -> SendResult:
-        delivery = SendResult()
-        lanes: defaultdict[tuple[str, int], list[ReplayRecord]] = defaultdict(list)
-        for parcel in parcels:
-            destination = await self._destination(parcel.destination)
-            if destination.max_record_bytes and weight(parcel.event) > destination.max_record_bytes:
-                delivery.refused.append(parcel)
+    async def send(self, records: Sequence[ReplayRecord], *, dry_run: bool) -> SendResult:
+        result = SendResult()
+        by_partition: defaultdict[tuple[str, int], list[ReplayRecord]] = defaultdict(list)
+        for record in records:
+            destination = await self._destination(record.destination)
+            if destination.max_record_bytes and record_bytes(record.event) > destination.max_record_bytes:
+                result.refused.append(record)
             elif dry_run:
-                delivery.sent.append(parcel)
+                result.sent.append(record)
             else:
-                lanes[parcel.destination, _partition(parcel, destination.partitions)].append(parcel)
-        await asyncio.gather(*(self._send_lane(*lane, own, delivery) for lane, own in lanes.items()))
-        return delivery
+                by_partition[record.destination, _partition(record, destination.partitions)].append(record)
+        await asyncio.gather(
+            *(self._send_partition(*target, batch, result) for target, batch in by_partition.items())
+        )
+        return result
 
     async def _destination(self, topic: str) -> _Destination:
         if topic not in self._destinations:
@@ -96,55 +97,54 @@ class Sender:
             self._destinations[topic] = _Destination(found.partitions, limits.max_record_bytes)
         return self._destinations[topic]
 
-    async def _send_lane(
-        self, topic: str, partition: int, parcels: list[ReplayRecord], delivery: SendResult
+    async def _send_partition(
+        self, topic: str, partition: int, records: list[ReplayRecord], result: SendResult
     ) -> None:
         limit = self._destinations[topic].max_record_bytes
         try:
-            for run in _runs(parcels, min(_WRITE_BYTES, limit // 2) if limit else _WRITE_BYTES):
-                await self._write(topic, partition, run, delivery)
+            for batch in _split_by_size(records, min(_WRITE_BYTES, limit // 2) if limit else _WRITE_BYTES):
+                await self._write(topic, partition, batch, result)
         except BrokerError as error:
-            delivery.error = error
+            result.error = error
 
-    async def _write(self, topic: str, partition: int, run: list[ReplayRecord], delivery: SendResult) -> None:
-        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z").encode()
+    async def _write(self, topic: str, partition: int, batch: list[ReplayRecord], result: SendResult) -> None:
+        now = datetime.now(UTC)
         try:
-            await self._broker.write(topic, [_outgoing(parcel, partition, now) for parcel in run])
+            await self._broker.write(topic, [_producer_record(record, partition, now) for record in batch])
         except Refused:
-            if len(run) == 1:
-                delivery.refused += run
+            if len(batch) == 1:
+                result.refused += batch
                 return
-            for parcel in run:
-                await self._write(topic, partition, [parcel], delivery)
+            for record in batch:
+                await self._write(topic, partition, [record], result)
         else:
-            delivery.sent += run
+            result.sent += batch
 
 
-def _runs(parcels: list[ReplayRecord], max_bytes: int) -> Iterator[list[ReplayRecord]]:
-    """Each is small enough to be one request, which a broker takes or refuses whole."""
-    run: list[ReplayRecord] = []
+def _split_by_size(records: list[ReplayRecord], max_bytes: int) -> Iterator[list[ReplayRecord]]:
+    """Split the records into batches that fit one request, which a broker accepts or refuses whole."""
+    batch: list[ReplayRecord] = []
     size = 0
-    for parcel in parcels:
-        own = weight(parcel.event) + _RECORD_OVERHEAD
-        if run and size + own > max_bytes:
-            yield run
-            run, size = [], 0
-        run.append(parcel)
-        size += own
-    yield run
+    for record in records:
+        record_size = record_bytes(record.event) + _RECORD_OVERHEAD
+        if batch and size + record_size > max_bytes:
+            yield batch
+            batch, size = [], 0
+        batch.append(record)
+        size += record_size
+    yield batch
 
 
-def _partition(parcel: ReplayRecord, partitions: Sequence[int]) -> int:
-    """The one it came from, whatever partitioner chose that; else by its key."""
-    why, key = parcel.letter.why, parcel.event.key
-    if why.topic == parcel.destination and why.partition is not None and why.partition in partitions:
+def _partition(record: ReplayRecord, partitions: Sequence[int]) -> int:
+    """Return the event's original partition if it goes back to its source. Otherwise hash its key."""
+    why, key = record.letter.why, record.event.key
+    if why.topic == record.destination and why.partition is not None and why.partition in partitions:
         return why.partition
-    spread = parcel.identity.digest.encode() if key is None else key
-    return partitions[murmur2_partition(spread, len(partitions))]
+    hashed = record.identity.digest.encode() if key is None else key
+    return partitions[murmur2_partition(hashed, len(partitions))]
 
 
-def _outgoing(parcel: ReplayRecord, partition: int, now: bytes) -> ProducerRecord:
-    """It gets a new timestamp: with the old one, retention could delete it before it is read."""
-    retries = b"%d" % (retry_count(parcel.letter.record.headers) + 1)
-    headers = [*parcel.event.headers, (RETRY_COUNT, retries), (REPLAYED_AT, now)]
-    return ProducerRecord(parcel.event.key, parcel.event.value, headers, partition=partition)
+def _producer_record(record: ReplayRecord, partition: int, now: datetime) -> ProducerRecord:
+    """The record gets a new timestamp. With the old one, retention could delete it before it is read."""
+    headers = [*record.event.headers, *replay_headers(record.letter.record.headers, now)]
+    return ProducerRecord(record.event.key, record.event.value, headers, partition=partition)

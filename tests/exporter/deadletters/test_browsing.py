@@ -26,12 +26,12 @@ def at(milliseconds):
 
 async def test_pages_run_from_the_newest_to_the_oldest_whatever_arrives_meanwhile(scene, broker):
     await broker.write(scene.dlq, [scene.letter(number, at=HOUR_AGO + number) for number in range(100)])
-    async with scene.desk() as desk:
-        first = await desk.admin.dead_letters(scene.dlq, PageQuery(limit=7))
+    async with scene.harness() as harness:
+        first = await harness.admin.dead_letters(scene.dlq, PageQuery(limit=7))
         await broker.write(scene.dlq, [scene.letter(number) for number in range(100, 110)])
         rest, cursor = [], first.next
         while cursor:
-            page = await desk.admin.dead_letters(scene.dlq, PageQuery(limit=31, cursor=cursor))
+            page = await harness.admin.dead_letters(scene.dlq, PageQuery(limit=31, cursor=cursor))
             rest, cursor = rest + page.records, page.next
 
     assert numbers(first.records + rest) == list(range(99, -1, -1))
@@ -48,12 +48,12 @@ async def test_pages_run_from_the_newest_to_the_oldest_whatever_arrives_meanwhil
 @on_one_broker
 async def test_the_newest_page_reads_little_more_than_a_page(scene, broker, monkeypatch):
     await broker.write(scene.dlq, [scene.letter(number) for number in range(6000)])
-    async with scene.desk() as desk:
-        asked, read_back = [], desk.broker.read_back
+    async with scene.harness() as harness:
+        asked, read_back = [], harness.broker.read_back
         monkeypatch.setattr(
-            desk.broker, "read_back", lambda *call: asked.append(call[-1]) or read_back(*call)
+            harness.broker, "read_back", lambda *call: asked.append(call[-1]) or read_back(*call)
         )
-        page = await desk.admin.dead_letters(scene.dlq, PageQuery(limit=50))
+        page = await harness.admin.dead_letters(scene.dlq, PageQuery(limit=50))
     assert len(page.records) == 50
     assert 50 <= sum(asked) <= 250
 
@@ -64,19 +64,19 @@ async def test_filters_by_rule_time_key_and_text_within_a_budget(scene, broker):
     letters[5] = scene.letter(5, key=b"872a100d6ffffff:3", at=HOUR_AGO + 50_000)
     letters[6] = scene.letter(6, key=b"872a100d6ffffff", reason="an odd one", at=HOUR_AGO + 60_000)
     await broker.write(scene.dlq, letters)
-    async with scene.desk("scan_records = 30") as desk:
-        pages = await desk.pages(rule="STR_CRS_001")
+    async with scene.harness("scan_records = 30") as harness:
+        pages = await harness.pages(rule="STR_CRS_001")
         assert [number for page in pages for number in numbers(page.records)] == [4]
         assert pages[0].records == []
         assert max(page.scanned for page in pages) <= 30
         assert sum(page.scanned for page in pages) == 200
 
-        ranged = await desk.letters(since=at(HOUR_AGO + 100_000), until=at(HOUR_AGO + 130_000))
+        ranged = await harness.letters(since=at(HOUR_AGO + 100_000), until=at(HOUR_AGO + 130_000))
         assert numbers(ranged) == [12, 11, 10]
-        assert numbers(await desk.letters(key="872a100d6ffffff")) == [6, 5]
-        assert await desk.letters(key="872a") == []
-        assert numbers(await desk.letters(text="königsALLEE")) == [4]
-        assert numbers(await desk.letters(text="odd one")) == [6]
+        assert numbers(await harness.letters(key="872a100d6ffffff")) == [6, 5]
+        assert await harness.letters(key="872a") == []
+        assert numbers(await harness.letters(text="königsALLEE")) == [4]
+        assert numbers(await harness.letters(text="odd one")) == [6]
 
 
 async def test_reads_the_letters_of_kafka_connect_and_spring(scene, broker):
@@ -87,11 +87,11 @@ async def test_reads_the_letters_of_kafka_connect_and_spring(scene, broker):
         ProducerRecord(None, None, (), HOUR_AGO + 1, 0),
     ]
     await broker.write(scene.dlq, records[::-1])
-    async with scene.desk() as desk:
-        connect, spring, bare = await desk.letters()
-        detail = await desk.admin.dead_letter(scene.dlq, 0, spring.offset)
-        assert await desk.letters(rule="java.lang.IllegalStateException") == [spring]
-        assert await desk.letters(rule="(none)") == [bare]
+    async with scene.harness() as harness:
+        connect, spring, bare = await harness.letters()
+        detail = await harness.admin.dead_letter(scene.dlq, 0, spring.offset)
+        assert await harness.letters(rule="java.lang.IllegalStateException") == [spring]
+        assert await harness.letters(rule="(none)") == [bare]
 
     assert (connect.rule, connect.reason) == ("DataException", "VALUE_CONVERTER")
     assert dict(connect.source) == {"topic": "orders", "partition": 7, "offset": 42}
@@ -107,12 +107,12 @@ async def test_hostile_bytes_are_shown_harmless_and_exported_whole(scene, broker
     value = json.dumps({"note": "\x9b31m\u202e" + "x" * 900_000}, ensure_ascii=False).encode()
     letter = scene.letter(0, "\x1b[2J", value, key=nasty, headers=[("\x1b[1m", nasty), ("empty", None)])
     await broker.write(scene.dlq, [letter])
-    async with scene.desk() as desk:
-        (line,) = await desk.letters()
-        detail = await desk.admin.dead_letter(scene.dlq, 0, line.offset)
-        (whole,) = (await desk.admin.export_dead_letters(scene.dlq)).records
-        assert await desk.admin.export_dead_letter(scene.dlq, 0, line.offset) == whole
-        assert await desk.letters(rule=line.rule, key=line.key) == [line]
+    async with scene.harness() as harness:
+        (line,) = await harness.letters()
+        detail = await harness.admin.dead_letter(scene.dlq, 0, line.offset)
+        (whole,) = (await harness.admin.export_dead_letters(scene.dlq)).records
+        assert await harness.admin.export_dead_letter(scene.dlq, 0, line.offset) == whole
+        assert await harness.letters(rule=line.rule, key=line.key) == [line]
 
     shown = detail.model_dump_json()
     assert not any(mark in shown for mark in ("\\u001b", "\\u0007", "\x9b", "\u202e"))
@@ -132,24 +132,25 @@ async def test_nothing_of_an_event_reaches_a_caller_without_the_payloads_scope(s
         secret, secret, [("source_topic", secret), *connect_headers("orders", message=secret)]
     )
     await broker.write(scene.dlq, [own, foreign])
-    async with scene.desk() as desk:
-        page = await desk.viewer.dead_letters(scene.dlq)
+    async with scene.harness() as harness:
+        page = await harness.viewer.dead_letters(scene.dlq)
         details = [
-            await desk.viewer.dead_letter(scene.dlq, one.partition, one.offset) for one in page.records
+            await harness.viewer.dead_letter(scene.dlq, letter.partition, letter.offset)
+            for letter in page.records
         ]
-        replies = [page, await desk.viewer.dead_letter_summary(scene.dlq), *details]
+        replies = [page, await harness.viewer.dead_letter_summary(scene.dlq), *details]
         assert not any("SECRET" in reply.model_dump_json() for reply in replies)
         assert [detail.withheld for detail in details] == [True, True]
-        assert {one.reason for one in page.records} == {"outside every operating area", None}
+        assert {letter.reason for letter in page.records} == {"outside every operating area", None}
 
-        one = page.records[0]
+        letter = page.records[0]
         for call in (
-            desk.viewer.dead_letters(scene.dlq, PageQuery(text="SEC")),
-            desk.viewer.dead_letters(scene.dlq, PageQuery(key="SECRET")),
-            desk.viewer.export_dead_letters(scene.dlq),
-            desk.viewer.export_dead_letter(scene.dlq, one.partition, one.offset),
-            desk.viewer.replay(scene.dlq, ReplayRequest()),
-            desk.operator.replay(scene.dlq, ReplayRequest(text="SEC", dry_run=True)),
+            harness.viewer.dead_letters(scene.dlq, PageQuery(text="SEC")),
+            harness.viewer.dead_letters(scene.dlq, PageQuery(key="SECRET")),
+            harness.viewer.export_dead_letters(scene.dlq),
+            harness.viewer.export_dead_letter(scene.dlq, letter.partition, letter.offset),
+            harness.viewer.replay(scene.dlq, ReplayRequest()),
+            harness.operator.replay(scene.dlq, ReplayRequest(text="SEC", dry_run=True)),
         ):
             with pytest.raises(Forbidden):
                 await call
@@ -157,67 +158,75 @@ async def test_nothing_of_an_event_reaches_a_caller_without_the_payloads_scope(s
 
 async def test_bad_requests_get_a_clear_error(scene, broker):
     (written,) = await broker.write(scene.dlq, [scene.letter(0)])
-    async with scene.desk() as desk:
+    async with scene.harness() as harness:
         with pytest.raises(NotFound, match="not a configured dead-letter topic"):
-            await desk.admin.dead_letters(scene.raw)
+            await harness.admin.dead_letters(scene.raw)
         with pytest.raises(BadInput, match="cursor"):
-            await desk.admin.dead_letters(scene.dlq, PageQuery(cursor="é-nonsense"))
+            await harness.admin.dead_letters(scene.dlq, PageQuery(cursor="é-nonsense"))
         with pytest.raises(BadInput, match="earlier"):
-            await desk.admin.dead_letters(scene.dlq, PageQuery(since=at(2000), until=at(1000)))
+            await harness.admin.dead_letters(scene.dlq, PageQuery(since=at(2000), until=at(1000)))
         with pytest.raises(BadInput, match="offset"):
-            await desk.admin.dead_letter(scene.dlq, 0, "abc")
+            await harness.admin.dead_letter(scene.dlq, 0, "abc")
         for partition, position in ((0, written.position + 1), (9, written.position), (0, 1 << 100)):
             with pytest.raises(NotFound, match="no letter"):
-                await desk.admin.dead_letter(scene.dlq, partition, broker.spell_position(position))
+                await harness.admin.dead_letter(scene.dlq, partition, broker.spell_position(position))
         far = {"since": datetime(1, 1, 2, tzinfo=UTC), "until": datetime(9999, 12, 30, tzinfo=UTC)}
-        assert len(await desk.letters(**far)) == 1
+        assert len(await harness.letters(**far)) == 1
 
 
-async def counts(desk):
+async def counts(harness):
     async def counted():
-        found = await desk.viewer.dead_letter_summary(desk.topic)
+        found = await harness.viewer.dead_letter_summary(harness.topic)
         return not found.counting and found
 
     return await eventually(counted)
 
 
-async def test_the_summary_counts_by_rule_over_time_and_keeps_up(scene, broker):
-    async with scene.desk("summary_records = 50") as desk:
-        assert (await counts(desk)).rules == []
+async def test_the_summary_counts_by_rule_over_time_and_adds_new_letters(scene, broker):
+    async with scene.harness("summary_records = 50") as harness:
+        assert (await counts(harness)).rules == []
         await broker.write(scene.dlq, [scene.letter(number, at=HOUR_AGO) for number in range(30)])
-        await counts(desk)
+        await counts(harness)
         await broker.write(scene.dlq, [scene.letter(number, "STR_CRS_001") for number in range(10)])
-        both = await counts(desk)
+        both = await counts(harness)
         await broker.write(scene.dlq, [scene.letter(number, "STR_CRS_001") for number in range(70)])
-        capped = await counts(desk)
+        capped = await counts(harness)
 
-    assert [(one.rule, one.total, sum(one.counts)) for one in both.rules] == [
+    assert [(series.rule, series.total, sum(series.counts)) for series in both.rules] == [
         (OUTSIDE, 30, 30),
         ("STR_CRS_001", 10, 10),
     ]
     start = both.times[both.rules[0].counts.index(30)]
     assert 0 <= (at(HOUR_AGO) - start).total_seconds() < both.bucket_seconds
     assert (capped.records, capped.counted) == (110, 50)
-    assert [(one.rule, one.total) for one in capped.rules] == [("STR_CRS_001", 50)]
+    assert [(series.rule, series.total) for series in capped.rules] == [("STR_CRS_001", 50)]
 
 
 @on_one_broker
-async def test_a_summary_cut_short_goes_on_and_forgets_what_was_trimmed(scene, broker, monkeypatch):
+async def test_an_interrupted_summary_continues_and_forgets_what_was_trimmed(scene, broker, monkeypatch):
     await broker.write(scene.dlq, [scene.letter(number, f"R{number % 3}") for number in range(30)])
-    async with scene.desk() as desk:
+    async with scene.harness() as harness:
         with monkeypatch.context() as patch:
-            patch.setattr(summary, "_SECONDS_A_CALL", -1)
-            first = await desk.viewer.dead_letter_summary(scene.dlq)
+            patch.setattr(summary, "_SECONDS_PER_CALL", -1)
+            first = await harness.viewer.dead_letter_summary(scene.dlq)
         assert (first.counting, first.counted) == (True, 1)
-        assert {one.rule: one.total for one in (await counts(desk)).rules} == {"R0": 10, "R1": 10, "R2": 10}
+        assert {series.rule: series.total for series in (await counts(harness)).rules} == {
+            "R0": 10,
+            "R1": 10,
+            "R2": 10,
+        }
         scene.backend.client().xtrim(f"{scene.dlq}:1", maxlen=4, approximate=False)
-        assert {one.rule: one.total for one in (await counts(desk)).rules} == {"R0": 10, "R1": 4, "R2": 10}
+        assert {series.rule: series.total for series in (await counts(harness)).rules} == {
+            "R0": 10,
+            "R1": 4,
+            "R2": 10,
+        }
 
 
 @pytest.mark.parametrize("backend", ["embedded"], indirect=True)
 async def test_browses_and_replays_on_the_embedded_broker(scene, broker):
     scene.backend.create_topic(scene.ledger, 1)
     await broker.write(scene.dlq, [scene.letter(number, at=HOUR_AGO + number) for number in range(9)])
-    async with scene.desk() as desk:
-        assert numbers(await desk.letters(since=at(HOUR_AGO + 3), until=at(HOUR_AGO + 6))) == [5, 4, 3]
-        assert [(await desk.replay()).sent for _ in range(2)] == [9, 0]
+    async with scene.harness() as harness:
+        assert numbers(await harness.letters(since=at(HOUR_AGO + 3), until=at(HOUR_AGO + 6))) == [5, 4, 3]
+        assert [(await harness.replay()).sent for _ in range(2)] == [9, 0]

@@ -1,4 +1,4 @@
-"""The parts that need no broker."""
+"""Tests the dead-letter code that needs no broker."""
 
 import json
 
@@ -26,12 +26,14 @@ documents = st.recursive(
 
 @given(documents)
 def test_pretty_json_means_the_same(document):
-    shown = display.show(json.dumps(document).encode())
+    shown = display.format_payload(json.dumps(document).encode())
     assert (shown.format, json.loads(shown.text)) == ("json", document)
 
 
 def test_pretty_json_keeps_numbers_and_repeated_names_as_written():
-    shown = display.show(b'\xef\xbb\xbf{"a":1.10,"a":[[1e2,-3],[]],"b":123456789012345678901234567890}')
+    shown = display.format_payload(
+        b'\xef\xbb\xbf{"a":1.10,"a":[[1e2,-3],[]],"b":123456789012345678901234567890}'
+    )
     assert shown.text.splitlines() == [
         *("{", '  "a": 1.10,', '  "a": [', "    [1e2, -3],", "    []", "  ],"),
         *('  "b": 123456789012345678901234567890', "}"),
@@ -50,7 +52,7 @@ def test_pretty_json_keeps_numbers_and_repeated_names_as_written():
     ids=["deep and wide", "unclosed", "two-byte text", "one long string", "binary"],
 )
 def test_a_large_payload_is_cut_short(value, form):
-    shown = display.show(value)
+    shown = display.format_payload(value)
     assert (shown.format, shown.truncated) == (form, True)
     assert 1000 < len(shown.text) <= display.MAX_CHARS
 
@@ -76,17 +78,17 @@ def test_the_tool_that_wrote_last_explains_the_letter():
     assert explain([("kafka_dlt-original-partition", b"7")]).partition is None
 
 
-def test_the_pace_halves_while_lag_grows_and_recovers_when_it_stops():
-    pace, rates = Throttle(limit=1000, tolerance=100), []
+def test_the_throttle_halves_while_lag_grows_and_recovers_when_it_stops():
+    throttle, rates = Throttle(limit=1000, tolerance=100), []
     for lag in (50_000, 50_050, 50_500, 51_000, 50_900, 50_000, 49_000, 49_000):
-        pace.observe({"group": lag})
-        rates.append(round(pace.rate))
+        throttle.observe({"group": lag})
+        rates.append(round(throttle.rate))
     assert rates == [1000, 1000, 500, 250, 375, 562, 844, 1000]
-    assert (Throttle(1e6, 0).batch, Throttle(0.1, 0).batch) == (MAX_BATCH, 1)
+    assert (Throttle(1e6, 0).batch_size, Throttle(0.1, 0).batch_size) == (MAX_BATCH, 1)
 
 
-def test_marks_are_kept_across_merges(monkeypatch):
-    monkeypatch.setattr(ledger, "_LOOSE", 7)
+def test_letter_ids_are_kept_across_merges(monkeypatch):
+    monkeypatch.setattr(ledger, "_MAX_UNSORTED", 7)
     held, identities = ledger.LetterIdSet(), [LetterId("raw", 0, str(number), "d") for number in range(200)]
     for identity in identities[::2]:
         held.add(identity)

@@ -39,9 +39,9 @@ async def test_of_two_writers_that_both_pass_the_check_the_earlier_wins(backend,
 
         return write_together
 
-    async with backend.settings.connect() as rival:
+    async with backend.settings.connect() as other_broker:
         stores = []
-        for connection in (broker, rival):
+        for connection in (broker, other_broker):
             monkeypatch.setattr(connection, "write", held_back(connection.write))
             stores.append(store_on(connection, name))
         for version in range(3):
@@ -113,8 +113,29 @@ async def test_an_unacknowledged_change_is_not_reported_done(broker, name, monke
 
 
 @pytest.mark.parametrize("backend", ["kafka"], indirect=True)
-async def test_a_topic_that_retention_would_empty_is_warned_of(backend, broker, name):
+async def test_a_topic_that_retention_would_empty_gets_a_warning(backend, broker, name):
     backend.create_topic(name, 1)
     store = store_on(broker, name)
     await store.commit(moved(1))
     assert "cleanup.policy" in await store.retention_warning()
+
+
+@pytest.mark.parametrize("backend", ["redis"], indirect=True)
+async def test_a_read_that_fails_halfway_puts_no_old_version_in_use(broker, name, monkeypatch):
+    await broker.create_topic(name, 1, compacted=True)
+    await put(broker, name, *(moved(version, version) for version in range(1, 21)))
+    store, read, fetched = store_on(broker, name), broker.read, []
+
+    async def fail_after_one_fetch(partition, position, **_):
+        if fetched:
+            raise BrokerDown("No answer.")
+        fetched.append(await read(partition, position, max_bytes=1))
+        return fetched[0]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(broker, "read", fail_after_one_fetch)
+        with pytest.raises(BrokerDown):
+            await store.base("rides")
+    assert fetched[0].records
+    assert store.log.current("rides").version == 0
+    assert (await store.base("rides")).version == 20
