@@ -184,7 +184,7 @@ def test_shards_are_chosen_as_kafka_chooses_partitions():
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [
-        ("import geowatch.routing.partitioners", "pydantic h3 geowatch.brokers"),
+        ("import geowatch.keys.partitioners", "pydantic h3 geowatch.brokers"),
         ("from geowatch.routing import Router, Follower", "aiokafka redis aiohttp shapely textual numpy"),
     ],
 )
