@@ -1,4 +1,4 @@
-"""One small interface in the domain's words, with Kafka and Redis Streams behind it."""
+"""Gives one interface to Kafka and Redis Streams."""
 
 from geowatch.brokers.deprecated import Log, Need, Outgoing, Run, Waiting
 from geowatch.brokers.errors import (

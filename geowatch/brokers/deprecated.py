@@ -1,4 +1,4 @@
-"""The earlier names of renamed classes and methods, so that existing programs keep working."""
+"""Keeps the earlier names of renamed classes and methods, so that existing programs keep working."""
 
 import functools
 import warnings

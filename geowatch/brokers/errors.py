@@ -1,4 +1,4 @@
-"""The only errors that leave a broker."""
+"""Defines the only errors that a broker raises."""
 
 from typing import Self
 
@@ -20,7 +20,7 @@ class BrokerError(Unavailable):
 
 
 class BrokerDown(BrokerError):
-    """No answer in time, or no connection. Later calls connect again by themselves."""
+    """The broker cannot be reached, or did not answer in time. The next call connects again."""
 
 
 class LoginFailed(BrokerDown):
@@ -28,11 +28,11 @@ class LoginFailed(BrokerDown):
 
 
 class Denied(BrokerError):
-    """The principal lacks a right; the message says how to grant it."""
+    """The user lacks a permission. The message says how to grant it."""
 
 
 class Unsupported(BrokerError):
-    """This broker has no such call."""
+    """This broker does not support the call."""
 
 
 class NoSuchTopic(BrokerError):
@@ -40,7 +40,7 @@ class NoSuchTopic(BrokerError):
 
 
 class Refused(BrokerError):
-    """The broker will never take these records, however often they are sent."""
+    """The broker rejects these records. Sending them again will not help."""
 
 
 class TooLarge(Refused):

@@ -1,7 +1,7 @@
-"""One interface to every broker.
+"""Defines the interface that every broker implements.
 
-Every call has a deadline, raises only `BrokerError`, and never creates a topic or joins a group
-unless that is its purpose. Reads see committed records only.
+Every call has a deadline and raises only `BrokerError`. No call creates a topic or joins a group unless that
+is its purpose. Reads return committed records only. See `types` for offsets and positions.
 """
 
 from abc import ABC, abstractmethod
@@ -29,51 +29,59 @@ READ_BYTES = 1 << 20
 
 
 class Batch(NamedTuple):
+    """The records that one poll returned for one partition, oldest first."""
+
     partition: int
     records: list[Record]
 
 
 class GroupConsumer(RenamedMethods, ABC):
-    """A member of a consumer group that turns the records of one topic into records on others.
+    """Reads one topic as a member of a consumer group, and writes its results to other topics.
 
-    A partition has one owner at a time, so each key's order holds across members.
+    Call `poll`, then either `produce_and_commit` or `rewind`. A partition has one owner at a time, so the
+    records of each key stay in order across members.
     """
 
     _renamed = CONSUMER_METHODS
 
     @abstractmethod
     async def poll(self, wait: float) -> list[Batch]:
-        """The next records, bounded in count and bytes; empty after `wait` seconds without any."""
+        """Return the next records, limited in count and bytes, or [] after `wait` seconds without any."""
 
     @abstractmethod
     async def heartbeat(self) -> None:
-        """Keep the partitions through long work on what was taken. Call it about once a second."""
+        """Tell the group that this member is alive. Call it about once a second during long work."""
 
     @abstractmethod
     async def produce(self, topic: str, records: Sequence[ProducerRecord]) -> None:
-        """Hand over some outcomes ahead of `produce_and_commit`, to learn whether the topic takes them.
+        """Send some output records before `produce_and_commit`, to learn whether the topic accepts them.
 
-        After `Refused` the batch is still in hand. A broker that settles in one step writes them then.
+        After `Refused`, the polled records can still be committed. A broker that writes and commits in one
+        step only checks the records here, and writes them in `produce_and_commit`.
         """
 
     @abstractmethod
     async def produce_and_commit(self, outcomes: Mapping[str, Sequence[ProducerRecord]]) -> None:
-        """Write the outcomes, by topic, and commit what was taken only once all are acknowledged.
+        """Write the output records of each topic, then commit the polled records.
 
-        After an error nothing is committed, and the next `poll` starts again at the last commit.
+        The commit happens only when all writes are acknowledged. After an error nothing is committed, and the
+        next `poll` starts again at the last commit.
         """
 
     @abstractmethod
     async def rewind(self) -> None:
-        """Give back what was taken, so that the next `poll` starts again at the last commit."""
+        """Drop the polled records, so that the next `poll` starts again at the last commit."""
 
     @abstractmethod
     async def close(self) -> None:
-        """Leave the group. Returns promptly, also with the broker down."""
+        """Leave the group. This returns quickly, even if the broker is down."""
 
 
 class Broker(RenamedMethods, ABC):
-    """Making one does no I/O: it connects at the first call, and again after any outage."""
+    """Reads and writes the topics of a Kafka cluster or a Redis server.
+
+    The constructor does no I/O. The broker connects at the first call, and again after an outage.
+    """
 
     _renamed = BROKER_METHODS
 
@@ -84,103 +92,110 @@ class Broker(RenamedMethods, ABC):
 
     @abstractmethod
     async def topics(self, names: Collection[str] | None = None) -> dict[str, Topic]:
-        """Those of the named topics that exist and are visible; with None, all but internal ones."""
+        """Describe the named topics that exist and are visible. None means all but internal topics."""
 
     @abstractmethod
     async def limits(self, topics: Collection[str]) -> dict[str, TopicLimits]:
-        """Topics whose settings cannot be read are left out."""
+        """Return each topic's retention and size limits. A topic with unreadable settings is left out."""
 
     @abstractmethod
     async def watermarks(self, topics: Collection[str]) -> dict[Partition, Watermarks]:
-        """A partition that does not answer in time is left out, and does not hold up the rest."""
+        """Return the start and end of each partition. One that does not answer in time is left out."""
 
     @abstractmethod
     async def groups(self, topics: Collection[str]) -> list[str]:
-        """Consumer groups that may read these topics; `commits` tells which do."""
+        """List the consumer groups that might read these topics. `commits` shows which of them do."""
 
     @abstractmethod
     async def commits(self, group: str, topics: Collection[str]) -> dict[Partition, Commit]:
-        """Partitions that the group never committed on are left out; a group-level error is raised."""
+        """Return a group's commit on each partition where it has one. A group-level error is raised."""
 
     @abstractmethod
     async def members(self, group: str) -> Membership | None:
-        """None where the broker cannot tell."""
+        """Return a group's members and their partitions, or None if the broker cannot tell."""
 
     @abstractmethod
     async def head_records(
         self, positions: Mapping[Partition, int], max_bytes: int
     ) -> dict[Partition, HeadRecord]:
-        """Looked up in the given order; what does not fit the budget, or does not answer, is left out."""
+        """Look up the first record at or after each position, in the given order.
+
+        A partition is left out if it does not answer, or if `max_bytes` is used up before its turn.
+        """
 
     @abstractmethod
     async def read(
         self, partition: Partition, position: int, *, max_bytes: int = READ_BYTES, wait: float = 0
     ) -> FetchResult:
-        """Records from `position` (or the log's start) on, waiting up to `wait` seconds for the first.
+        """Read records from `position` on, or from the partition's start if that is later.
 
-        The first record comes whatever its size. The position moves unless the log ends there.
+        The call waits up to `wait` seconds for the first record, and returns that record even if it is larger
+        than `max_bytes`. `next_position` is greater than `position`, except at the partition's end.
         """
 
     @abstractmethod
     async def read_back(self, partition: Partition, floor: int, before: int, count: int) -> FetchResult:
-        """Up to `count` of the last records with `floor <= position < before`, newest first.
+        """Read the last `count` records, or fewer, with `floor <= position < before`, newest first.
 
-        Its cost does not grow with the log. `next_position` is the next call's `before`, and
-        equals `floor` once nothing is left.
+        Pass `next_position` as the next call's `before`; it equals `floor` when nothing is left. The cost
+        does not grow with the size of the partition.
         """
 
     @abstractmethod
     async def sample(
         self, partition: Partition, earlier: Watermarks, later: Watermarks, at: float, count: int
     ) -> FetchResult:
-        """Up to `count` records, from the fraction `at` (0 to 1) of those written between two polls."""
+        """Read up to `count` of the records that were written between two watermarks.
+
+        `at` says where to start: 0 is the first of those records, and 1 is the last.
+        """
 
     @abstractmethod
     async def position_at(self, partition: Partition, timestamp_ms: int) -> int:
-        """The position of the first record at or after a time, else the end of the log."""
+        """Return the position of the first record at or after a time, or the end if there is none."""
 
     @abstractmethod
     async def write(self, topic: str, records: Sequence[ProducerRecord]) -> list[Written]:
-        """Return once the broker has every record, in order within each partition."""
+        """Write records, in order within each partition. Return when all are acknowledged."""
 
     @abstractmethod
     async def create_topic(self, name: str, partitions: int, *, compacted: bool = False) -> None:
-        """A topic that exists is left as it is. The error gives the command that would create it."""
+        """Create a topic unless it exists. On failure, the error gives the command that creates it."""
 
     @abstractmethod
     async def delete_topic(self, name: str) -> None:
-        """For the demo's own topics."""
+        """Delete a topic and its records. The demo uses this for its own topics."""
 
     @abstractmethod
     def group_consumer(self, topic: str, group: str, member: str) -> GroupConsumer:
-        """A new group starts at the earliest record."""
+        """Make a member of a consumer group. A new group starts at the earliest record."""
 
     @abstractmethod
     async def diagnose(self, needs: Sequence[RequiredAccess]) -> list[Finding]:
-        """Try the connection, the login and each need, changing nothing."""
+        """Check the connection, the login and each required permission. This changes nothing."""
 
     @abstractmethod
     async def close(self) -> None:
-        """Returns promptly, also with the broker down."""
+        """Close all connections. This returns quickly, even if the broker is down."""
 
     async def scan(self, partition: Partition, start: int, end: int) -> AsyncIterator[Record]:
-        """Every record with `start <= position < end`, oldest first."""
+        """Yield every record with `start <= position < end`, oldest first."""
         while start < end:
-            run = await self.read(partition, start)
-            for record in run.records:
+            fetched = await self.read(partition, start)
+            for record in fetched.records:
                 if record.position >= end:
                     return
                 yield record
-            if run.next_position <= start:
+            if fetched.next_position <= start:
                 return
-            start = run.next_position
+            start = fetched.next_position
 
     def spell_position(self, position: int) -> int | str:
-        """A position as the broker's own tools write it."""
+        """Format a position as the broker's own tools do: an offset, or a Redis entry id."""
         return position
 
     def parse_position(self, spelled: int | str) -> int:
-        """The reverse of `spell_position`; raises ValueError."""
+        """Parse the result of `spell_position`. Raise ValueError if it is not valid."""
         return int(spelled)
 
     async def __aenter__(self) -> Self:

@@ -10,15 +10,15 @@ class BrokerSettings(BrokerSections):
 
     @staticmethod
     def of(config: BrokerSections) -> "BrokerSettings":
-        """The broker's sections of a larger config."""
+        """Take the `[kafka]` or `[redis]` section from a larger config."""
         return BrokerSettings(kafka=config.kafka, redis=config.redis)
 
     def broker_only(self) -> "BrokerSettings":
-        """These two sections, without whatever a subclass adds."""
+        """Return these settings without the fields that a subclass adds."""
         return self.of(self)
 
     def connect(self) -> Broker:
-        """Load the one client library that is needed."""
+        """Make the broker. Only its own client library is imported."""
         if self.kafka is not None:
             from geowatch.brokers.kafka.broker import KafkaBroker
 

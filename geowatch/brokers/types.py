@@ -1,9 +1,9 @@
-"""What brokers hold, in the domain's words.
+"""Defines the values that brokers accept and return.
 
-An *offset* counts records, so differences of offsets give lag and rates. A *position* addresses a
-record: positions rise along a partition and may leave gaps of any size, and `position + 1` is a
-valid place to read on from. On Kafka the two are equal; on Redis a position is the entry id packed
-into one integer, which can exceed 64 bits.
+An *offset* counts records, so the difference of two offsets gives lag or a rate. A *position* is the address
+of a record. Positions rise along a partition, with gaps of any size, and a read can always continue at
+`position + 1`. On Kafka the two are equal. On Redis a position is the entry id packed into one integer, which
+can exceed 64 bits.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,8 @@ import msgspec
 
 Headers = Sequence[tuple[str, bytes | None]]
 
+_UNREAD_HEADER = "geowatch.unread"
+
 
 class Partition(NamedTuple):
     topic: str
@@ -21,6 +23,8 @@ class Partition(NamedTuple):
 
 
 class Record(msgspec.Struct, gc=False):
+    """A record that was read from a partition."""
+
     position: int
     timestamp_ms: int | None
     key: bytes | None
@@ -29,7 +33,7 @@ class Record(msgspec.Struct, gc=False):
 
 
 class ProducerRecord(msgspec.Struct, gc=False):
-    """A record to write. With no `partition`, murmur2 of the key chooses; a None value is a tombstone."""
+    """A record to write. Without `partition`, murmur2 of the key chooses it. A None value is a tombstone."""
 
     key: bytes | None
     value: bytes | None
@@ -39,6 +43,8 @@ class ProducerRecord(msgspec.Struct, gc=False):
 
 
 class Written(NamedTuple):
+    """Where the broker stored a record."""
+
     partition: int
     position: int
 
@@ -48,9 +54,9 @@ class FetchResult(NamedTuple):
 
     records: list[Record]
     next_position: int
-    """Where to read on, past any gaps, markers and aborted records."""
+    """Where the next read starts, after any gaps, markers and aborted records."""
     fetched_bytes: int
-    """What the read cost on the wire, whole batches included."""
+    """The bytes that the broker sent, including the unused parts of batches."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,18 +64,18 @@ class Topic:
     name: str
     partitions: tuple[int, ...]
     identity: str | None = None
-    """Changes when the topic is deleted and made again, where the broker tells."""
+    """Changes when the topic is deleted and created again. None if the broker does not report it."""
     labels: Mapping[int, str] = field(default_factory=dict)
-    """The partitions' own names, where they have any."""
+    """The name of each partition that has one, such as a Redis stream's key."""
     partitioner: str | None = None
-    """Set where the broker's convention leaves producers no choice."""
+    """The partitioner that all producers must use, if the broker has such a rule."""
     unsaltable: str | None = None
-    """Why keys do not choose the partition here, as a sentence."""
+    """A sentence that says why salting cannot work, if keys do not choose the partition."""
 
 
 @dataclass(frozen=True, slots=True)
 class TopicLimits:
-    """None means unknown, or no limit."""
+    """A topic's retention and size limits. None means unknown, or no limit."""
 
     compacted: bool | None = None
     deletes: bool | None = None
@@ -79,7 +85,7 @@ class TopicLimits:
 
 
 class Watermarks(NamedTuple):
-    """One partition's extent. Starts are inclusive and ends exclusive."""
+    """The start (inclusive) and end (exclusive) of a partition, as offsets and as positions."""
 
     start: int
     end: int
@@ -88,61 +94,64 @@ class Watermarks(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """How far a group has got on one partition."""
+    """How far a consumer group has processed one partition."""
 
     offset: int | None
-    """Of the first unfinished record. None: the group has a place here, but the broker cannot count it."""
+    """The offset of the first unfinished record. None if the broker cannot count it."""
     position: int
-    """Of the first unfinished record, or at most that."""
+    """The position of the first unfinished record, or a lower one."""
 
 
 class HeadRecord(NamedTuple):
-    """The first record that a committed reader would get from some position."""
+    """Describes the first committed record at or after some position."""
 
     exists: bool
     """False when only markers, aborted records or gaps lie between the position and the end."""
     timestamp_ms: int | None
     refusal: str | None = None
-    """Why this topic may not be looked at; the rest then tells nothing."""
+    """Why reading this topic is denied. If it is set, the other fields have no meaning."""
 
 
 @dataclass(frozen=True, slots=True)
 class Membership:
+    """How many members a consumer group has, and which partitions they own."""
+
     members: int
     owners: Mapping[Partition, str]
-    """A name that a person can find the process by, for each partition whose owner is known."""
+    """For each partition with a known owner, a name that identifies the owner's process."""
     complete: bool = True
-    """Whether a partition without an owner is one that no member reads."""
+    """True if a partition that is not in `owners` certainly has no reader."""
 
 
 @dataclass(frozen=True, slots=True)
 class RequiredAccess:
-    """A right that some feature needs, for diagnosis."""
+    """A permission that a feature needs. `Broker.diagnose` checks it."""
 
     feature: str
     kind: Literal["topic", "group"]
     name: str
     access: Literal["describe", "configs", "read", "write", "create"]
     optional: bool = False
-    """The exporter runs without it, with less to show."""
+    """True if the exporter can run without this permission, and only shows less."""
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """The result of one check by `Broker.diagnose`."""
+
     level: Literal["ok", "warning", "failure"]
     subject: str
     message: str
     fix: str | None = None
 
 
-_WHY = "geowatch.unread"
-
-
 def unread(position: int, why: str) -> Record:
-    return Record(position, None, None, None, [(_WHY, why.encode())])
+    """Make a placeholder for a record that could not be read. A header holds the reason."""
+    return Record(position, None, None, None, [(_UNREAD_HEADER, why.encode())])
 
 
 def why_unread(record: Record) -> str | None:
+    """Return the reason from a placeholder that `unread` made, or None for any other record."""
     if record.value is not None:
         return None
-    return (dict(record.headers).get(_WHY) or b"").decode(errors="replace") or None
+    return (dict(record.headers).get(_UNREAD_HEADER) or b"").decode(errors="replace") or None

@@ -28,12 +28,12 @@ async def fill(broker, partition, count, start=0):
     return [written.position for written in await broker.write(partition.topic, records)]
 
 
-async def log_of(broker, partition):
+async def watermarks_of(broker, partition):
     return (await broker.watermarks([partition.topic]))[partition]
 
 
 async def everything(broker, partition):
-    log = await log_of(broker, partition)
+    log = await watermarks_of(broker, partition)
     return [record async for record in broker.scan(partition, log.start_position, log.end_position)]
 
 
@@ -129,22 +129,26 @@ async def test_a_write_of_many_batches_keeps_its_order(broker, first):
 
 
 async def test_offsets_count_records(broker, first):
-    empty = await log_of(broker, first)
+    empty = await watermarks_of(broker, first)
     assert empty.start == empty.end
     positions = await fill(broker, first, 7)
-    logs = await broker.watermarks([first.topic])
-    assert {partition.number: log.end - log.start for partition, log in logs.items()} == {0: 7, 1: 0, 2: 0}
-    assert logs[first].start_position <= positions[0] <= positions[-1] < logs[first].end_position
+    watermarks = await broker.watermarks([first.topic])
+    assert {partition.number: log.end - log.start for partition, log in watermarks.items()} == {
+        0: 7,
+        1: 0,
+        2: 0,
+    }
+    assert watermarks[first].start_position <= positions[0] <= positions[-1] < watermarks[first].end_position
 
 
 async def test_reading_starts_anywhere_and_stops_at_the_end(broker, first):
     positions = await fill(broker, first, 10)
-    run = await broker.read(first, positions[3] + 1)
-    assert numbers(run.records) == [4, 5, 6, 7, 8, 9]
-    assert run.fetched_bytes > 0
-    rest = await broker.read(first, run.next_position)
-    assert (rest.records, rest.next_position) == ([], run.next_position)
-    assert (await broker.read(first, run.next_position + 1000)).records == []
+    fetched = await broker.read(first, positions[3] + 1)
+    assert numbers(fetched.records) == [4, 5, 6, 7, 8, 9]
+    assert fetched.fetched_bytes > 0
+    rest = await broker.read(first, fetched.next_position)
+    assert (rest.records, rest.next_position) == ([], fetched.next_position)
+    assert (await broker.read(first, fetched.next_position + 1000)).records == []
     assert numbers([r async for r in broker.scan(first, positions[2], positions[5])]) == [2, 3, 4]
 
 
@@ -152,8 +156,8 @@ async def test_the_first_record_comes_whatever_its_size(broker, first):
     values = [random.Random(n).randbytes(200_000) for n in range(3)]
     for value in values:
         await broker.write(first.topic, [ProducerRecord(None, value, partition=0)])
-    run = await broker.read(first, 0, max_bytes=10)
-    assert run.records[0].value == values[0]
+    fetched = await broker.read(first, 0, max_bytes=10)
+    assert fetched.records[0].value == values[0]
 
 
 async def test_a_waiting_read_gets_a_new_record_and_holds_up_nothing(broker, first):
@@ -168,31 +172,31 @@ async def test_a_waiting_read_gets_a_new_record_and_holds_up_nothing(broker, fir
 
 async def test_reading_back_pages_newest_first_down_to_the_floor(broker, first):
     positions = await fill(broker, first, 12) + await fill(broker, first, 13, start=12)
-    floor, before, pages = positions[2], (await log_of(broker, first)).end_position, []
+    floor, before, pages = positions[2], (await watermarks_of(broker, first)).end_position, []
     while before != floor:
-        run = await broker.read_back(first, floor, before, 10)
-        pages.append(numbers(run.records))
-        assert run.next_position < before
-        before = run.next_position
+        fetched = await broker.read_back(first, floor, before, 10)
+        pages.append(numbers(fetched.records))
+        assert fetched.next_position < before
+        before = fetched.next_position
     assert pages == [list(range(24, 14, -1)), list(range(14, 4, -1)), [4, 3, 2]]
 
 
 async def test_reading_back_an_empty_partition_ends_at_once(broker, first):
-    log = await log_of(broker, first)
-    run = await broker.read_back(first, log.start_position, log.end_position, 10)
-    assert (run.records, run.next_position) == ([], log.start_position)
+    log = await watermarks_of(broker, first)
+    fetched = await broker.read_back(first, log.start_position, log.end_position, 10)
+    assert (fetched.records, fetched.next_position) == ([], log.start_position)
 
 
 async def test_samples_come_from_between_two_polls(broker, first):
     await fill(broker, first, 100)
-    earlier = await log_of(broker, first)
+    earlier = await watermarks_of(broker, first)
     for start in range(100, 300, 20):
         await fill(broker, first, 20, start)
-    later = await log_of(broker, first)
+    later = await watermarks_of(broker, first)
     await fill(broker, first, 100, start=300)
-    runs = [numbers((await broker.sample(first, earlier, later, at / 10, 5)).records) for at in range(11)]
-    assert all(len(run) <= 5 and run == sorted(run) for run in runs)
-    seen = [number for run in runs for number in run]
+    samples = [numbers((await broker.sample(first, earlier, later, at / 10, 5)).records) for at in range(11)]
+    assert all(len(fetched) <= 5 and fetched == sorted(fetched) for fetched in samples)
+    seen = [number for fetched in samples for number in fetched]
     assert 100 <= min(seen) < 150 < 200 < max(seen) < 300
     assert (await broker.sample(first, later, later, 0.5, 5)).records == []
 
@@ -207,7 +211,7 @@ async def test_a_time_finds_its_position(broker, first):
     await fill(broker, first, 5, start=5)
 
     async def since(timestamp_ms):
-        position, end = await broker.position_at(first, timestamp_ms), await log_of(broker, first)
+        position, end = await broker.position_at(first, timestamp_ms), await watermarks_of(broker, first)
         return numbers([record async for record in broker.scan(first, position, end.end_position)])
 
     assert await since(0) == list(range(10))
@@ -215,12 +219,12 @@ async def test_a_time_finds_its_position(broker, first):
     assert await since(now() + 3_600_000) == []
 
 
-async def test_waiting_tells_the_time_of_the_next_record(broker, first):
+async def test_head_records_gives_the_time_of_the_next_record(broker, first):
     second = Partition(first.topic, 1)
     positions = await fill(broker, first, 3) + await fill(broker, first, 3)
     await fill(broker, second, 1)
     stamp = (await everything(broker, first))[4].timestamp_ms
-    asked = {first: positions[4], second: (await log_of(broker, second)).end_position}
+    asked = {first: positions[4], second: (await watermarks_of(broker, second)).end_position}
     assert await broker.head_records(asked, 1 << 20) == {
         first: HeadRecord(True, stamp),
         second: HeadRecord(False, None),
@@ -234,7 +238,7 @@ async def test_a_group_that_never_ran_has_no_commits_and_no_members(broker, firs
     assert membership is None or membership.members == 0
 
 
-async def test_positions_survive_being_spelled(broker, first):
+async def test_a_formatted_position_parses_back(broker, first):
     (position,) = await fill(broker, first, 1)
     assert broker.parse_position(str(broker.spell_position(position))) == position
     with pytest.raises(ValueError):

@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 PARTITIONS = 4
 
 
-class Line:
+class CopyHarness:
     """An input topic, an output topic and a group between them."""
 
     def __init__(self, broker, name):
@@ -69,12 +69,12 @@ class Line:
 
 
 @pytest.fixture
-async def line(backend, broker, name):
-    line = Line(broker, name)
-    backend.create_topic(line.input, PARTITIONS)
-    backend.create_topic(line.output, PARTITIONS)
-    yield line
-    for consumer in line.consumers:
+async def harness(backend, broker, name):
+    harness = CopyHarness(broker, name)
+    backend.create_topic(harness.input, PARTITIONS)
+    backend.create_topic(harness.output, PARTITIONS)
+    yield harness
+    for consumer in harness.consumers:
         await consumer.close()
 
 
@@ -82,91 +82,93 @@ def some(consumer):
     return eventually(lambda: consumer.poll(0.1), every=0)
 
 
-async def test_a_new_group_copies_everything_from_the_start_once(line):
-    await line.send(100)
-    consumer = line.join()
-    await line.copy_all(consumer)
-    await line.send(30)
-    await line.copy_all(consumer)
-    assert await line.arrived() == line.everything()
+async def test_a_new_group_copies_everything_from_the_start_once(harness):
+    await harness.send(100)
+    consumer = harness.join()
+    await harness.copy_all(consumer)
+    await harness.send(30)
+    await harness.copy_all(consumer)
+    assert await harness.arrived() == harness.everything()
     assert await consumer.poll(0.05) == []
 
 
-async def test_records_arrive_as_they_were_written(line):
+async def test_records_arrive_as_they_were_written(harness):
     headers = [("trace", b"\xff1"), ("trace", b"2")]
-    [written] = await line.broker.write(line.input, [ProducerRecord(None, b"\x00\xfe", headers, partition=2)])
-    [(partition, [record])] = await some(line.join())
+    [written] = await harness.broker.write(
+        harness.input, [ProducerRecord(None, b"\x00\xfe", headers, partition=2)]
+    )
+    [(partition, [record])] = await some(harness.join())
     assert (partition, record.position) == written
     assert (record.key, record.value, list(record.headers)) == (None, b"\x00\xfe", headers)
 
 
-async def test_settling_nothing_is_harmless_before_and_while_the_group_forms(line):
-    consumer = line.join()
+async def test_an_empty_commit_is_harmless_before_and_while_the_group_forms(harness):
+    consumer = harness.join()
     await consumer.produce_and_commit({})
     await consumer.rewind()
     assert await consumer.poll(0) == []
-    await consumer.produce_and_commit({line.output: []})
-    await line.send(8)
-    await line.copy_all(consumer)
-    assert await line.arrived() == line.everything()
+    await consumer.produce_and_commit({harness.output: []})
+    await harness.send(8)
+    await harness.copy_all(consumer)
+    assert await harness.arrived() == harness.everything()
 
 
-async def test_released_records_come_again(line):
-    consumer = line.join()
-    await line.send(8)
-    await line.copy_all(consumer)
-    await line.send(8)
+async def test_records_come_again_after_a_rewind(harness):
+    consumer = harness.join()
+    await harness.send(8)
+    await harness.copy_all(consumer)
+    await harness.send(8)
     await some(consumer)
     await consumer.rewind()
     await consumer.produce_and_commit({})
-    assert await line.committed() == 8
-    await line.copy_all(consumer)
-    assert await line.arrived() == line.everything()
+    assert await harness.committed() == 8
+    await harness.copy_all(consumer)
+    assert await harness.arrived() == harness.everything()
 
 
-async def test_a_failed_write_commits_nothing_and_the_records_come_again(line):
-    await line.send(20)
-    consumer = line.join()
+async def test_a_failed_write_commits_nothing_and_the_records_come_again(harness):
+    await harness.send(20)
+    consumer = harness.join()
     await some(consumer)
     with pytest.raises(BrokerError):
         await consumer.produce_and_commit(
-            {line.output: [ProducerRecord(b"0", b"v", partition=PARTITIONS + 5)]}
+            {harness.output: [ProducerRecord(b"0", b"v", partition=PARTITIONS + 5)]}
         )
     await consumer.produce_and_commit({})
-    assert await line.committed() == 0
-    await line.copy_all(consumer)
-    assert await line.arrived() == line.everything()
+    assert await harness.committed() == 0
+    await harness.copy_all(consumer)
+    assert await harness.arrived() == harness.everything()
 
 
-async def test_what_a_leaving_member_held_goes_to_the_next(line):
-    await line.send(20)
-    first = line.join()
+async def test_uncommitted_records_of_a_leaving_member_go_to_the_next(harness):
+    await harness.send(20)
+    first = harness.join()
     await some(first)
     await first.close()
-    await line.copy_all(line.join())
-    assert await line.arrived() == line.everything()
+    await harness.copy_all(harness.join())
+    assert await harness.arrived() == harness.everything()
 
 
-async def test_members_share_the_partitions_without_repeating_or_reordering(line):
+async def test_members_share_the_partitions_without_repeating_or_reordering(harness):
     served = defaultdict(set)
     leaving = set()
 
     async def work(consumer):
         while consumer not in leaving:
             batches = await consumer.poll(0.1)
-            await asyncio.sleep(0.05)  # Most rebalances then find a batch in hand.
-            await consumer.produce_and_commit(line.copies(batches))
+            await asyncio.sleep(0.05)  # Most rebalances then happen while a batch is being processed.
+            await consumer.produce_and_commit(harness.copies(batches))
             served[consumer] |= {batch.partition for batch in batches}
         await consumer.close()
 
     async def serves(consumer, partitions):
-        await line.send(8)
+        await harness.send(8)
         return len(served[consumer]) >= partitions
 
     async def caught_up():
-        return await line.committed() == line.sent
+        return await harness.committed() == harness.sent
 
-    first, second = line.join(), line.join()
+    first, second = harness.join(), harness.join()
     async with asyncio.TaskGroup() as members:
         members.create_task(work(first))
         await eventually(lambda: serves(first, PARTITIONS))
@@ -176,27 +178,27 @@ async def test_members_share_the_partitions_without_repeating_or_reordering(line
         await eventually(lambda: serves(second, PARTITIONS))
         await eventually(caught_up)
         leaving.add(second)
-    assert await line.arrived() == line.everything()
+    assert await harness.arrived() == harness.everything()
 
 
 @pytest.mark.parametrize(("count", "size"), [(30_000, 0), (200, 200_000)])
-async def test_a_backlog_comes_in_bounded_pieces(line, count, size):
-    await line.send(count, b"x" * size)
-    taken = sum(len(batch.records) for batch in await some(line.join()))
+async def test_a_backlog_comes_in_bounded_pieces(harness, count, size):
+    await harness.send(count, b"x" * size)
+    taken = sum(len(batch.records) for batch in await some(harness.join()))
     assert taken <= count // 2
 
 
-async def test_a_group_without_outcomes_only_commits(line):
-    await line.send(4)
-    consumer = line.join()
+async def test_a_group_without_output_only_commits(harness):
+    await harness.send(4)
+    consumer = harness.join()
 
     async def consumed():
         await consumer.poll(0.1)
         await consumer.produce_and_commit({})
-        return await line.committed() == 4
+        return await harness.committed() == 4
 
     await eventually(consumed, every=0)
-    assert (await line.broker.watermarks([line.output]))[Partition(line.output, 0)].end == 0
+    assert (await harness.broker.watermarks([harness.output]))[Partition(harness.output, 0)].end == 0
 
 
 async def test_a_missing_topic_is_reported_and_not_created(broker, name):
@@ -208,14 +210,14 @@ async def test_a_missing_topic_is_reported_and_not_created(broker, name):
 
 
 @pytest.mark.parametrize("backend", ["embedded"], indirect=True)
-async def test_the_embedded_broker_serves_one_member_also_after_an_outage(line, backend):
-    await line.send(20)
-    consumer = line.join()
-    await line.copy_all(consumer)
+async def test_the_embedded_broker_serves_one_member_also_after_an_outage(harness, backend):
+    await harness.send(20)
+    consumer = harness.join()
+    await harness.copy_all(consumer)
     backend.down()
     with pytest.raises(BrokerError):
         await some(consumer)
     backend.up()
-    await line.send(20)
-    await line.copy_all(consumer)
-    assert await line.arrived() == line.everything()
+    await harness.send(20)
+    await harness.copy_all(consumer)
+    assert await harness.arrived() == harness.everything()

@@ -48,7 +48,7 @@ class Kafka:
         self.config = f'[kafka]\nbootstrap = "{bootstrap}"\n'
 
     def admin(self):
-        """Keep it in a variable for as long as its futures are awaited."""
+        """Make an admin client. Keep it in a variable while you wait for its futures."""
         return AdminClient(
             {
                 "bootstrap.servers": self.bootstrap,
@@ -59,11 +59,11 @@ class Kafka:
         )
 
     def tool(self, main_class, *args, stdin=""):
-        """What one of Kafka's own tools prints; `args` include `--bootstrap-server`."""
+        """Run one of Kafka's own tools and return its output. `args` must include `--bootstrap-server`."""
         return jvm.run(*jvm.java(main_class, *args), stdin=stdin)
 
     def create_topic(self, name, partitions, **configs):
-        """Returns once every leader serves. In `configs`, `_` may stand for `.`."""
+        """Create a topic and wait for its leaders. In `configs`, `_` may stand for `.`."""
         config = {key.replace("_", "."): str(value) for key, value in configs.items()}
         admin = self.admin()
 
@@ -151,7 +151,7 @@ class KafkaCluster(Kafka):
             until(lambda node=node: self._answers(node), lambda node=node: self.log(node), timeout=240)
 
     def stop(self, node=0):
-        """A controlled shutdown."""
+        """Stop a node with a controlled shutdown."""
         self.processes[node].terminate()
         self.processes[node].wait(180)
         self.kill(node)

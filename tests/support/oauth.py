@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 @contextlib.contextmanager
 def token_server(answers, requests):
-    """Yields its URL. Each `(status, body)` is given once, and the last for good."""
+    """Yield the server's URL. It gives each `(status, body)` once, and then repeats the last."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

@@ -15,7 +15,7 @@ from tests.support.waiting import until
 
 
 class RedisServer:
-    """`options` are further arguments of the server. Every write outlives `stop` and `start`."""
+    """Runs redis-server with extra `options`. Written data survives `stop` and `start`."""
 
     kind = "redis"
 
@@ -26,7 +26,7 @@ class RedisServer:
         self.settings = BrokerSettings.model_validate({"redis": {"url": self.url}})
         self.config = f"[redis]\nurl = {json.dumps(self.url)}\n"
         self._options = ["--appendonly", "yes" if durable else "no", *map(str, options)]
-        self._server = self._keeper = None
+        self._server = self._watchdog = None
 
     def __enter__(self):
         self.start()
@@ -47,8 +47,8 @@ class RedisServer:
         command += ["--dir", str(self.directory), "--appendfsync", "no", *self._options]
         with log.open("ab") as output:
             self._server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        # The keeper's input ends when this process does, however it dies.
-        self._keeper = subprocess.Popen(
+        # The watchdog kills the server when its input ends, which happens however this process exits.
+        self._watchdog = subprocess.Popen(
             ["sh", "-c", f"read _; kill -9 {self.pid}"], stdin=subprocess.PIPE, start_new_session=True
         )
         until(lambda: self._server.poll() is not None or self._answers(), log.read_text, every=0.01)
@@ -58,11 +58,11 @@ class RedisServer:
 
     def stop(self):
         """Kill the server, as a crash would."""
-        for process in (self._keeper, self._server):
+        for process in (self._watchdog, self._server):
             if process is not None:
                 process.kill()
                 process.communicate()
-        self._server = self._keeper = None
+        self._server = self._watchdog = None
 
     def freeze(self):
         """Connections stay open and nothing answers, until `thaw`."""

@@ -50,7 +50,7 @@ def unsigned_token(subject, seconds=3600):
 
 
 class SecuredKafka(KafkaCluster):
-    """Its plain listener is the administrator's. On BRIEF, a login lasts `LOGIN_SECONDS`."""
+    """A cluster whose administrator uses the plain listener. On BRIEF, a login lasts `LOGIN_SECONDS`."""
 
     def __init__(self, directory):
         self.authority = trustme.CA()
@@ -102,7 +102,7 @@ class SecuredKafka(KafkaCluster):
         return "[kafka]\n" + "".join(f"{key} = {json.dumps(value, default=str)}\n" for key, value in pairs)
 
     def grant(self, principal, operation, kind, name):
-        """In the words of kafka-acls. The broker applies it shortly after."""
+        """Add an ACL, named as in kafka-acls. The broker applies it a moment later."""
         binding = AclBinding(
             ResourceType[kind.upper()],
             name,

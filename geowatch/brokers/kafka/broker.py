@@ -1,4 +1,4 @@
-"""Kafka behind the broker interface."""
+"""Implements the broker interface for Kafka."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -10,7 +10,6 @@ from geowatch.brokers.kafka.client import admin, offsets, reading
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.diagnosis import diagnose
 from geowatch.brokers.kafka.client.groups import Groups
-from geowatch.brokers.kafka.client.reading import head_records
 from geowatch.brokers.kafka.writer import TopicWriter
 from geowatch.brokers.types import (
     Commit,
@@ -44,13 +43,13 @@ class KafkaBroker(Broker):
 
     async def topics(self, names: Collection[str] | None = None) -> dict[str, Topic]:
         found = {}
-        for name, layout in (await self.cluster.describe(names)).topics.items():
-            if layout.error == TopicAuthorizationFailedError.errno and name not in self._hidden:
-                # To the caller it looks absent, so say once why.
+        for name, metadata in (await self.cluster.describe(names)).topics.items():
+            if metadata.error == TopicAuthorizationFailedError.errno and name not in self._hidden:
+                # The caller sees the topic as absent, so log the reason once.
                 self._hidden.add(name)
-                log.warning("%s", self.cluster.failure(layout.error, "Describe", topic=name))
-            if not layout.error and layout.leaders and (names is not None or not layout.internal):
-                found[name] = Topic(name, tuple(sorted(layout.leaders)), layout.identity)
+                log.warning("%s", self.cluster.failure(metadata.error, "Describe", topic=name))
+            if not metadata.error and metadata.leaders and (names is not None or not metadata.internal):
+                found[name] = Topic(name, tuple(sorted(metadata.leaders)), metadata.identity)
         return found
 
     async def limits(self, topics: Collection[str]) -> dict[str, TopicLimits]:
@@ -71,7 +70,7 @@ class KafkaBroker(Broker):
     async def head_records(
         self, positions: Mapping[Partition, int], max_bytes: int
     ) -> dict[Partition, HeadRecord]:
-        return await head_records(self.cluster, positions, max_bytes)
+        return await reading.head_records(self.cluster, positions, max_bytes)
 
     async def read(
         self, partition: Partition, position: int, *, max_bytes: int = READ_BYTES, wait: float = 0

@@ -1,4 +1,4 @@
-"""aiokafka's errors and Kafka's error codes, as one line that says what to do."""
+"""Translates aiokafka's errors and Kafka's error codes into one line that says what to do."""
 
 import os
 import shlex
@@ -24,6 +24,12 @@ from geowatch.text import printable
 
 Operation = Literal["Describe", "DescribeConfigs", "Read", "Write", "Create", "Delete"]
 
+INVALID_RECORD = 87
+
+_TOO_LARGE = (kafka.MessageSizeTooLargeError, kafka.RecordListTooLargeError, kafka.RecordTooLargeError)
+_REFUSED = (kafka.CorruptRecordException, kafka.InvalidTimestampError, kafka.UnsupportedForMessageFormatError)
+_UNSUPPORTED = (kafka.IncompatibleBrokerVersion, kafka.UnsupportedVersionError, NotImplementedError)
+
 
 class Right(NamedTuple):
     operation: Operation
@@ -47,13 +53,6 @@ def create_command(settings: KafkaSettings, topic: str, partitions: int, compact
     return shlex.join([*_tool("kafka-topics", settings), *create])
 
 
-INVALID_RECORD = 87
-
-_TOO_LARGE = (kafka.MessageSizeTooLargeError, kafka.RecordListTooLargeError, kafka.RecordTooLargeError)
-_REFUSED = (kafka.CorruptRecordException, kafka.InvalidTimestampError, kafka.UnsupportedForMessageFormatError)
-_UNSUPPORTED = (kafka.IncompatibleBrokerVersion, kafka.UnsupportedVersionError, NotImplementedError)
-
-
 def translate(
     error: BaseException | int,
     settings: KafkaSettings,
@@ -63,13 +62,15 @@ def translate(
     operation: Operation = "Describe",
     address: str | None = None,
 ) -> BrokerError:
-    """Takes an exception or an error code. Raise the result `from None`: causes can hold secrets."""
+    """Translate an exception or an error code. Raise the result `from None`: causes can hold secrets."""
     where = f"Kafka at {address or settings.bootstrap}"
     if isinstance(error, BrokerError):
         return error
     if error == INVALID_RECORD:
         return Refused(f"{where} refuses a record for topic {topic}: a compacted topic needs a key on each.")
-    error = _exception(error)
+    if isinstance(error, int):
+        error = kafka.for_code(error)()
+        assert isinstance(error, BaseException)
     if isinstance(error, kafka.GroupAuthorizationFailedError):
         return denied(settings, Right(operation, "group", group or "GROUP"))
     if isinstance(error, kafka.TopicAuthorizationFailedError):
@@ -83,14 +84,10 @@ def translate(
     if isinstance(error, _TOO_LARGE):
         return TooLarge(f"A record is too large for topic {topic}: raise the topic's max.message.bytes.")
     if isinstance(error, _REFUSED):
-        return Refused(f"{where} refuses records for topic {topic}: {_named(error)}.")
+        return Refused(f"{where} refuses records for topic {topic}: {_error_name(error)}.")
     if isinstance(error, _UNSUPPORTED):
-        return Unsupported(f"{where} does not offer this call.")
-    return _login_failure(error, settings, where) or BrokerDown(f"{where} {_trouble(error)}.")
-
-
-def _exception(error: BaseException | int) -> BaseException:
-    return kafka.for_code(error)() if isinstance(error, int) else error
+        return Unsupported(f"{where} does not support this request.")
+    return _login_failure(error, settings, where) or BrokerDown(f"{where} {_connection_problem(error)}.")
 
 
 def denied(settings: KafkaSettings, right: Right) -> Denied:
@@ -103,14 +100,14 @@ def missing(topic: str, partition: int | None = None) -> NoSuchTopic:
     return NoSuchTopic(f"Topic {printable(topic, 260)} {what}: check the name, or create it.")
 
 
-def _root(error: BaseException) -> BaseException:
+def _root_cause(error: BaseException) -> BaseException:
     while isinstance(error, kafka.KafkaError) and error.__cause__ is not None:
         error = error.__cause__
     return error
 
 
 def _login_failure(error: BaseException, settings: KafkaSettings, where: str) -> LoginFailed | None:
-    error = _root(error)
+    error = _root_cause(error)
     if isinstance(error, ssl.SSLCertVerificationError):
         why = error.verify_message.rstrip(".")
         if "mismatch" in why:
@@ -122,11 +119,13 @@ def _login_failure(error: BaseException, settings: KafkaSettings, where: str) ->
         )
     if isinstance(error, ssl.SSLError):
         why = (error.reason or "no reason given").lower().replace("_", " ")
-        return LoginFailed(f"{where} broke off TLS ({why}): check security_protocol, cert_file and key_file.")
+        return LoginFailed(
+            f"{where} ended the TLS handshake ({why}): check security_protocol, cert_file and key_file."
+        )
     if isinstance(error, kafka.UnsupportedSaslMechanismError):
         return LoginFailed(f"{where} does not offer {settings.sasl_mechanism}: set another sasl_mechanism.")
     if isinstance(error, kafka.IllegalSaslStateError):
-        return LoginFailed(f"{where} takes no SASL login on this port: check security_protocol.")
+        return LoginFailed(f"{where} accepts no SASL login on this port: check security_protocol.")
     if isinstance(error, kafka.SaslAuthenticationFailed | kafka.AuthenticationFailedError):
         return _login_refused(settings, where)
     return None
@@ -143,8 +142,8 @@ def _login_refused(settings: KafkaSettings, where: str) -> LoginFailed:
     )
 
 
-def _trouble(error: BaseException) -> str:
-    error = _root(error)
+def _connection_problem(error: BaseException) -> str:
+    error = _root_cause(error)
     if isinstance(error, TimeoutError | kafka.RequestTimedOutError | kafka.KafkaTimeoutError):
         return "did not answer in time"
     if isinstance(error, socket.gaierror):
@@ -153,9 +152,9 @@ def _trouble(error: BaseException) -> str:
         return f"cannot be reached: {os.strerror(error.errno).lower() if error.errno else 'no connection'}"
     if isinstance(error, EOFError | kafka.KafkaConnectionError | kafka.NodeNotReadyError):
         return "dropped the connection"
-    return f"cannot serve the request now: {_named(error)}"
+    return f"cannot serve the request now: {_error_name(error)}"
 
 
-def _named(error: BaseException) -> str:
-    """Only the kind of error: its text may quote a request."""
+def _error_name(error: BaseException) -> str:
+    """Return only the kind of error, because its text may quote a request."""
     return str(getattr(error, "message", type(error).__name__))

@@ -1,4 +1,4 @@
-"""Redis Streams as a broker: a topic is a set of streams, and a partition is one of them."""
+"""Implements the broker interface for Redis. A topic is a set of streams, and each is a partition."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -7,7 +7,7 @@ from geowatch.brokers.interface import READ_BYTES, Broker, GroupConsumer
 from geowatch.brokers.redis.connection import RedisConnection, checked, pairs
 from geowatch.brokers.redis.consumer import BatchCommit, RedisGroupConsumer
 from geowatch.brokers.redis.diagnosis import diagnose
-from geowatch.brokers.redis.entries import Fields, StreamWriter, id_of, parse_id
+from geowatch.brokers.redis.entries import EntryCodec, StreamWriter, id_of, parse_id
 from geowatch.brokers.redis.errors import KeyDenied, StreamMissing
 from geowatch.brokers.redis.groups import UNWRITTEN, CommitReader, StreamInfo, membership
 from geowatch.brokers.redis.reading import RangeSampler, StreamReader
@@ -36,23 +36,23 @@ class RedisBroker(Broker):
 
     def __init__(self, settings: RedisSettings) -> None:
         self._settings = settings
-        self._link = link = RedisConnection(settings)
-        self.address = link.address
-        self._fields = fields = Fields(settings)
-        self._catalog = catalog = Catalog(link, settings)
-        self._commits = CommitReader(link)
-        self._reader = StreamReader(link, catalog, fields)
-        self._sampler = RangeSampler(link, fields)
-        self._writer = StreamWriter(link, catalog, fields, settings)
+        self._redis = redis = RedisConnection(settings)
+        self.address = redis.address
+        self._codec = codec = EntryCodec(settings)
+        self._catalog = catalog = Catalog(redis, settings)
+        self._commits = CommitReader(redis)
+        self._reader = StreamReader(redis, catalog, codec)
+        self._sampler = RangeSampler(redis, codec)
+        self._writer = StreamWriter(redis, catalog, codec, settings)
         # A group belongs to a stream, so its members are found through the topics it was seen on.
         self._topics_of: dict[str, set[str]] = {}
 
     async def topics(self, names: Collection[str] | None = None) -> dict[str, Topic]:
         catalog = self._catalog
-        layouts = await (catalog.everything() if names is None else catalog.layouts(names, fresh=True))
+        layouts = await (catalog.all_layouts() if names is None else catalog.layouts(names, fresh=True))
         if not layouts:
-            # Nothing may have been asked of the server, and an outage must not look like an empty one.
-            await self._link.each([("PING",)])
+            # The catalog may have sent no command, and an outage must not look like an empty server.
+            await self._redis.pipeline([("PING",)])
         return {layout.name: layout.topic() for layout in layouts}
 
     async def limits(self, topics: Collection[str]) -> dict[str, TopicLimits]:
@@ -67,22 +67,24 @@ class RedisBroker(Broker):
 
     async def watermarks(self, topics: Collection[str]) -> dict[Partition, Watermarks]:
         streams = await self._catalog.streams(topics)
-        replies = await self._link.each([("XINFO", "STREAM", key) for key in streams.values()])
-        logs, absent = {}, []
+        replies = await self._redis.pipeline([("XINFO", "STREAM", key) for key in streams.values()])
+        watermarks, absent = {}, []
         for partition, reply in zip(streams, replies, strict=True):
             if isinstance(reply, StreamMissing):
                 absent.append(partition)
             elif not isinstance(reply, KeyDenied):
                 if b"entries-added" not in checked(reply):
                     raise Unsupported(f"Redis at {self.address} is too old. geowatch needs 7.0 or later.")
-                logs[partition] = StreamInfo.of(reply).log
+                watermarks[partition] = StreamInfo.of(reply).watermarks
         layouts = await self._catalog.layouts({partition.topic for partition in absent}, fresh=True)
         unwritten = {Partition(layout.name, number) for layout in layouts for number in layout.unwritten}
-        return logs | {partition: UNWRITTEN.log for partition in absent if partition in unwritten}
+        return watermarks | {
+            partition: UNWRITTEN.watermarks for partition in absent if partition in unwritten
+        }
 
     async def groups(self, topics: Collection[str]) -> list[str]:
         streams = await self._catalog.streams(topics)
-        replies = await self._link.each([("XINFO", "GROUPS", key) for key in streams.values()])
+        replies = await self._redis.pipeline([("XINFO", "GROUPS", key) for key in streams.values()])
         found = {
             (pairs(group)[b"name"], partition.topic)
             for partition, reply in zip(streams, replies, strict=True)
@@ -109,7 +111,7 @@ class RedisBroker(Broker):
         if group not in self._topics_of:
             await self.groups(await self.topics())
         layouts = await self._catalog.layouts(self._topics_of.get(group, ()))
-        return await membership(self._link, group, layouts, self._settings.member_timeout)
+        return await membership(self._redis, group, layouts, self._settings.member_timeout)
 
     async def head_records(
         self, positions: Mapping[Partition, int], max_bytes: int
@@ -143,17 +145,17 @@ class RedisBroker(Broker):
 
     def group_consumer(self, topic: str, group: str, member: str) -> GroupConsumer:
         self._remember(group, [topic])
-        parts = (self._link, self._catalog, self._fields)
-        settlement = BatchCommit(*parts, self._writer)
+        parts = (self._redis, self._catalog, self._codec)
+        batch_commit = BatchCommit(*parts, self._writer)
         return RedisGroupConsumer(
-            *parts, settlement, topic=topic, group=group, member=member, lease=self._settings.lease
+            *parts, batch_commit, topic=topic, group=group, member=member, lease=self._settings.lease
         )
 
     async def diagnose(self, needs: Sequence[RequiredAccess]) -> list[Finding]:
-        return await diagnose(self._link, self._catalog, needs, self._settings.data_field)
+        return await diagnose(self._redis, self._catalog, needs, self._settings.data_field)
 
     async def close(self) -> None:
-        await self._link.close()
+        await self._redis.close()
 
     def spell_position(self, position: int) -> str:
         return id_of(position)

@@ -1,7 +1,7 @@
-"""Connections to one server: pipelines with a deadline, raw replies, and no silent retries.
+"""Pools connections to one Redis server, with pipelines, deadlines, raw replies and no retries.
 
-redis-py's connections are used directly. Its client would turn an entry's fields into a dict, which
-loses repeated header names, and would send a write again after a time-out.
+redis-py's connections are used directly. Its client would turn an entry's fields into a dict, which loses
+repeated header names, and would send a write again after a timeout.
 """
 
 import asyncio
@@ -23,8 +23,8 @@ from geowatch.errors import BadInput
 Argument = str | bytes | int
 Command = tuple[Argument, ...]
 
-_IDLE_CONNECTIONS = 8
-_PIPELINE = 2000
+_MAX_IDLE_CONNECTIONS = 8
+_PIPELINE_COMMANDS = 2000
 
 
 def script(name: str) -> bytes:
@@ -49,34 +49,34 @@ class RedisConnection:
         self.user = settings.username or self._server.username or "default"
         self._idle: list[AbstractConnection] = []
         self._busy: set[AbstractConnection] = set()
-        self._seats = asyncio.Semaphore(64)
+        self._slots = asyncio.Semaphore(64)
         self._closed = False
 
     async def call(self, *command: Argument, blocks: float = 0) -> Any:
         return checked((await self._exchange([command], blocks))[0])
 
-    async def all(self, commands: Sequence[Command]) -> list[Any]:
-        """Pipelined; raises the first refusal."""
-        return [checked(reply) for reply in await self.each(commands)]
+    async def call_all(self, commands: Sequence[Command]) -> list[Any]:
+        """Send commands in a pipeline, and raise the first error."""
+        return [checked(reply) for reply in await self.pipeline(commands)]
 
-    async def each(self, commands: Sequence[Command]) -> list[Any]:
-        """Pipelined; a refused command gives a `BrokerError` in place of its reply."""
+    async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        """Send commands in a pipeline. A failed command has a `BrokerError` as its reply."""
         replies = []
-        for start in range(0, len(commands), _PIPELINE):
-            replies += await self._exchange(commands[start : start + _PIPELINE], 0)
+        for start in range(0, len(commands), _PIPELINE_COMMANDS):
+            replies += await self._exchange(commands[start : start + _PIPELINE_COMMANDS], 0)
         return replies
 
     async def close(self) -> None:
         self._closed = True
         connections, self._idle = [*self._idle, *self._busy], []
         for connection in connections:
-            await _drop(connection)
+            await _disconnect(connection)
 
     async def _exchange(self, commands: Sequence[Command], blocks: float) -> list[Any]:
         request = b"".join(map(pack_command, commands))  # type: ignore[arg-type]
         try:
-            async with asyncio.timeout(self._settings.timeout + blocks), self._seats:
-                replies = await self._converse(await self._borrow(), request, len(commands))
+            async with asyncio.timeout(self._settings.timeout + blocks), self._slots:
+                replies = await self._send_and_read(await self._acquire(), request, len(commands))
         except (exceptions.RedisError, OSError) as error:
             raise connection_error(error, self.address) from None
         return [
@@ -84,7 +84,7 @@ class RedisConnection:
             for reply, command in zip(replies, commands, strict=True)
         ]
 
-    async def _converse(self, connection: AbstractConnection, request: bytes, count: int) -> list[Any]:
+    async def _send_and_read(self, connection: AbstractConnection, request: bytes, count: int) -> list[Any]:
         self._busy.add(connection)
         replies: list[Any] = []
         try:
@@ -98,24 +98,24 @@ class RedisConnection:
                     replies.append(refusal)
         finally:
             self._busy.discard(connection)
-            if len(replies) == count and not self._closed and len(self._idle) < _IDLE_CONNECTIONS:
+            if len(replies) == count and not self._closed and len(self._idle) < _MAX_IDLE_CONNECTIONS:
                 self._idle.append(connection)
             else:
-                await _drop(connection)
+                await _disconnect(connection)
         return replies
 
-    async def _borrow(self) -> AbstractConnection:
+    async def _acquire(self) -> AbstractConnection:
         if self._closed:
             raise BrokerDown(f"The connection to {self.address} has been closed.")
         while self._idle:
             connection = self._idle.pop()
-            if await _sound(connection):
+            if await _is_open(connection):
                 return connection
-            await _drop(connection)
-        return self._connection()
+            await _disconnect(connection)
+        return self._new_connection()
 
-    def _connection(self) -> AbstractConnection:
-        """Secrets are read for each new connection, so a rotated one needs no restart."""
+    def _new_connection(self) -> AbstractConnection:
+        """Make a connection. Secrets are read each time, so rotating one needs no restart."""
         settings, server = self._settings, self._server
         try:
             password = read_secret(settings.password_file) if settings.password_file else server.password
@@ -147,14 +147,14 @@ class RedisConnection:
         return SSLConnection(ssl_check_hostname=True, ssl_password="", **options)
 
 
-async def _sound(connection: AbstractConnection) -> bool:
-    """False once the server has hung up, as it does on a restart or an idle time-out."""
+async def _is_open(connection: AbstractConnection) -> bool:
+    """Return False if the server has closed the connection, as it does on a restart or an idle timeout."""
     try:
         return not await connection.can_read()
     except (exceptions.RedisError, OSError):
         return False
 
 
-async def _drop(connection: AbstractConnection) -> None:
+async def _disconnect(connection: AbstractConnection) -> None:
     with contextlib.suppress(exceptions.RedisError, OSError):
         await connection.disconnect(nowait=True)

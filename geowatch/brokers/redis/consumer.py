@@ -1,8 +1,8 @@
-"""A group member that owns whole shards, and writes outcomes in one step with the acknowledgement.
+"""Implements a group consumer that owns whole shards, and produces and commits in one atomic step.
 
-Redis shares a stream's entries among a group's consumers, which would break each key's order. So
-members lease shards from a roster, and only a shard's owner can settle. An owner works off whatever
-is pending on a shard, whoever read it, before anything new.
+Redis shares a stream's entries among a group's consumers, which would break each key's order. So members
+lease shards in a hash, the roster, and only a shard's owner can commit. An owner processes a shard's pending
+entries, whoever read them, before any new ones.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from collections.abc import Mapping, Sequence
 from geowatch.brokers.errors import BrokerError, NoSuchTopic
 from geowatch.brokers.interface import Batch, GroupConsumer
 from geowatch.brokers.redis.connection import Argument, Command, RedisConnection, script
-from geowatch.brokers.redis.entries import Entry, Fields, StreamWriter, size_of
+from geowatch.brokers.redis.entries import Entry, EntryCodec, StreamWriter, size_of
 from geowatch.brokers.redis.errors import GroupExists, StreamMissing, command_denied
 from geowatch.brokers.redis.groups import roster_key
 from geowatch.brokers.redis.topics import Catalog, TopicKeys, key_of
@@ -27,10 +27,21 @@ from geowatch.text import printable
 _PRODUCE_AND_COMMIT = script("produce_and_commit")
 _WIDTHS = [b"%d" % width for width in range(2048)]
 
+POLL_ENTRIES = 2000
+POLL_BYTES = 4 << 20
+_FIRST_POLL_ENTRIES = 64
+_CLEANUP_SECONDS = 30
+_LEAVE_SECONDS = 2
+_POLL, _HEARTBEAT, _LEAVE = script("poll"), script("heartbeat"), script("leave")
+
+log = logging.getLogger(__name__)
+
 
 class BatchCommit:
-    def __init__(self, link: RedisConnection, catalog: Catalog, fields: Fields, writer: StreamWriter) -> None:
-        self._link, self._catalog, self._fields, self._writer = link, catalog, fields, writer
+    def __init__(
+        self, redis: RedisConnection, catalog: Catalog, codec: EntryCodec, writer: StreamWriter
+    ) -> None:
+        self._redis, self._catalog, self._codec, self._writer = redis, catalog, codec, writer
 
     async def run(
         self,
@@ -40,86 +51,76 @@ class BatchCommit:
         inputs: Sequence[tuple[int, bytes, list[bytes]]],
         outcomes: Mapping[str, Sequence[ProducerRecord]],
     ) -> None:
-        """`inputs` are the shards that were taken from, each with its stream and the ids taken."""
+        """Write the output and acknowledge `inputs`: each polled shard, with its stream and entry ids."""
         keys = [roster, *(stream for _, stream, _ in inputs)]
-        heads: list[Argument] = [group, member, len(inputs)]
+        arguments: list[Argument] = [group, member, len(inputs)]
         for shard, _, ids in inputs:
-            heads += (shard, len(ids), *ids)
+            arguments += (shard, len(ids), *ids)
         entries: list[bytes] = []
         for topic, records in outcomes.items():
             if not records:
                 continue
-            layout, shards = await self._writer.place(topic, records)
+            layout, shards = await self._writer.assign_shards(topic, records)
             by_shard: defaultdict[int, list[ProducerRecord]] = defaultdict(list)
             for shard, record in zip(shards, records, strict=True):
                 by_shard[shard].append(record)
-            most = self._writer.max_entries(layout) or 0
+            max_entries = self._writer.max_entries(layout) or 0
             for shard, own in by_shard.items():
                 keys.append(layout.streams[shard])
-                heads += (int(shard not in layout.unwritten), most, len(own))
+                arguments += (int(shard not in layout.unwritten), max_entries, len(own))
                 self._flatten(topic, own, entries)
         if len(keys) > 1:
-            result, subject = await self._link.call(
-                "EVAL", _PRODUCE_AND_COMMIT, len(keys), *keys, *heads, *entries
+            result, subject = await self._redis.call(
+                "EVAL", _PRODUCE_AND_COMMIT, len(keys), *keys, *arguments, *entries
             )
             if result != b"committed":
                 for topic in outcomes:
                     self._catalog.forget(topic)
-                raise self._refusal(result, printable(subject))
+                raise self._error(result, printable(subject))
 
     def _flatten(self, topic: str, records: list[ProducerRecord], entries: list[bytes]) -> None:
-        fields_of = self._fields.fields
+        fields_of = self._codec.fields
         for record in records:
             fields = fields_of(topic, record)
             entries.append(_WIDTHS[len(fields)])
             entries += fields
 
-    def _refusal(self, result: bytes, subject: str) -> BrokerError:
+    def _error(self, result: bytes, subject: str) -> BrokerError:
         if result == b"missing":
             return NoSuchTopic(f"{subject} is no longer a stream, so nothing was written. Create it again.")
         if result == b"denied":
-            return command_denied(self._link.user, subject.upper())
+            return command_denied(self._redis.user, subject.upper())
         return BrokerError(
             f"Another worker took over {subject}, so this batch is left to it. "
             "If that keeps happening, raise lease under [redis]."
         )
 
 
-TAKE_ENTRIES = 2000
-TAKE_BYTES = 4 << 20
-_FIRST_TAKE = 64
-_TIDY_SECONDS = 30
-_LEAVE_SECONDS = 2
-_POLL, _HEARTBEAT, _LEAVE = script("poll"), script("heartbeat"), script("leave")
-
-log = logging.getLogger(__name__)
-
-
 class RedisGroupConsumer(GroupConsumer):
     def __init__(
         self,
-        link: RedisConnection,
+        redis: RedisConnection,
         catalog: Catalog,
-        fields: Fields,
-        settlement: BatchCommit,
+        codec: EntryCodec,
+        batch_commit: BatchCommit,
         *,
         topic: str,
         group: str,
         member: str,
         lease: float,
     ) -> None:
-        self._link, self._catalog, self._fields, self._settlement = link, catalog, fields, settlement
+        self._redis, self._catalog, self._codec, self._batch_commit = redis, catalog, codec, batch_commit
         self._topic, self._group, self._lease = topic, key_of(group), lease
         self._roster = roster_key(topic, group)
-        # A restarted worker, or one on another host, may bear the same name.
-        self._me = key_of(f"{member}-{secrets.token_hex(4)}")
+        # A restarted worker, or one on another host, may have the same name.
+        self._member = key_of(f"{member}-{secrets.token_hex(4)}")
         self._streams: Mapping[int, bytes] = {}
         self._joined = False
-        self._taken: dict[int, list[bytes]] = {}
-        self._offered: dict[str, list[ProducerRecord]] = {}
+        self._polled: dict[int, list[bytes]] = {}
+        self._produced: dict[str, list[ProducerRecord]] = {}
         self._busy: set[int] = set()
-        self._size = _FIRST_TAKE
-        self._tidy_at = -math.inf
+        self._size = _FIRST_POLL_ENTRIES
+        self._cleanup_at = -math.inf
 
     async def poll(self, wait: float) -> list[Batch]:
         await self.rewind()
@@ -127,33 +128,36 @@ class RedisGroupConsumer(GroupConsumer):
         while True:
             pause = min(deadline - time.monotonic(), self._lease / 4, 0.5)
             try:
-                entries = self._within_bounds(await self._next(pause))
+                entries = self._limit_bytes(await self._next(pause))
             except StreamMissing:
                 # The group or the topic is gone; joining again tells which.
                 if not self._joined:
                     raise
                 self._joined, entries = False, {}
             if entries or time.monotonic() >= deadline:
-                self._taken = {shard: [entry[0] for entry in page] for shard, page in entries.items()}
-                return [Batch(shard, self._fields.records(page)) for shard, page in entries.items()]
+                self._polled = {shard: [entry[0] for entry in page] for shard, page in entries.items()}
+                return [Batch(shard, self._codec.records(page)) for shard, page in entries.items()]
 
     async def heartbeat(self) -> None:
-        await self._link.call(*self._on_roster(_HEARTBEAT), int(self._lease * 1000))
+        await self._redis.call(*self._roster_command(_HEARTBEAT), int(self._lease * 1000))
 
     async def produce(self, topic: str, records: Sequence[ProducerRecord]) -> None:
         for record in records:
-            self._fields.fields(topic, record)  # Size is all that Redis refuses one record for.
-        self._offered.setdefault(topic, []).extend(records)
+            self._codec.fields(topic, record)  # Size is the only reason to refuse a single record.
+        self._produced.setdefault(topic, []).extend(records)
 
     async def produce_and_commit(self, outcomes: Mapping[str, Sequence[ProducerRecord]]) -> None:
-        taken, offered = self._taken, self._offered
+        polled, produced = self._polled, self._produced
         await self.rewind()
-        outcomes = {**outcomes, **{topic: [*own, *outcomes.get(topic, ())] for topic, own in offered.items()}}
-        inputs = [(shard, self._streams[shard], ids) for shard, ids in taken.items()]
-        await self._settlement.run(self._roster, self._group, self._me, inputs, outcomes)
+        outcomes = {
+            **outcomes,
+            **{topic: [*own, *outcomes.get(topic, ())] for topic, own in produced.items()},
+        }
+        inputs = [(shard, self._streams[shard], ids) for shard, ids in polled.items()]
+        await self._batch_commit.run(self._roster, self._group, self._member, inputs, outcomes)
 
     async def rewind(self) -> None:
-        self._taken, self._offered = {}, {}
+        self._polled, self._produced = {}, {}
 
     async def close(self) -> None:
         await self.rewind()
@@ -161,95 +165,105 @@ class RedisGroupConsumer(GroupConsumer):
         if self._streams:
             with contextlib.suppress(BrokerError, TimeoutError):
                 async with asyncio.timeout(_LEAVE_SECONDS):
-                    await self._link.call(*self._on_roster(_LEAVE))
+                    await self._redis.call(*self._roster_command(_LEAVE))
 
-    def _on_roster(self, source: bytes) -> Command:
+    def _roster_command(self, source: bytes) -> Command:
         keys = (self._roster, *self._streams.values())
-        return ("EVAL", source, len(keys), *keys, self._group, self._me)
+        return ("EVAL", source, len(keys), *keys, self._group, self._member)
 
     async def _next(self, pause: float) -> dict[int, list[Entry]]:
-        pending = await self._share()
+        pending = await self._rebalance()
         if not pending:
             await asyncio.sleep(pause)
             return {}
         if unfinished := [shard for shard, count in pending.items() if count]:
             return await self._claim(unfinished)
-        return await self._unless_overtaking(await self._read(list(pending), pause))
+        return await self._drop_out_of_order(await self._read(list(pending), pause))
 
-    async def _share(self) -> dict[int, int]:
-        """This member's shards, and how many entries are pending on each."""
+    async def _rebalance(self) -> dict[int, int]:
+        """Renew the lease. Return this member's shards, with the number of pending entries on each."""
         layout = await self._catalog.layout(self._topic, fresh=not self._joined)
         if not self._joined or len(layout.streams) != len(self._streams):
             await self._join(layout)
-        tidy = time.monotonic() >= self._tidy_at
-        if tidy:
-            self._tidy_at = time.monotonic() + _TIDY_SECONDS
-        return dict(await self._link.call(*self._on_roster(_POLL), int(self._lease * 1000), int(tidy)))
+        cleanup = time.monotonic() >= self._cleanup_at
+        if cleanup:
+            self._cleanup_at = time.monotonic() + _CLEANUP_SECONDS
+        return dict(
+            await self._redis.call(*self._roster_command(_POLL), int(self._lease * 1000), int(cleanup))
+        )
 
     async def _join(self, layout: TopicKeys) -> None:
         layout.require_shards()
-        present = await self._link.each([("XPENDING", key, self._group) for key in layout.streams.values()])
+        present = await self._redis.pipeline(
+            [("XPENDING", key, self._group) for key in layout.streams.values()]
+        )
         creations: list[Command] = [
             ("XGROUP", "CREATE", key, self._group, "0", *(["MKSTREAM"] if shard in layout.unwritten else []))
             for (shard, key), reply in zip(layout.streams.items(), present, strict=True)
             if isinstance(reply, StreamMissing)
         ]
-        for reply in await self._link.each(creations):
+        for reply in await self._redis.pipeline(creations):
             if isinstance(reply, BrokerError) and not isinstance(reply, GroupExists):
                 raise reply
         self._streams, self._joined = layout.streams, True
 
     async def _claim(self, shards: list[int]) -> dict[int, list[Entry]]:
-        options = (self._group, self._me, 0, "0-0", "COUNT", max(1, self._size // len(shards)))
-        replies = await self._link.all([("XAUTOCLAIM", self._streams[shard], *options) for shard in shards])
+        options = (self._group, self._member, 0, "0-0", "COUNT", max(1, self._size // len(shards)))
+        replies = await self._redis.call_all(
+            [("XAUTOCLAIM", self._streams[shard], *options) for shard in shards]
+        )
         if lost := sum(len(reply[2]) for reply in replies):
             log.warning(
-                "%d entries of %s were trimmed or deleted before they had an outcome.", lost, self._topic
+                "%d entries of %s were trimmed or deleted before they were processed.", lost, self._topic
             )
         return {shard: reply[1] for shard, reply in zip(shards, replies, strict=True) if reply[1]}
 
     async def _read(self, shards: list[int], pause: float) -> dict[int, list[Entry]]:
-        """Shards that filled their last read share a whole take, so one hot shard gets full batches."""
+        """Read new entries. Shards that filled their last read share a whole poll, to get full batches."""
         busy = [shard for shard in shards if shard in self._busy]
-        calm = [shard for shard in shards if shard not in self._busy]
+        quiet = [shard for shard in shards if shard not in self._busy]
         counts = {
             shard: max(1, self._size // len(busy if shard in self._busy else shards)) for shard in shards
         }
         if busy or pause <= 0:
-            replies = await self._link.all(
-                [self._reading(some, counts[some[0]]) for some in (busy, calm) if some]
+            replies = await self._redis.call_all(
+                [self._read_command(subset, counts[subset[0]]) for subset in (busy, quiet) if subset]
             )
         else:
             block = ("BLOCK", math.ceil(pause * 1000))
-            replies = [await self._link.call(*self._reading(calm, counts[calm[0]], block), blocks=pause)]
+            replies = [
+                await self._redis.call(*self._read_command(quiet, counts[quiet[0]], block), blocks=pause)
+            ]
         numbers = {self._streams[shard]: shard for shard in shards}
         entries = {numbers[key]: page for reply in replies for key, page in reply or () if page}
         self._busy = {shard for shard, page in entries.items() if len(page) >= self._size // len(shards)}
         return entries
 
-    def _reading(self, shards: list[int], count: int, block: Command = ()) -> Command:
+    def _read_command(self, shards: list[int], count: int, block: Command = ()) -> Command:
         keys = [self._streams[shard] for shard in shards]
-        options = ("GROUP", self._group, self._me, "COUNT", count, *block)
+        options = ("GROUP", self._group, self._member, "COUNT", count, *block)
         return ("XREADGROUP", *options, "STREAMS", *keys, *">" * len(keys))
 
-    async def _unless_overtaking(self, entries: dict[int, list[Entry]]) -> dict[int, list[Entry]]:
-        """A former owner that woke up late may have read earlier entries. Those are claimed first."""
-        replies = await self._link.all([("XPENDING", self._streams[shard], self._group) for shard in entries])
+    async def _drop_out_of_order(self, entries: dict[int, list[Entry]]) -> dict[int, list[Entry]]:
+        """Drop shards on which a delayed former owner has read earlier entries. Those are claimed first."""
+        replies = await self._redis.call_all(
+            [("XPENDING", self._streams[shard], self._group) for shard in entries]
+        )
         oldest = dict(zip(entries, (reply[1] for reply in replies), strict=True))
         return {shard: page for shard, page in entries.items() if page[0][0] == oldest[shard]}
 
-    def _within_bounds(self, entries: dict[int, list[Entry]]) -> dict[int, list[Entry]]:
-        """Size the next read by this one. What is cut off here stays pending for the next take."""
+    def _limit_bytes(self, entries: dict[int, list[Entry]]) -> dict[int, list[Entry]]:
+        """Limit this poll's bytes, and size the next read. Entries that are cut off stay pending."""
         if not entries:
             return entries
         count = sum(map(len, entries.values()))
         size = sum(sum(map(size_of, page)) for page in entries.values())
-        fitting = max(1, TAKE_BYTES * count // size)
-        self._size = min(4 * self._size, TAKE_ENTRIES, fitting)
-        if size <= 2 * TAKE_BYTES:
+        fitting = max(1, POLL_BYTES * count // size)
+        self._size = min(4 * self._size, POLL_ENTRIES, fitting)
+        if size <= 2 * POLL_BYTES:
             return entries
         kept: dict[int, list[Entry]] = {}
-        room = TAKE_BYTES
+        room = POLL_BYTES
         for shard, page in entries.items():
             for entry in page:
                 if room > 0:

@@ -1,4 +1,4 @@
-"""Stream entries as records, and entry ids as positions."""
+"""Converts between stream entries and records, and writes records to streams."""
 
 import itertools
 import re
@@ -15,7 +15,7 @@ from geowatch.config.redis import RESERVED_PREFIX, RedisSettings
 from geowatch.keys.partitioners import murmur2_partition
 
 Entry = list[Any]
-"""As Redis sends it: the id, then a flat list of names and values."""
+"""An entry as Redis sends it: the id, then a flat list of names and values."""
 
 SEQUENCE_BITS = 64
 LAST_SEQUENCE = (1 << SEQUENCE_BITS) - 1
@@ -24,10 +24,14 @@ LAST_POSITION = (1 << 2 * SEQUENCE_BITS) - 1
 _RESERVED = RESERVED_PREFIX.encode()
 _TIMESTAMP = _RESERVED + b"ts"
 _PACKED = _RESERVED + b"headers"
-_PLAIN_HEADERS = 1000
-"""A script can hand one command about 8,000 arguments."""
+_MAX_PLAIN_HEADERS = 1000
+"""A script can pass only about 8,000 arguments to one command."""
 _ENTRY_OVERHEAD = 40
 _unpack = msgspec.msgpack.Decoder(list[tuple[bytes, bytes | None]]).decode
+
+_TOMBSTONE_MS = 24 * 3600 * 1000
+"""Tombstones stay this long, so that a follower that was offline still sees a deletion."""
+_COMPACT = script("compact")
 
 
 def position_of(entry_id: bytes) -> int:
@@ -51,8 +55,8 @@ def size_of(entry: Entry) -> int:
     return _ENTRY_OVERHEAD + sum(map(len, entry[1]))
 
 
-class Fields:
-    """Which field holds what. Every field but the key, the data and geowatch's own is a header."""
+class EntryCodec:
+    """Converts entries and records. Every field but the key, the data and geowatch's own is a header."""
 
     def __init__(self, settings: RedisSettings) -> None:
         self._key = settings.key_field.encode()
@@ -110,12 +114,12 @@ class Fields:
         return fields
 
     def _header_fields(self, headers: Headers) -> list[bytes]:
-        """One field each, until a header cannot be a field; it and the rest share one, to keep the order."""
+        """Give each header a field. From the first that cannot have one, pack the rest, to keep the order."""
         named = [(name.encode(errors="surrogateescape"), value) for name, value in headers]
         fields: list[bytes] = []
         for index, (name, value) in enumerate(named):
-            taken = name in (self._key, self._data) or name.startswith(_RESERVED)
-            if value is None or taken or index == _PLAIN_HEADERS:
+            reserved = name in (self._key, self._data) or name.startswith(_RESERVED)
+            if value is None or reserved or index == _MAX_PLAIN_HEADERS:
                 return [*fields, _PACKED, msgspec.msgpack.encode(named[index:])]
             fields += (name, value)
         return fields
@@ -128,34 +132,31 @@ def _packed_headers(packed: bytes) -> list[tuple[str, bytes | None]] | None:
         return None
 
 
-_TOMBSTONE_MS = 24 * 3600 * 1000
-"""A follower that was away for less than this still learns of a deletion."""
-_COMPACT = script("compact")
-
-
 class StreamWriter:
     def __init__(
-        self, link: RedisConnection, catalog: Catalog, fields: Fields, settings: RedisSettings
+        self, redis: RedisConnection, catalog: Catalog, codec: EntryCodec, settings: RedisSettings
     ) -> None:
-        self._link, self._catalog, self._fields, self._settings = link, catalog, fields, settings
-        self._turns = itertools.count()
+        self._redis, self._catalog, self._codec, self._settings = redis, catalog, codec, settings
+        self._round_robin = itertools.count()
 
-    async def place(self, topic: str, records: Sequence[ProducerRecord]) -> tuple[TopicKeys, list[int]]:
-        """Each record's shard. Records without a key take turns."""
+    async def assign_shards(
+        self, topic: str, records: Sequence[ProducerRecord]
+    ) -> tuple[TopicKeys, list[int]]:
+        """Return the topic's layout and each record's shard. Records without a key go round robin."""
         layout = await self._catalog.layout(topic)
         layout.require_shards()
         named = {record.partition for record in records} - {None}
         if not named <= layout.streams.keys():
             layout = await self._catalog.layout(topic, fresh=True)
         count = len(layout.streams)
-        if strays := named - layout.streams.keys():
-            raise NoSuchTopic(f"{topic} has no shard {strays.pop()}: it has {count}.")
+        if unknown := named - layout.streams.keys():
+            raise NoSuchTopic(f"{topic} has no shard {unknown.pop()}: it has {count}.")
         keys = {record.key for record in records if record.partition is None}
         hashed = {key: murmur2_partition(key, count) for key in keys if key is not None}
         return layout, [
             record.partition
             if record.partition is not None
-            else (next(self._turns) % count if record.key is None else hashed[record.key])
+            else (next(self._round_robin) % count if record.key is None else hashed[record.key])
             for record in records
         ]
 
@@ -163,18 +164,20 @@ class StreamWriter:
         return None if layout.compacted else self._settings.of_topic(layout.name).max_entries
 
     async def write(self, topic: str, records: Sequence[ProducerRecord]) -> list[Written]:
-        layout, shards = await self.place(topic, records)
+        layout, shards = await self.assign_shards(topic, records)
         commands = [self._append(layout, *placed) for placed in zip(shards, records, strict=True)]
-        if most := self.max_entries(layout):
-            commands += [("XTRIM", layout.streams[shard], "MAXLEN", "~", most) for shard in set(shards)]
-        ids = (await self._link.all(commands))[: len(records)]
+        if max_entries := self.max_entries(layout):
+            commands += [
+                ("XTRIM", layout.streams[shard], "MAXLEN", "~", max_entries) for shard in set(shards)
+            ]
+        ids = (await self._redis.call_all(commands))[: len(records)]
         if None in ids:
             self._catalog.forget(topic)
             raise no_such_topic(topic)
         return [Written(shard, position_of(entry_id)) for shard, entry_id in zip(shards, ids, strict=True)]
 
     def _append(self, layout: TopicKeys, shard: int, record: ProducerRecord) -> Command:
-        stream, fields = layout.streams[shard], self._fields.fields(layout.name, record)
+        stream, fields = layout.streams[shard], self._codec.fields(layout.name, record)
         if layout.compacted and record.key is not None:
             keys = (stream, key_of(layout.name, "latest"), key_of(layout.name, "obsolete"))
             delay = int(self._settings.compaction_delay * 1000)

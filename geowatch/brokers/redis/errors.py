@@ -15,7 +15,7 @@ _HAVE_SUBCOMMANDS = ("XINFO", "XGROUP")
 
 
 class StreamMissing(BrokerError):
-    """The stream or the group is not there, or the key holds something else."""
+    """The stream or the group does not exist, or the key holds another type."""
 
 
 class GroupExists(BrokerError):

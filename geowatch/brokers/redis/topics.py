@@ -1,4 +1,4 @@
-"""Which topics exist, found by asking for their keys by name."""
+"""Finds, creates and deletes topics. Keys are looked up by name; only patterns and full lists use SCAN."""
 
 import asyncio
 import math
@@ -18,13 +18,24 @@ from geowatch.text import printable
 
 FORMAT = b"1"
 
+MAX_STREAMS = 20_000
+_KEYS_PER_PAGE = 1000
+_PAGES_PER_CALL = 100
+
+_FRESH_SECONDS = 2
+_LOOK_AHEAD = 256
+"""How far past the last known shard to look for another."""
+_TOPICS_AT_ONCE = 16
+_SHARD = re.compile(r"(.+):(0|[1-9][0-9]{0,3})", re.DOTALL)
+_CREATE = script("create")
+
 
 def is_pattern(name: str) -> bool:
     return "*" in name
 
 
 def key_of(name: str, suffix: int | str | None = None) -> bytes:
-    """Every key of a topic starts with the topic's name, so one ACL pattern covers them."""
+    """Return a topic's Redis key. All start with the topic's name, so one ACL pattern covers them."""
     return (name if suffix is None else f"{name}:{suffix}").encode(errors="surrogateescape")
 
 
@@ -38,7 +49,7 @@ class TopicKeys:
     identity: str | None = None
     compacted: bool = False
     inferred: bool = False
-    """Whether only the streams that exist tell how many shards there are."""
+    """True if the shard count comes only from the existing streams, not from settings or metadata."""
 
     def stream(self, number: int) -> bytes:
         if number not in self.streams:
@@ -68,16 +79,11 @@ class TopicKeys:
         )
 
 
-MAX_STREAMS = 20_000
-_KEYS_A_PAGE = 1000
-_PAGES_A_CALL = 100
-
-
 class Discovery:
-    """One SCAN, resumed from call to call on a large keyspace, and rested between passes."""
+    """Finds the streams that match a pattern. A long SCAN continues over several calls."""
 
-    def __init__(self, link: RedisConnection, pattern: bytes, interval: float) -> None:
-        self._link, self._pattern, self._interval = link, pattern, interval
+    def __init__(self, redis: RedisConnection, pattern: bytes, interval: float) -> None:
+        self._redis, self._pattern, self._interval = redis, pattern, interval
         self._numbers: dict[bytes, int] = {}
         self._next_number = 0
         self._seen: set[bytes] = set()
@@ -85,20 +91,20 @@ class Discovery:
         self._due = -math.inf
         self._lock = asyncio.Lock()
 
-    def hurry(self) -> None:
+    def scan_soon(self) -> None:
         self._due = -math.inf
 
     async def streams(self) -> dict[int, bytes]:
-        """A stream keeps its number while it exists, and a number is never given twice."""
+        """Return the streams by number. A stream keeps its number, and no number is used twice."""
         async with self._lock:
             if time.monotonic() >= self._due:
                 await self._advance()
         return {number: key for key, number in self._numbers.items()}
 
     async def _advance(self) -> None:
-        options = ("MATCH", self._pattern, "COUNT", _KEYS_A_PAGE, "TYPE", "stream")
-        for _ in range(_PAGES_A_CALL):
-            self._cursor, keys = await self._link.call("SCAN", self._cursor, *options)
+        options = ("MATCH", self._pattern, "COUNT", _KEYS_PER_PAGE, "TYPE", "stream")
+        for _ in range(_PAGES_PER_CALL):
+            self._cursor, keys = await self._redis.call("SCAN", self._cursor, *options)
             self._seen.update(keys)
             if len(self._seen) > MAX_STREAMS:
                 self._cursor, self._seen = b"0", set()
@@ -117,28 +123,22 @@ class Discovery:
             self._due = time.monotonic() + self._interval
 
 
-_FRESH_SECONDS = 2
-_LOOK_AHEAD = 256
-"""How far past the last known shard to look for another."""
-_TOPICS_AT_ONCE = 16
-_SHARD = re.compile(r"(.+):(0|[1-9][0-9]{0,3})", re.DOTALL)
-_CREATE = script("create")
-
-
 class Catalog:
-    def __init__(self, link: RedisConnection, settings: RedisSettings) -> None:
-        self._link, self._settings = link, settings
-        self._known: dict[str, tuple[float, TopicKeys]] = {}
+    """Looks up the streams of each topic, and caches them briefly."""
+
+    def __init__(self, redis: RedisConnection, settings: RedisSettings) -> None:
+        self._redis, self._settings = redis, settings
+        self._cache: dict[str, tuple[float, TopicKeys]] = {}
         self._discoveries: dict[str, Discovery] = {}
 
     async def layout(self, name: str, *, fresh: bool = False) -> TopicKeys:
-        when, layout = self._known.get(name, (0, None))
+        when, layout = self._cache.get(name, (0, None))
         if fresh or layout is None or time.monotonic() - when > _FRESH_SECONDS:
-            layout = await (self._matching(name) if is_pattern(name) else self._named(name, layout))
+            layout = await (self._load_pattern(name) if is_pattern(name) else self._load_named(name, layout))
             if layout is None:
                 self.forget(name)
                 raise no_such_topic(name)
-            self._known[name] = (time.monotonic(), layout)
+            self._cache[name] = (time.monotonic(), layout)
         return layout
 
     async def stream(self, partition: Partition) -> bytes:
@@ -148,7 +148,7 @@ class Catalog:
         return layout.stream(partition.number)
 
     async def layouts(self, names: Collection[str], *, fresh: bool = False) -> list[TopicKeys]:
-        """Of the topics that exist and that the user may see."""
+        """Return the layouts of the named topics that exist and that the user may see."""
         ordered, found = list(dict.fromkeys(names)), []
         for start in range(0, len(ordered), _TOPICS_AT_ONCE):
             lookups = [self.layout(name, fresh=fresh) for name in ordered[start : start + _TOPICS_AT_ONCE]]
@@ -166,23 +166,23 @@ class Catalog:
             for number, key in layout.streams.items()
         }
 
-    async def everything(self) -> list[TopicKeys]:
-        """Numbered streams as their topics, and every other stream as a topic of its own."""
+    async def all_layouts(self) -> list[TopicKeys]:
+        """List all topics. Numbered streams form one topic, and any other stream is its own topic."""
         keys = (await self._discovery("*").streams()).values()
         names = {name for key in keys if (name := key.decode(errors="replace")).encode() == key}
         names = {name for name in names if not is_pattern(name)}
-        stems = {match[1] for name in names if (match := _SHARD.fullmatch(name))}
-        layouts = await self.layouts(sorted(stems | self._settings.topics.keys()), fresh=True)
+        prefixes = {match[1] for name in names if (match := _SHARD.fullmatch(name))}
+        layouts = await self.layouts(sorted(prefixes | self._settings.topics.keys()), fresh=True)
         names -= {key.decode(errors="replace") for layout in layouts for key in layout.streams.values()}
         layouts += await self.layouts(sorted(names), fresh=True)
-        # Other applications' streams come and go, and nobody asks again for one that went.
-        self._known = {
-            layout.name: self._known[layout.name] for layout in layouts if layout.name in self._known
+        # Other applications' streams may be temporary, so drop the deleted ones from the cache.
+        self._cache = {
+            layout.name: self._cache[layout.name] for layout in layouts if layout.name in self._cache
         }
         return layouts
 
     def forget(self, name: str) -> None:
-        self._known.pop(name, None)
+        self._cache.pop(name, None)
 
     async def create(self, name: str, shards: int, compacted: bool) -> None:
         if is_pattern(name) or not name or not 1 <= shards <= MAX_SHARDS:
@@ -195,10 +195,12 @@ class Catalog:
         shards = self._settings.of_topic(name).shards or shards
         keys = [key_of(name, "meta"), *(key_of(name, number) for number in range(shards))]
         try:
-            await self._link.call("EVAL", _CREATE, len(keys), *keys, FORMAT, uuid.uuid4().hex, int(compacted))
+            await self._redis.call(
+                "EVAL", _CREATE, len(keys), *keys, FORMAT, uuid.uuid4().hex, int(compacted)
+            )
         except BrokerError as error:
             raise type(error)(
-                f"{error} To create {name} by hand: {creation(name, shards, compacted)}"
+                f"{error} To create {name} by hand: {create_commands(name, shards, compacted)}"
             ) from None
         self._changed(name)
 
@@ -206,38 +208,40 @@ class Catalog:
         for layout in await self.layouts([name], fresh=True):
             layout.require_shards()
             own = [key_of(name, suffix) for suffix in ("meta", "latest", "obsolete")]
-            replies = await self._link.each([("XINFO", "GROUPS", key) for key in layout.streams.values()])
+            replies = await self._redis.pipeline(
+                [("XINFO", "GROUPS", key) for key in layout.streams.values()]
+            )
             groups = {
                 pairs(group)[b"name"] for reply in replies if isinstance(reply, list) for group in reply
             }
             rosters = [key_of(name, "owners:") + group for group in groups]
-            await self._link.call("UNLINK", *layout.streams.values(), *own, *rosters)
+            await self._redis.call("UNLINK", *layout.streams.values(), *own, *rosters)
         self._changed(name)
 
     def _changed(self, name: str) -> None:
         self.forget(name)
         for discovery in self._discoveries.values():
-            discovery.hurry()
+            discovery.scan_soon()
 
     def _discovery(self, pattern: str) -> Discovery:
         if pattern not in self._discoveries:
             interval = self._settings.discovery_interval
-            self._discoveries[pattern] = Discovery(self._link, key_of(pattern), interval)
+            self._discoveries[pattern] = Discovery(self._redis, key_of(pattern), interval)
         return self._discoveries[pattern]
 
-    async def _matching(self, pattern: str) -> TopicKeys | None:
+    async def _load_pattern(self, pattern: str) -> TopicKeys | None:
         streams = await self._discovery(pattern).streams()
         return TopicKeys(pattern, "pattern", streams) if streams else None
 
-    async def _named(self, name: str, earlier: TopicKeys | None) -> TopicKeys | None:
-        opening: list[Command] = [("HGETALL", key_of(name, "meta")), ("TYPE", key_of(name))]
-        reply, bare = await self._link.each(opening)
+    async def _load_named(self, name: str, earlier: TopicKeys | None) -> TopicKeys | None:
+        commands: list[Command] = [("HGETALL", key_of(name, "meta")), ("TYPE", key_of(name))]
+        reply, bare = await self._redis.pipeline(commands)
         meta = _meta(name, reply)
         declared = self._settings.of_topic(name).shards
         if bare == b"stream" and not declared and not meta:
             return TopicKeys(name, "single", {0: key_of(name)})
         expected = declared or (len(earlier.streams) if earlier else 0)
-        written = await self._written(name, expected, look_ahead=not declared)
+        written = await self._existing_shards(name, expected, look_ahead=not declared)
         if not written and not declared:
             return None
         created = meta.get(b"shards", b"")
@@ -252,8 +256,8 @@ class Catalog:
             inferred=not declared and not meta,
         )
 
-    async def _written(self, name: str, expected: int, *, look_ahead: bool) -> set[int]:
-        """The shards that exist. Keys of other types under the same names are not shards."""
+    async def _existing_shards(self, name: str, expected: int, *, look_ahead: bool) -> set[int]:
+        """Return the shards that exist. A key of another type is not a shard."""
         written: set[int] = set()
         numbers = range(expected or 16)
         while numbers:
@@ -261,7 +265,7 @@ class Catalog:
             commands: list[Command] = [("TYPE", key_of(name, number)) for number in numbers]
             if beyond:
                 commands.append(("EXISTS", *(key_of(name, number) for number in beyond)))
-            replies = await self._link.each(commands)
+            replies = await self._redis.pipeline(commands)
             more = beyond and replies.pop() != 0
             checked(replies[0] if numbers.start == 0 else None)
             found = {number for number, kind in zip(numbers, replies, strict=True) if kind == b"stream"}
@@ -279,8 +283,8 @@ def _meta(name: str, reply: Any) -> dict[bytes, bytes]:
     return meta
 
 
-def creation(name: str, shards: int, compacted: bool = False) -> str:
-    """The commands that make a topic, for redis-cli."""
+def create_commands(name: str, shards: int, compacted: bool = False) -> str:
+    """Return the redis-cli commands that create a topic."""
     meta = f"HSET {name}:meta geowatch 1 shards {shards} compacted {int(compacted)}"
     return f"XADD {name}:0 MAXLEN 0 * created 1, then {meta}"
 

@@ -84,14 +84,14 @@ def test_expansion_stops_at_the_limit(codec):
         compression.expand(codec, body[:20] + b"\xff" * 40)
 
 
-def test_a_bomb_is_refused_after_the_records_before_it():
+def test_a_batch_that_expands_too_much_is_refused_after_the_records_before_it():
     data = batch([b"fine"]) + batch([bytes(compression.MAX_EXPANDED_BYTES)], compression.ZSTD, offset=1)
     assert values_of(data) == ([b"fine"], 1)
     with pytest.raises(TooLarge, match=r"offset 1 of topic places, partition 0, expands beyond .* 64 MiB"):
         values_of(data, position=1)
 
 
-def test_many_small_bombs_are_spread_over_reads():
+def test_many_highly_compressed_batches_are_spread_over_reads():
     data = b"".join(batch([bytes(6 << 20)], compression.ZSTD, offset) for offset in range(10))
     assert values_of(data)[1] == 3
     assert values_of(batch([b""] * (MAX_RECORDS + 5), compression.ZSTD))[1] == MAX_RECORDS
@@ -112,7 +112,7 @@ def test_a_record_with_too_many_headers_is_left_unread():
     assert "headers" in why_unread(crowded)
 
 
-def test_damage_and_ancient_formats_are_named():
+def test_damaged_batches_and_old_formats_are_named():
     with pytest.raises(Refused, match="is damaged"):
         values_of(batch([b"value"]).replace(b"value", b"vague"))
     ancient = LegacyRecordBatchBuilder(1, 0, 1000)
@@ -131,7 +131,7 @@ def test_foreign_assignment_bytes_name_no_more_partitions_than_they_hold(assignm
 
 
 @pytest.mark.parametrize(
-    ("error", "complaint"), [(69, "Group g is not a consumer group."), (69, ""), (29, "")]
+    ("error", "error_message"), [(69, "Group g is not a consumer group."), (69, ""), (29, "")]
 )
-def test_a_group_of_another_kind_is_not_said_to_be_empty(error, complaint):
-    assert membership(GroupDescription(error, "", "consumer", [], complaint=complaint)) is None
+def test_a_group_of_another_kind_is_not_said_to_be_empty(error, error_message):
+    assert membership(GroupDescription(error, "", "consumer", [], error_message=error_message)) is None

@@ -37,7 +37,7 @@ def test_addresses_are_taken_in_their_usual_spellings():
 
 
 @pytest.mark.parametrize(
-    ("keys", "complaint"),
+    ("keys", "message"),
     [
         ({"bootstrap": ""}, "host:port"),
         ({"bootstrap": "a:99999"}, "host:port"),
@@ -55,8 +55,8 @@ def test_addresses_are_taken_in_their_usual_spellings():
         ({**OAUTH, "token_url": "https://login.example/token"}, "needs username and password_file"),
     ],
 )
-def test_settings_that_cannot_work_are_refused_without_quoting_them(keys, complaint):
-    with pytest.raises(ValidationError, match=complaint) as caught:
+def test_settings_that_cannot_work_are_refused_without_quoting_them(keys, message):
+    with pytest.raises(ValidationError, match=message) as caught:
         kafka(**keys)
     assert "hunter2" not in str(caught.value)
 
@@ -87,7 +87,7 @@ def test_pem_files_are_taken_as_people_save_them(files):
 
 
 @pytest.mark.parametrize(
-    ("names", "complaint"),
+    ("names", "message"),
     [
         ({"ca_file": "absent"}, "Cannot read .*absent"),
         ({"ca_file": "key"}, "holds no PEM certificate"),
@@ -100,8 +100,8 @@ def test_pem_files_are_taken_as_people_save_them(files):
         ({"cert_file": "cert", "key_file": "locked", "key_password_file": "empty"}, "is empty"),
     ],
 )
-def test_an_unusable_file_is_named_with_its_fault(files, names, complaint):
-    with pytest.raises(LoginFailed, match=complaint):
+def test_an_unusable_file_is_named_with_its_fault(files, names, message):
+    with pytest.raises(LoginFailed, match=message):
         client_options(files(**names))
 
 
@@ -165,13 +165,13 @@ async def test_a_granted_token_is_reused_until_it_ages(granting):
 
 
 @pytest.mark.parametrize(
-    ("answer", "complaint"),
+    ("answer", "message"),
     [((401, SECRET), "answered 401"), ((302, {}), "answered 302"), ((200, [SECRET]), "no access_token")],
 )
-async def test_a_refusal_by_the_token_server_is_one_line(granting, answer, complaint):
+async def test_a_refusal_by_the_token_server_is_one_line(granting, answer, message):
     tokens, answers, requests = granting
     answers.append(answer)
-    with pytest.raises(LoginFailed, match=complaint) as caught:
+    with pytest.raises(LoginFailed, match=message) as caught:
         await tokens.token()
     assert (len(requests), caught.value.__context__) == (1, None)
     assert SECRET not in str(caught.value)

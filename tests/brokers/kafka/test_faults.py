@@ -103,7 +103,7 @@ async def test_every_call_fails_in_an_outage_and_works_again_after_it(cluster, f
             await succeeds(call)
 
 
-async def test_it_lives_on_without_its_bootstrap_broker_and_returns_to_it(cluster):
+async def test_the_client_works_without_its_bootstrap_broker_and_returns_to_it(cluster):
     async with connect(cluster, bootstrap=cluster.bootstrap.split(",")[0]) as broker:
         await broker.topics()
         cluster.down(1)
@@ -175,7 +175,7 @@ async def test_a_record_that_is_not_acknowledged_is_an_error(cluster):
         assert await broker.write(TOPIC, [RECORD]) == [(0, 0)]
 
 
-async def test_what_the_embedded_broker_lacks_is_said_feature_by_feature(cluster):
+async def test_each_feature_that_the_embedded_broker_lacks_is_reported(cluster):
     async with connect(cluster) as broker:
         assert await broker.limits([TOPIC]) == {}
         assert await broker.members("dispatch") is None

@@ -26,15 +26,15 @@ def consumer_in(backend, group, **config):
 async def test_members_are_counted_and_told_apart_until_they_leave(backend, broker, name, protocol):
     backend.create_topic(name, 4)
     config = {"group.protocol": protocol, "client.id": "dispatch"}
-    with consumer_in(backend, name, **config) as one, consumer_in(backend, name, **config) as other:
-        for consumer in (one, other):
+    with consumer_in(backend, name, **config) as first, consumer_in(backend, name, **config) as second:
+        for consumer in (first, second):
             consumer.subscribe([name])
 
         async def settled():
-            for consumer in (one, other):
+            for consumer in (first, second):
                 consumer.poll(0.05)
             seen = await broker.members(name)
-            held = [{each.partition for each in consumer.assignment()} for consumer in (one, other)]
+            held = [{each.partition for each in consumer.assignment()} for consumer in (first, second)]
             if seen is None or len(seen.owners) < 4 or list(map(len, held)) != [2, 2]:
                 return None
             names = [{seen.owners[Partition(name, number)] for number in numbers} for numbers in held]
@@ -43,7 +43,7 @@ async def test_members_are_counted_and_told_apart_until_they_leave(backend, brok
         seen = await eventually(settled)
         assert seen.members == 2
         assert all(owner.startswith("dispatch@127.0.0.1") for owner in seen.owners.values())
-        one.commit(offsets=[TopicPartition(name, one.assignment()[0].partition, 0)], asynchronous=False)
+        first.commit(offsets=[TopicPartition(name, first.assignment()[0].partition, 0)], asynchronous=False)
         assert list((await broker.commits(name, [name])).values()) == [Commit(0, 0)]
         assert name in await broker.groups([name])
 

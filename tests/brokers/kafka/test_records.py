@@ -59,25 +59,25 @@ async def test_every_codec_is_read_as_either_client_writes_it(backend, broker, f
     assert (await broker.read(first, 0)).fetched_bytes < sum(map(len, values))
 
 
-async def test_only_committed_records_are_seen_and_markers_do_not_wait(backend, broker, first):
-    one, other = (producer_for(backend, **{"transactional.id": f"{first.topic}-{n}"}) for n in range(2))
-    for producer in (one, other):
+async def test_only_committed_records_are_seen_and_markers_are_not_head_records(backend, broker, first):
+    aborting, other = (producer_for(backend, **{"transactional.id": f"{first.topic}-{n}"}) for n in range(2))
+    for producer in (aborting, other):
         producer.init_transactions(90)
         producer.begin_transaction()
-    send(one, first, b"aborted")
+    send(aborting, first, b"aborted")
     send(other, first, b"committed")
-    send(one, first, b"aborted too")
+    send(aborting, first, b"aborted too")
     assert await values_in(broker, first) == []
     assert (await broker.watermarks([first.topic]))[first].end == 3
     assert await broker.head_records({first: 0}, 10_000) == {first: HeadRecord(True, None)}
 
-    one.abort_transaction(90)
+    aborting.abort_transaction(90)
     other.commit_transaction(90)
     await ends_at(broker, first, 5)
     assert await broker.head_records({first: 2}, 10_000) == {first: HeadRecord(False, None)}
-    one.begin_transaction()
-    send(one, first, b"later")
-    one.commit_transaction(90)
+    aborting.begin_transaction()
+    send(aborting, first, b"later")
+    aborting.commit_transaction(90)
     await ends_at(broker, first, 7)
 
     assert await values_in(broker, first) == [b"committed", b"later"]
@@ -118,7 +118,7 @@ async def test_gaps_left_by_compaction_hang_nothing(backend, broker, name):
         await broker.write(name, [ProducerRecord(None, b"v")])
 
 
-async def test_waiting_gets_past_batches_larger_than_its_first_try(backend, broker, name):
+async def test_head_records_reads_batches_larger_than_its_first_fetch(backend, broker, name):
     backend.create_topic(name, 6)
     noise = random.Random(2)
     await broker.write(
@@ -162,15 +162,17 @@ async def test_writes_go_on_after_the_broker_rejects_a_batch(backend, broker, na
 
 
 @pytest.mark.parametrize("mishap", ["lost acknowledgement", "caller gives up"])
-async def test_a_batch_of_unknown_fate_is_neither_doubled_nor_mistaken(broker, first, monkeypatch, mishap):
+async def test_an_unacknowledged_batch_is_not_duplicated_or_confused_with_the_next(
+    broker, first, monkeypatch, mishap
+):
     ask = broker.cluster.ask
 
-    async def deaf_once(*arguments):
+    async def lose_first_reply(*arguments):
         monkeypatch.undo()
         await ask(*arguments)
         raise BrokerDown("No answer.") if mishap == "lost acknowledgement" else asyncio.CancelledError
 
-    monkeypatch.setattr(broker.cluster, "ask", deaf_once)
+    monkeypatch.setattr(broker.cluster, "ask", lose_first_reply)
     (outcome,) = await asyncio.gather(
         broker.write(first.topic, [ProducerRecord(b"k", b"1")]), return_exceptions=True
     )

@@ -44,7 +44,7 @@ def with_token(directory, token):
     return {"sasl_mechanism": "OAUTHBEARER", "username": None, "password_file": None, "token_file": file}
 
 
-async def relayed(consumer, to):
+async def copy_records(consumer, to):
     """Copy what waits, and return its values."""
     values = [
         record.value for batch in await eventually(lambda: consumer.poll(0.2)) for record in batch.records
@@ -95,7 +95,7 @@ async def test_each_login_works_end_to_end_and_logs_no_secret(secured, name, tmp
         await broker.write(source, [ProducerRecord(b"k", b"a private place")])
         consumer = broker.group_consumer(source, name, "worker")
         try:
-            assert await relayed(consumer, target) == [b"a private place"]
+            assert await copy_records(consumer, target) == [b"a private place"]
         finally:
             await consumer.close()
         assert (await broker.read(Partition(target, 0), 0)).records[0].value == b"a private place"
@@ -125,7 +125,7 @@ async def grant_what_is_missing(secured, broker, needs):
         ("untrusted broker", LoginFailed, "not trusted .*: set ca_file"),
         ("other host name", LoginFailed, "certificate for another name"),
         ("mechanism not offered", LoginFailed, "does not offer SCRAM-SHA-256"),
-        ("SASL not offered", LoginFailed, "takes no SASL login"),
+        ("SASL not offered", LoginFailed, "accepts no SASL login"),
         ("untrusted client", BrokerDown, "cert_file"),
         ("no client certificate", BrokerDown, "cert_file"),
         ("no TLS", BrokerDown, "check security_protocol"),
@@ -178,7 +178,7 @@ async def test_a_token_from_a_token_server_logs_in(secured):
             assert await broker.topics([]) == {}
 
 
-async def test_diagnosis_warns_of_a_bare_password_and_an_ageing_certificate(secured, tmp_path):
+async def test_diagnosis_warns_of_an_unencrypted_password_and_an_expiring_certificate(secured, tmp_path):
     soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=3)
     for keys, warning in [
         ({"listener": "BRIEF"}, "The secret crosses the network unencrypted."),
@@ -188,7 +188,9 @@ async def test_diagnosis_warns_of_a_bare_password_and_an_ageing_certificate(secu
         ),
     ]:
         async with secured.connect(**keys) as broker:
-            assert [each.message for each in await broker.diagnose([]) if each.level != "ok"] == [warning]
+            assert [finding.message for finding in await broker.diagnose([]) if finding.level != "ok"] == [
+                warning
+            ]
 
 
 async def test_a_corrected_password_file_is_used_without_a_restart(secured, tmp_path):
@@ -211,7 +213,7 @@ async def test_logins_that_the_broker_expires_are_renewed(secured, name):
         async def copied():
             """The group's connection is only renewed once cut, which may repeat a batch."""
             with contextlib.suppress(BrokerDown):
-                return sent[-1] in await relayed(consumer, target)
+                return sent[-1] in await copy_records(consumer, target)
 
         try:
             end = None
@@ -263,7 +265,7 @@ async def test_kafkas_own_tool_takes_the_printed_line_for_a_certificate(secured,
         await allowed(lambda: broker.read(Partition(name, 0), 0))
 
 
-async def test_a_relay_without_the_groups_right_says_so(secured, name):
+async def test_a_consumer_without_access_to_its_group_says_so(secured, name):
     secured.create_topic(name, 1)
     secured.grant("User:nobody", "Read", "topic", name)
     async with secured.connect(username="nobody") as broker:

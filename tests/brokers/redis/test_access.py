@@ -199,7 +199,7 @@ async def test_the_fixes_of_a_diagnosis_work_and_it_changes_nothing(login, secur
     await broker.write("spatial.raw", [ProducerRecord(b"k", b"v")])
 
 
-async def test_warns_of_a_server_that_would_lose_data_and_rides_out_its_outage(connect, tmp_path):
+async def test_warns_of_a_server_that_would_lose_data_and_recovers_after_its_outage(connect, tmp_path):
     with RedisServer(tmp_path, "--maxmemory-policy", "allkeys-lru", durable=False) as server:
         broker = connect(url=server.url)
         findings = await broker.diagnose([RequiredAccess("f", "topic", "absent", "read")])

@@ -36,14 +36,15 @@ class Shard:
 
     def pending(self):
         return [
-            one["message_id"] for one in self.client.xpending_range(self.key, self.topic, "-", "+", 10_000)
+            entry["message_id"]
+            for entry in self.client.xpending_range(self.key, self.topic, "-", "+", 10_000)
         ]
 
     def true_lag(self):
         """A deleted entry stays pending until it is acknowledged; a trimmed one can never be read."""
         held = [position_of(entry_id) for entry_id, _ in self.client.xrange(self.key)]
         delivered = position_of(self.client.xinfo_groups(self.key)[0]["last-delivered-id"])
-        pending = sum(position_of(one) >= held[0] for one in self.pending()) if held else 0
+        pending = sum(position_of(entry) >= held[0] for entry in self.pending()) if held else 0
         return min(sum(position > delivered for position in held) + pending, len(held))
 
     async def lag(self, broker):
@@ -81,7 +82,7 @@ async def test_lag_is_right_after_trimming_overtook_the_group(broker, connect, s
 @pytest.mark.parametrize("seed", range(12))
 async def test_lag_is_never_wrong(broker, shard, seed, monkeypatch):
     monkeypatch.setattr(groups, "PAGE", 4)
-    monkeypatch.setattr(groups, "PAGES_A_POLL", 3)
+    monkeypatch.setattr(groups, "PAGES_PER_POLL", 3)
     chance, known = random.Random(seed), 0
 
     def near_the_end():
@@ -91,7 +92,7 @@ async def test_lag_is_never_wrong(broker, shard, seed, monkeypatch):
         lambda: shard.add(chance.randint(1, 25)): 5,
         lambda: shard.read(chance.randint(1, 15)): 5,
         lambda: shard.read(chance.randint(1, 5), ack=False): 2,
-        lambda: [shard.client.xack(shard.key, shard.topic, one) for one in shard.pending()[::2]]: 2,
+        lambda: [shard.client.xack(shard.key, shard.topic, entry) for entry in shard.pending()[::2]]: 2,
         lambda: shard.trim(chance.randint(0, 70)): 2,
         lambda: shard.client.xdel(shard.key, near_the_end()): seed % 3,
     }
@@ -105,12 +106,12 @@ async def test_lag_is_never_wrong(broker, shard, seed, monkeypatch):
 
 
 async def test_a_long_count_goes_on_over_several_polls_and_is_not_repeated(broker, shard, monkeypatch):
-    monkeypatch.setattr(groups, "PAGES_A_POLL", 2)
+    monkeypatch.setattr(groups, "PAGES_PER_POLL", 2)
     shard.add(5000)
     shard.trim(4900)
     shard.read(1000)
     assert [await shard.lag(broker) for _ in range(5)] == [None, None, None, None, 3900]
-    monkeypatch.setattr(groups, "PAGES_A_POLL", 0)
+    monkeypatch.setattr(groups, "PAGES_PER_POLL", 0)
     shard.add(50)
     shard.read(700)
     shard.trim(4500)
@@ -148,7 +149,7 @@ async def test_after_a_rewind_a_pending_entry_counts_once(broker, shard, monkeyp
     shard.read(20, ack=False)
     shard.client.xgroup_setid(shard.key, shard.topic, "15-0")
     assert await shard.lag(broker) == 40
-    monkeypatch.setattr(groups, "_MOST_LISTED_PENDING", 10)
+    monkeypatch.setattr(groups, "_MAX_LISTED_PENDING", 10)
     assert await shard.lag(broker) is None
 
 

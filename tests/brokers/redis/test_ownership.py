@@ -1,11 +1,11 @@
-"""One owner a shard, and outcomes that are written with the acknowledgement or not at all."""
+"""A shard has one owner, and output is written together with the commit or not at all."""
 
 import asyncio
 
 import pytest
 
 from geowatch.brokers import BrokerError, NoSuchTopic, Partition, ProducerRecord, TooLarge
-from geowatch.brokers.redis.consumer import TAKE_BYTES
+from geowatch.brokers.redis.consumer import POLL_BYTES
 from geowatch.brokers.redis.groups import roster_key
 from tests.support.redis import RedisServer
 from tests.support.waiting import eventually
@@ -21,9 +21,9 @@ async def prepare(broker, name, count, shards=1, size=0):
 
 def copies(batches):
     return [
-        ProducerRecord(one.key, one.value, partition=batch.partition)
+        ProducerRecord(record.key, record.value, partition=batch.partition)
         for batch in batches
-        for one in batch.records
+        for record in batch.records
     ]
 
 
@@ -61,46 +61,46 @@ async def test_members_share_the_shards_fairly_and_take_over_from_one_that_leave
 async def test_a_former_owner_writes_nothing_and_its_entries_keep_their_order(connect, client, name):
     broker = connect(lease=0.2)
     await prepare(broker, name, 500)
-    stalled, heir = (
+    stalled, successor = (
         broker.group_consumer(name, "group", "stalled"),
         connect(lease=3600).group_consumer(name, "group", "heir"),
     )
     stale = await stalled.poll(0)
-    inherited = await eventually(lambda: heir.poll(0.05))
+    inherited = await eventually(lambda: successor.poll(0.05))
     assert inherited == stale
     with pytest.raises(BrokerError, match="took over"):
         await stalled.produce_and_commit({f"{name}.out": copies(stale)})
     assert await keys(broker, f"{name}.out") == []
 
-    await heir.produce_and_commit({f"{name}.out": copies(inherited)})
-    share = heir._share
+    await successor.produce_and_commit({f"{name}.out": copies(inherited)})
+    rebalance = successor._rebalance
 
     async def interrupted():
-        """The former owner's read arrives between the heir's look at what is pending and its own read."""
-        pending, heir._share = await share(), share
+        """The former owner's read arrives between the successor's check for pending entries and its read."""
+        pending, successor._rebalance = await rebalance(), rebalance
         client.xreadgroup("group", "stalled", {f"{name}:0": ">"}, 10)
         return pending
 
-    heir._share = interrupted
-    await drain(broker, heir, name, 500)
+    successor._rebalance = interrupted
+    await drain(broker, successor, name, 500)
     assert await keys(broker, f"{name}.out") == list(range(500))
 
 
-async def test_a_member_that_holds_its_batch_keeps_its_shard(connect, client, name):
+async def test_a_member_that_sends_heartbeats_keeps_its_shard(connect, client, name):
     broker = connect(lease=3600)
     await prepare(broker, name, 5)
     busy, other = broker.group_consumer(name, "group", "busy"), broker.group_consumer(name, "group", "other")
     records = copies(await busy.poll(0))
     roster = roster_key(name, "group")
     [lease] = [field for field in client.hkeys(roster) if field.startswith(b"member:")]
-    client.hset(roster, lease, 1)  # Long run out.
+    client.hset(roster, lease, 1)  # The lease expired long ago.
     await busy.heartbeat()
     assert await other.poll(0) == []
     await busy.produce_and_commit({f"{name}.out": records})
     assert await keys(broker, f"{name}.out") == list(range(5))
 
 
-async def test_offered_outcomes_are_written_only_with_the_acknowledgement(connect, name):
+async def test_produced_records_are_written_only_with_the_commit(connect, name):
     broker, out = connect(max_record_bytes=2000), f"{name}.out"
     await prepare(broker, name, 5)
     consumer = broker.group_consumer(name, "group", "member")
@@ -116,13 +116,13 @@ async def test_offered_outcomes_are_written_only_with_the_acknowledgement(connec
     assert await keys(broker, out) == list(range(5))
 
 
-async def test_a_settlement_that_arrives_twice_is_written_once(broker, name):
+async def test_a_commit_that_arrives_twice_writes_once(broker, name):
     await prepare(broker, name, 5)
     consumer = broker.group_consumer(name, "group", "member")
     outcomes = {f"{name}.out": copies(await consumer.poll(0))}
-    taken = consumer._taken
+    polled = consumer._polled
     await consumer.produce_and_commit(outcomes)
-    consumer._taken = taken
+    consumer._polled = polled
     with pytest.raises(BrokerError):
         await consumer.produce_and_commit(outcomes)
     assert await keys(broker, f"{name}.out") == list(range(5))
@@ -163,10 +163,10 @@ async def test_full_memory_and_a_crash_lose_and_repeat_nothing(connect, tmp_path
         assert await keys(broker, "raw.out") == list(range(300))
 
 
-async def test_large_entries_make_small_takes(broker, name):
+async def test_large_entries_make_small_polls(broker, name):
     await prepare(broker, name, 24, size=1 << 20)
     batches = await broker.group_consumer(name, "group", "member").poll(0)
-    assert 1 <= len(batches[0].records) <= 2 * TAKE_BYTES >> 20
+    assert 1 <= len(batches[0].records) <= 2 * POLL_BYTES >> 20
     await broker.delete_topic(name)
 
 

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from geowatch.brokers import NoSuchTopic, Partition, ProducerRecord, RequiredAccess, TooLarge, Unsupported
 from geowatch.brokers.redis import topics
-from geowatch.brokers.redis.entries import Fields
+from geowatch.brokers.redis.entries import EntryCodec
 from geowatch.config.redis import RedisSettings
 from geowatch.keys.partitioners import murmur2_partition
 from tests.support.redis import RedisServer
 
-FIELDS = Fields(RedisSettings(url="redis://127.0.0.1"))
+FIELDS = EntryCodec(RedisSettings(url="redis://127.0.0.1"))
 
 
 async def test_numbered_streams_are_found_across_gaps_and_as_they_grow(broker, client, name):
@@ -19,8 +19,8 @@ async def test_numbered_streams_are_found_across_gaps_and_as_they_grow(broker, c
         client.xadd(f"{name}:{shard}", {"data": "x"})
     client.set(f"{name}:300", "not a stream")
     assert (await broker.topics([name]))[name].partitions == tuple(range(201))
-    logs = await broker.watermarks([name])
-    assert [logs[Partition(name, shard)].end for shard in (0, 1, 200)] == [1, 0, 1]
+    watermarks = await broker.watermarks([name])
+    assert [watermarks[Partition(name, shard)].end for shard in (0, 1, 200)] == [1, 0, 1]
     assert (await broker.read(Partition(name, 1), 0)).records == []
 
     client.xadd(f"{name}:201", {"data": "x"})
@@ -67,7 +67,7 @@ async def test_a_pattern_keeps_each_streams_number_and_takes_no_writes(connect, 
 
 
 async def test_polls_never_list_all_keys_and_discovery_is_spread_out(connect, tmp_path, monkeypatch):
-    monkeypatch.setattr(topics, "_PAGES_A_CALL", 4)
+    monkeypatch.setattr(topics, "_PAGES_PER_CALL", 4)
     with RedisServer(tmp_path, "--rename-command", "KEYS", "") as server, server.client() as client:
         client.mset({f"cache:{number}": "" for number in range(20_000)})
         server.create_topic("orders", 3)
@@ -93,13 +93,17 @@ async def test_streams_that_came_and_went_are_not_remembered(connect, client, na
     assert name in await broker.topics()
     client.delete(name)
     assert name not in await broker.topics()
-    assert name not in broker._catalog._known
+    assert name not in broker._catalog._cache
 
 
 async def test_a_diagnosis_tells_of_missing_shards_and_other_field_names(connect, client, name):
     async def about(**settings):
         findings = await connect(**settings).diagnose([RequiredAccess("validator", "topic", name, "read")])
-        return {one.subject: one for one in findings if name in one.subject and one.level != "ok"}
+        return {
+            finding.subject: finding
+            for finding in findings
+            if name in finding.subject and finding.level != "ok"
+        }
 
     assert f'[redis.topics."{name}"]' in (await about())[f"topic {name}"].fix
     for shard in (0, 5):
@@ -198,8 +202,8 @@ async def test_samples_weigh_a_burst_by_its_entries_not_by_its_time(broker, clie
                 pipeline.xadd(f"{name}:0", {"key": "burst"}, f"{millisecond}-{sequence}")
         pipeline.execute()
     later = (await broker.watermarks([name]))[partition]
-    runs = [
+    fetches = [
         await broker.sample(partition, earlier, later, (step * 37 + 50) % 100 / 100, 5) for step in range(100)
     ]
-    keys = [record.key for run in runs for record in run.records]
+    keys = [record.key for fetched in fetches for record in fetched.records]
     assert keys.count(b"burst") / len(keys) == pytest.approx(2 / 3, abs=0.03)

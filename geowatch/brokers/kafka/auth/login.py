@@ -1,4 +1,4 @@
-"""TLS and SASL options for aiokafka, with the secrets read from their files."""
+"""Builds aiokafka's TLS and SASL options, and reads the secrets from their files."""
 
 import asyncio
 import base64
@@ -23,36 +23,37 @@ from geowatch.config.section import MAX_SECRET_BYTES, read_secret
 from geowatch.errors import BadInput
 from geowatch.textfile import read_text
 
+TOKEN_REUSE_FRACTION = 0.5
+"""New connections reuse a token for this fraction of its lifetime."""
+
+_TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)
+
 
 class Secret(str):
-    """Stays hidden from tracebacks that print local variables."""
+    """A string that stays hidden in tracebacks that print local variables."""
 
     def __repr__(self) -> str:
         return "'***'"
 
 
-def secret_in(path: Path) -> Secret:
+def _read_secret(path: Path) -> Secret:
     try:
         return Secret(read_secret(path))
     except BadInput as error:
         problem = str(error)
-    # Raised out here, it keeps no link to a decoding error, which holds the file's bytes.
+    # Raise outside `except`, to drop the link to a decoding error, which holds the file's bytes.
     raise LoginFailed(problem)
 
 
-REUSED_FOR = 0.5
-"""The part of its lifetime during which a granted token serves new connections."""
-
-_TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)
-_granted: dict[tuple[str | None, ...], tuple[float, Secret]] = {}
+_token_cache: dict[tuple[str | None, ...], tuple[float, Secret]] = {}
 
 
-class Tokens(AbstractTokenProvider):  # type: ignore[misc]
-    """Asked at each login, so that whatever renews a token file needs to tell nobody."""
+class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
+    """Supplies the OAuth token. A token file is read at each login, so renewing it needs no restart."""
 
-    def __init__(self, settings: KafkaSettings, trust: ssl.SSLContext | None) -> None:
+    def __init__(self, settings: KafkaSettings, tls: ssl.SSLContext | None) -> None:
         self._settings = settings
-        self._trust = trust
+        self._tls = tls
 
     def extensions(self) -> dict[str, str]:
         return dict(self._settings.token_extensions)
@@ -60,17 +61,17 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
     async def token(self) -> str:
         settings = self._settings
         if settings.token_file is not None:
-            token = secret_in(settings.token_file)
+            token = _read_secret(settings.token_file)
             if not _TOKEN.fullmatch(token):
                 raise LoginFailed(f"{settings.token_file} must hold the token alone, on one line.")
             return token
         client = (settings.token_url, settings.username, settings.token_scope, str(settings.password_file))
-        if client not in _granted or _granted[client][0] <= time.monotonic():
-            _granted[client] = await asyncio.to_thread(self._grant)
-        return _granted[client][1]
+        if client not in _token_cache or _token_cache[client][0] <= time.monotonic():
+            _token_cache[client] = await asyncio.to_thread(self._fetch_token)
+        return _token_cache[client][1]
 
-    def _grant(self) -> tuple[float, Secret]:
-        asked = time.monotonic()
+    def _fetch_token(self) -> tuple[float, Secret]:
+        started = time.monotonic()
         try:
             lifetime, token = self._request()
         except urllib.error.HTTPError as error:
@@ -86,7 +87,7 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
         except (ValueError, LookupError, TypeError, RecursionError):
             why = "its answer holds no access_token; check token_url"
         else:
-            return asked + REUSED_FOR * lifetime, token
+            return started + TOKEN_REUSE_FRACTION * lifetime, token
         raise LoginFailed(f"No token from {self._settings.token_url}: {why}.")
 
     def _request(self) -> tuple[float, Secret]:
@@ -95,12 +96,14 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
         form = {"grant_type": "client_credentials"} | (
             {"scope": settings.token_scope} if settings.token_scope else {}
         )
-        login = ":".join(map(urllib.parse.quote_plus, (settings.username, secret_in(settings.password_file))))
+        login = ":".join(
+            map(urllib.parse.quote_plus, (settings.username, _read_secret(settings.password_file)))
+        )
         headers = {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
         request = urllib.request.Request(settings.token_url, urllib.parse.urlencode(form).encode(), headers)
         proxies = urllib.request.ProxyHandler({} if settings.token_url.startswith("http:") else None)
         opener = urllib.request.build_opener(
-            proxies, _NoRedirects, urllib.request.HTTPSHandler(context=self._trust)
+            proxies, _NoRedirects, urllib.request.HTTPSHandler(context=self._tls)
         )
         with opener.open(request, timeout=settings.timeout) as response:
             answer = json.loads(response.read(MAX_SECRET_BYTES))
@@ -110,41 +113,41 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """The client secret goes to the configured address and no other."""
+    """Refuses redirects, so that the client secret goes only to the configured address."""
 
     def redirect_request(self, *_: Any, **__: Any) -> None:
         return None
 
 
-# At debug level aiokafka prints whole requests, logins and records included. Its other notes come
-# with every connection, and callers report what goes wrong.
+# At debug level aiokafka prints whole requests, logins and records included. Its other messages
+# repeat for every connection, and our callers report failures themselves.
 logging.getLogger("aiokafka.conn").addFilter(lambda record: record.levelno > logging.WARNING)
 
 
 def client_options(settings: KafkaSettings) -> dict[str, Any]:
-    """Keyword arguments for any aiokafka client. Raises LoginFailed if a file cannot be used."""
+    """Return keyword arguments for any aiokafka client. Raise LoginFailed if a file cannot be used."""
     options: dict[str, Any] = {
         "bootstrap_servers": settings.bootstrap,
         "client_id": settings.client_id,
         "security_protocol": settings.security_protocol,
     }
     if settings.uses_tls:
-        options["ssl_context"] = _trusting(settings.ca_file)
+        options["ssl_context"] = _tls_context(settings.ca_file)
     if settings.cert_file is not None:
         key = settings.key_file or settings.cert_file
-        _present_certificate(options["ssl_context"], settings.cert_file, key, settings.key_password_file)
+        _load_client_certificate(options["ssl_context"], settings.cert_file, key, settings.key_password_file)
     if settings.uses_sasl:
         options["sasl_mechanism"] = settings.sasl_mechanism
     if settings.sasl_mechanism == "OAUTHBEARER":
-        trust = _trusting(settings.ca_file, and_system=True) if settings.token_url else None
-        options["sasl_oauth_token_provider"] = Tokens(settings, trust)
+        tls = _tls_context(settings.ca_file, and_system=True) if settings.token_url else None
+        options["sasl_oauth_token_provider"] = TokenProvider(settings, tls)
     elif settings.password_file is not None:
         options["sasl_plain_username"] = settings.username
-        options["sasl_plain_password"] = secret_in(settings.password_file)
+        options["sasl_plain_password"] = _read_secret(settings.password_file)
     return options
 
 
-def _pem(path: Path) -> str:
+def _read_pem(path: Path) -> str:
     try:
         return read_text(path, MAX_PEM_BYTES)
     except BadInput as error:
@@ -155,29 +158,29 @@ def _pem(path: Path) -> str:
     raise LoginFailed(problem)
 
 
-def _trusting(ca_file: Path | None, *, and_system: bool = False) -> ssl.SSLContext:
+def _tls_context(ca_file: Path | None, *, and_system: bool = False) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if ca_file is None or and_system:
         context.load_default_certs()
     if ca_file is not None:
         try:
-            context.load_verify_locations(cadata="\n".join(PEM_CERTIFICATE.findall(_pem(ca_file))))
+            context.load_verify_locations(cadata="\n".join(PEM_CERTIFICATE.findall(_read_pem(ca_file))))
         except (ssl.SSLError, ValueError):
             raise LoginFailed(f"{ca_file} holds no PEM certificate: point ca_file at the CA's.") from None
     return context
 
 
-def _present_certificate(context: ssl.SSLContext, cert: Path, key: Path, password: Path | None) -> None:
-    if not PEM_CERTIFICATE.search(_pem(cert)):
+def _load_client_certificate(context: ssl.SSLContext, cert: Path, key: Path, password: Path | None) -> None:
+    if not PEM_CERTIFICATE.search(_read_pem(cert)):
         raise LoginFailed(f"{cert} holds no PEM certificate: point cert_file at this client's.")
-    if "PRIVATE KEY-----" not in _pem(key):
+    if "PRIVATE KEY-----" not in _read_pem(key):
         raise LoginFailed(f"{key} holds no PEM private key: point key_file at this client's.")
 
     def unlock() -> str:
         # Without this callback OpenSSL would ask on the terminal.
         if password is None:
             raise LoginFailed(f"The key in {key} is encrypted: set key_password_file.")
-        return secret_in(password)
+        return _read_secret(password)
 
     try:
         context.load_cert_chain(cert, key, unlock)

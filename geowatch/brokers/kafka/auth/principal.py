@@ -1,4 +1,4 @@
-"""Who the broker takes this client for, so that a printed ACL command can be run as it stands."""
+"""Finds this client's Kafka principal, so that a printed ACL command can be run without changes."""
 
 import base64
 import json
@@ -23,12 +23,12 @@ _EMAIL_OID, _EMAIL_OID_DER = "1.2.840.113549.1.9.1", bytes.fromhex("06092a864886
 
 class Certificate(NamedTuple):
     subject: str | None
-    """As Java spells it (RFC 2253); None if it has parts that are not known here."""
+    """The subject as Java spells it (RFC 2253). None if it has an attribute that is not supported."""
     expires: datetime
 
 
 def principal(settings: KafkaSettings) -> str:
-    """Under Kafka's default mapping, unless the settings name it."""
+    """Return the principal in the settings, or else the one that Kafka's default mapping gives."""
     if settings.principal is not None:
         return settings.principal
     if settings.token_file is not None:

@@ -1,4 +1,4 @@
-"""Topics' settings, and making and deleting topics."""
+"""Reads topic settings, and creates and deletes topics."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -20,8 +20,8 @@ from geowatch.brokers.kafka.protocol.metadata import TOPIC_NAME
 from geowatch.brokers.types import TopicLimits
 from geowatch.text import printable
 
-SETTLING_TIMEOUTS = 3
-"""Making logs is slow, so a new topic gets this many timeouts to come up."""
+TOPIC_CHANGE_TIMEOUTS = 3
+"""Creating or deleting a topic is slow, so it may take this many times the request timeout."""
 
 _TOPIC_RESOURCE = 2
 _BROKER_DEFAULT = -1
@@ -53,7 +53,7 @@ def _limits(config: Mapping[str, str | None]) -> TopicLimits:
 
 
 async def create_topic(cluster: Cluster, name: str, partitions: int, compacted: bool) -> None:
-    """Returns once every partition answers."""
+    """Create a topic, and wait until every partition answers."""
     if not TOPIC_NAME.fullmatch(name):
         raise Refused(
             f"Kafka allows no topic {printable(name, 260)!r}: use up to 249 letters, digits and . _ -"
@@ -78,7 +78,7 @@ async def create_topic(cluster: Cluster, name: str, partitions: int, compacted: 
                 f"Topic {name} was created, but not all of its partitions have a leader yet."
             )
 
-    await retry(ready, SETTLING_TIMEOUTS * cluster.settings.timeout)
+    await retry(ready, TOPIC_CHANGE_TIMEOUTS * cluster.settings.timeout)
 
 
 async def request_creation(
@@ -89,19 +89,21 @@ async def request_creation(
     request = CreateTopicsRequest([topic], _timeout_ms(cluster), validate_only)
 
     async def attempt() -> None:
-        _, code, complaint = (await _ask_controller(cluster, request)).topic_errors[0]
+        _, code, error_message = (await _ask_controller(cluster, request)).topic_errors[0]
         if code in (0, kafka.TopicAlreadyExistsError.errno):
             return
         failure = cluster.failure(code, "Create", topic=name)
         if isinstance(failure, RetriableError | Denied):
             raise failure
-        raise Refused(f"Kafka says: {printable(complaint or kafka.for_code(code).message, 300).rstrip('.')}.")
+        raise Refused(
+            f"Kafka says: {printable(error_message or kafka.for_code(code).message, 300).rstrip('.')}."
+        )
 
     await retry(attempt, cluster.settings.timeout)
 
 
 async def delete_topic(cluster: Cluster, name: str) -> None:
-    """Returns once the topic is no longer listed. One that is absent is no error."""
+    """Delete a topic, and wait until it is no longer listed. An absent topic is not an error."""
     if not TOPIC_NAME.fullmatch(name):
         return
 
@@ -115,7 +117,7 @@ async def delete_topic(cluster: Cluster, name: str) -> None:
             raise RetriableError(f"Topic {name} is still being deleted.")
 
     await retry(attempt, cluster.settings.timeout)
-    await retry(gone, SETTLING_TIMEOUTS * cluster.settings.timeout)
+    await retry(gone, TOPIC_CHANGE_TIMEOUTS * cluster.settings.timeout)
 
 
 async def _ask_controller(cluster: Cluster, request: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What is known of the cluster, and which broker to ask for what."""
+"""Caches the cluster's metadata, and sends each request to the right broker."""
 
 import time
 from collections.abc import Collection
@@ -20,11 +20,11 @@ from geowatch.brokers.kafka.protocol.metadata import (
 from geowatch.brokers.types import Partition
 from geowatch.config.kafka import KafkaSettings
 
-LEADERS_TRUSTED_SECONDS = 60.0
-"""A leader that has moved says so itself, so this only bounds what is remembered."""
+METADATA_MAX_AGE = 60.0
+"""Seconds. A former leader answers with an error, so this only limits the size of the cache."""
 
 _OFFSET_NOT_AVAILABLE = 78
-_PASSING = {_OFFSET_NOT_AVAILABLE} | {
+_RETRIABLE = {_OFFSET_NOT_AVAILABLE} | {
     error.errno
     for error in (
         kafka.UnknownTopicOrPartitionError,
@@ -49,14 +49,14 @@ class Cluster:
         self.connections = Connections(settings)
         self.nodes: dict[int, Address] = {}
         self._bootstrap = [Address(*address) for address in settings.addresses]
-        self._last_heard: list[Address] = []
-        self._layouts: dict[str, tuple[float, TopicMetadata]] = {}
+        self._last_working: list[Address] = []
+        self._metadata_cache: dict[str, tuple[float, TopicMetadata]] = {}
 
     async def ask_any(self, request: Any) -> Any:
-        """The bootstrap list is always among those asked, so a cluster that has moved is found again."""
-        addresses = dict.fromkeys([*self._last_heard, *self._bootstrap, *self.nodes.values()])
+        """Send a request to any broker. The bootstrap list is included, to find a cluster that moved."""
+        addresses = dict.fromkeys([*self._last_working, *self._bootstrap, *self.nodes.values()])
         address, answer = await first_answer(addresses, lambda to: self.connections.ask(to, request))
-        self._last_heard = [address]
+        self._last_working = [address]
         return answer
 
     async def ask(self, node: int, request: Any, lane: Lane = "control", wait: float = 0) -> Any:
@@ -65,34 +65,38 @@ class Cluster:
         return await self.connections.ask(self.nodes[node], request, lane, wait)
 
     async def describe(self, topics: Collection[str] | None, *, operations: bool = False) -> Metadata:
-        """Always asks. Names that no topic can have are left out."""
+        """Fetch metadata and update the cache. Invalid topic names are left out."""
         names = None if topics is None else [name for name in set(topics) if TOPIC_NAME.fullmatch(name)]
         metadata: Metadata = await self.ask_any(MetadataCall(names, operations=operations))
         now = time.monotonic()
         self.nodes = metadata.nodes or self.nodes
-        for name, (learnt, _) in list(self._layouts.items()):
-            if names is None or now - learnt > LEADERS_TRUSTED_SECONDS:
-                del self._layouts[name]
+        for name, (cached_at, _) in list(self._metadata_cache.items()):
+            if names is None or now - cached_at > METADATA_MAX_AGE:
+                del self._metadata_cache[name]
         for name, layout in metadata.topics.items():
             if layout.error:
                 self.forget(name)
             else:
-                self._layouts[name] = (now, layout)
+                self._metadata_cache[name] = (now, layout)
         return metadata
 
     async def layouts(
-        self, topics: Collection[str], max_age: float = LEADERS_TRUSTED_SECONDS
+        self, topics: Collection[str], max_age: float = METADATA_MAX_AGE
     ) -> dict[str, TopicMetadata]:
-        """Also for topics that are absent or hidden: those have an error and no partitions."""
+        """Return cached or new metadata. An absent or hidden topic has an error and no partitions."""
         oldest = time.monotonic() - max_age
-        known = {name: kept[1] for name in topics if (kept := self._layouts.get(name)) and kept[0] > oldest}
+        known = {
+            name: cached[1]
+            for name in topics
+            if (cached := self._metadata_cache.get(name)) and cached[0] > oldest
+        }
         if unknown := [name for name in topics if name not in known]:
             described = (await self.describe(unknown)).topics
             known |= {name: described[name] for name in unknown if name in described}
         return known
 
     async def layout(
-        self, topic: str, operation: Operation, max_age: float = LEADERS_TRUSTED_SECONDS
+        self, topic: str, operation: Operation, max_age: float = METADATA_MAX_AGE
     ) -> TopicMetadata:
         layout = (await self.layouts([topic], max_age)).get(topic)
         if layout is None or layout.error == kafka.UnknownTopicOrPartitionError.errno:
@@ -133,13 +137,13 @@ class Cluster:
             raise
 
     def forget(self, topic: str) -> None:
-        self._layouts.pop(topic, None)
+        self._metadata_cache.pop(topic, None)
 
     def failure(
         self, code: int, operation: Operation, *, topic: str | None = None, group: str | None = None
     ) -> BrokerError:
-        """The error for a code in a reply. After a passing one, the topic's leaders are looked up again."""
-        if code not in _PASSING:
+        """Translate an error code. A retriable one also drops the topic's cached leaders."""
+        if code not in _RETRIABLE:
             return translate(code, self.settings, topic=topic, group=group, operation=operation)
         if topic is not None:
             self.forget(topic)

@@ -1,4 +1,4 @@
-"""Connections to brokers: one request at a time on each, under a deadline, dropped at any doubt."""
+"""Pools connections to brokers. Each carries one request at a time, and is closed after any failure."""
 
 import asyncio
 from collections import defaultdict
@@ -16,8 +16,8 @@ from geowatch.config.kafka import KafkaSettings
 
 Lane = Literal["control", "records", "waiting"]
 
-# Kafka serves a connection's requests in turn, so a poll must not queue behind records or a long wait.
-LANE_WIDTH: dict[Lane, int] = {"control": 4, "records": 4, "waiting": 64}
+# Kafka serves a connection's requests in order. Separate lanes keep a poll from waiting for a fetch.
+CONNECTIONS_PER_LANE: dict[Lane, int] = {"control": 4, "records": 4, "waiting": 64}
 IDLE_SECONDS = 120
 
 
@@ -27,27 +27,27 @@ class Connections:
         self._idle: dict[Address, list[Connection]] = defaultdict(list)
         self._busy: set[Connection] = set()
         self._lanes: dict[tuple[Address, Lane], asyncio.Semaphore] = {}
-        self._offered: dict[Address, frozenset[int]] = {}
+        self._api_keys: dict[Address, frozenset[int]] = {}
         self.closed = False
         self.requests = 0
 
     async def ask(self, address: Address, request: Any, lane: Lane = "control", wait: float = 0) -> Any:
         """Send a `KafkaRequest` or one of aiokafka's requests. It must be safe to send twice."""
         if (address, lane) not in self._lanes:
-            self._lanes[address, lane] = asyncio.Semaphore(LANE_WIDTH[lane])
+            self._lanes[address, lane] = asyncio.Semaphore(CONNECTIONS_PER_LANE[lane])
         try:
             async with asyncio.timeout(self._settings.timeout + wait), self._lanes[address, lane]:
                 reply = await self._ask(address, request)
             return request.parse(reply) if isinstance(request, KafkaRequest) else reply
         except Exception as error:
             failure = translate(error, self._settings, address=str(address))
-        # Raised out here, it keeps no link to frames that held a login.
+        # Raise outside `except`, to drop the link to frames that held a secret.
         raise type(failure)(str(failure))
 
-    async def offers(self, address: Address, api_key: int) -> bool:
-        if address not in self._offered:
+    async def supports(self, address: Address, api_key: int) -> bool:
+        if address not in self._api_keys:
             await self.ask(address, ApiVersionRequest())
-        return api_key in self._offered[address]
+        return api_key in self._api_keys[address]
 
     async def _ask(self, address: Address, request: Any) -> Any:
         while True:
@@ -56,19 +56,21 @@ class Connections:
                 connection = reused or await self._open(address)
                 return await self._exchange(address, connection, request)
             except (KafkaConnectionError, ConnectionResetError) as error:
-                # An old connection may predate a restart or its login's end, so try a new one.
+                # The broker may have restarted, or the login may have expired, so try a new connection.
                 if reused is None and not (connection and connection.needs_new_login()):
-                    raise self._hung_up(address, error) from None
+                    raise self._disconnect_error(address, error) from None
                 self._drop_idle(address)
 
-    def _hung_up(self, address: Address, error: Exception) -> BrokerError:
-        """A listener that expects another protocol closes the connection without a word."""
+    def _disconnect_error(self, address: Address, error: Exception) -> BrokerError:
+        """Explain a closed connection. A listener that expects another protocol sends no reply."""
         self._refuse_if_closed()
         failure = translate(error, self._settings, address=str(address))
         if type(failure) is not BrokerDown:
             return failure
         keys = "security_protocol and cert_file" if self._settings.uses_tls else "security_protocol"
-        return BrokerDown(f"Kafka at {address} hung up at once: if it is running, check {keys}.")
+        return BrokerDown(
+            f"Kafka at {address} closed the connection at once: if it is running, check {keys}."
+        )
 
     def _reuse(self, address: Address) -> Connection | None:
         idle = self._idle[address]
@@ -93,24 +95,24 @@ class Connections:
             await connection.connect()
         finally:
             self._busy.discard(connection)
-        self._offered[address] = connection.api_keys()
+        self._api_keys[address] = connection.api_keys()
         return connection
 
     async def _exchange(self, address: Address, connection: Connection, request: Any) -> Any:
         self._busy.add(connection)
-        in_step = False
+        reusable = False
         try:
             self._refuse_if_closed()
-            in_step = True  # A call that the broker does not offer fails before anything is sent.
+            reusable = True  # A call that the broker does not support fails before anything is sent.
             pending = connection.send(request)
-            in_step = False
+            reusable = False
             self.requests += 1
             reply = await pending
-            in_step = True
+            reusable = True
             return reply
         finally:
             self._busy.discard(connection)
-            if in_step and not self.closed:
+            if reusable and not self.closed:
                 self._idle[address].append(connection)
             else:
                 connection.close()

@@ -1,6 +1,6 @@
-"""Whether the cluster can be reached and grants what each feature needs. Nothing is changed.
+"""Checks that the cluster is reachable and grants what each feature needs. It changes nothing.
 
-Rights are read from what the broker reports as authorised, so not even a record is written to try them.
+The broker reports the authorized operations, so no record is written to test them.
 """
 
 import asyncio
@@ -30,36 +30,34 @@ _OPERATIONS: dict[str, Operation] = {
     "write": "Write",
     "create": "Create",
 }
-_MEND_COORDINATOR = "Check that every partition of __consumer_offsets has a leader."
-_BITS = {"Read": 3, "Write": 4, "Create": 5, "Describe": 8, "DescribeConfigs": 10}
+_FIX_COORDINATOR = "Check that every partition of __consumer_offsets has a leader."
+_OPERATION_BITS = {"Read": 3, "Write": 4, "Create": 5, "Describe": 8, "DescribeConfigs": 10}
 
 
 async def diagnose(cluster: Cluster, groups: Groups, needs: Sequence[RequiredAccess]) -> list[Finding]:
-    findings = list(_credentials(cluster.settings))
+    findings = list(_check_credentials(cluster.settings))
     try:
         metadata = await cluster.describe(
             {need.name for need in needs if need.kind == "topic"}, operations=True
         )
     except BrokerError as error:
         return [*findings, _cannot_connect(cluster.settings, error)]
-    findings += await _connection(cluster, metadata.nodes)
-    findings += _topics(cluster.settings, needs, metadata.topics)
+    findings += await _check_brokers(cluster, metadata.nodes)
+    findings += _check_topics(cluster.settings, needs, metadata.topics)
     for need in dict.fromkeys(needs):
         try:
-            granted = await _granted(cluster, groups, need, metadata.topics.get(need.name))
+            granted = await _is_granted(cluster, groups, need, metadata.topics.get(need.name))
         except Denied:
             granted = False
         except BrokerError as error:
-            by_hand = create_command(cluster.settings, need.name, 1, compacted=True)
-            findings.append(
-                _lacking(need, str(error), by_hand if need.kind == "topic" else _MEND_COORDINATOR)
-            )
+            command = create_command(cluster.settings, need.name, 1, compacted=True)
+            findings.append(_problem(need, str(error), command if need.kind == "topic" else _FIX_COORDINATOR))
             continue
-        findings.append(_right(cluster.settings, need, granted))
+        findings.append(_access_finding(cluster.settings, need, granted))
     return findings
 
 
-def _credentials(settings: KafkaSettings) -> Iterator[Finding]:
+def _check_credentials(settings: KafkaSettings) -> Iterator[Finding]:
     if settings.security_protocol == "SASL_PLAINTEXT" and settings.sasl_mechanism in ("PLAIN", "OAUTHBEARER"):
         fix = 'Use a TLS listener, with security_protocol = "SASL_SSL".'
         yield Finding("warning", "login", "The secret crosses the network unencrypted.", fix)
@@ -79,11 +77,11 @@ def _cannot_connect(settings: KafkaSettings, error: BrokerError) -> Finding:
     return Finding("failure", "connection", str(error), fix)
 
 
-async def _connection(cluster: Cluster, nodes: dict[int, Address]) -> list[Finding]:
-    """The bootstrap address may work while the addresses that brokers give for themselves do not."""
+async def _check_brokers(cluster: Cluster, nodes: dict[int, Address]) -> list[Finding]:
+    """Try each broker's advertised address, which may fail although the bootstrap address works."""
     settings = cluster.settings
 
-    async def trouble(node: int, address: Address) -> Finding | None:
+    async def check(node: int, address: Address) -> Finding | None:
         try:
             await cluster.connections.ask(address, MetadataCall([]))
         except BrokerError as error:
@@ -97,36 +95,36 @@ async def _connection(cluster: Cluster, nodes: dict[int, Address]) -> list[Findi
     return [
         Finding("ok", "connection", f"Kafka at {settings.bootstrap} has {counted(len(nodes), 'broker')}."),
         Finding("ok", "login", f"{principal(settings)}, over {login}."),
-        *filter(None, await asyncio.gather(*(trouble(*node) for node in sorted(nodes.items())))),
+        *filter(None, await asyncio.gather(*(check(*node) for node in sorted(nodes.items())))),
     ]
 
 
-def _topics(
+def _check_topics(
     settings: KafkaSettings, needs: Sequence[RequiredAccess], layouts: dict[str, TopicMetadata]
 ) -> Iterator[Finding]:
-    """A topic that some feature would create may be absent."""
+    """Check that each topic exists and has leaders. One that a feature would create may be absent."""
     creatable = {need.name for need in needs if need.access == "create"}
     essential_last = sorted(
         (need for need in needs if need.kind == "topic"), key=lambda need: not need.optional
     )
     for name, need in {need.name: need for need in essential_last}.items():
         if (layout := layouts.get(name)) is None:
-            yield _lacking(need, "Kafka allows no such name.", "Use up to 249 letters, digits and . _ -")
+            yield _problem(need, "Kafka allows no such name.", "Use up to 249 letters, digits and . _ -")
         elif not layout.error:
             if leaderless := sorted(number for number, node in layout.leaders.items() if node < 0):
                 message = (
                     f"No leader for {counted(len(leaderless), 'partition')}, from number {leaderless[0]}."
                 )
-                yield _lacking(need, message, "Start the brokers that hold them.")
+                yield _problem(need, message, "Start the brokers that hold them.")
         elif layout.error != TopicAuthorizationFailedError.errno and name not in creatable:
             command = create_command(settings, name, SUGGESTED_PARTITIONS, compacted=False)
-            yield _lacking(need, "It does not exist. Correct the name, or create it.", command)
+            yield _problem(need, "It does not exist. Correct the name, or create it.", command)
 
 
-async def _granted(
+async def _is_granted(
     cluster: Cluster, groups: Groups, need: RequiredAccess, layout: TopicMetadata | None
 ) -> bool | None:
-    """None where the broker does not tell."""
+    """Return whether the permission is granted, or None if the broker does not report it."""
     if need.kind == "group":
         try:
             operations = (await groups.describe(need.name, operations=True)).operations
@@ -144,17 +142,17 @@ async def _granted(
         operations = layout.operations
     if need.access == "describe":
         return True
-    return None if operations is None else bool(operations >> _BITS[_OPERATIONS[need.access]] & 1)
+    return None if operations is None else bool(operations >> _OPERATION_BITS[_OPERATIONS[need.access]] & 1)
 
 
-def _right(settings: KafkaSettings, need: RequiredAccess, granted: bool | None) -> Finding:
+def _access_finding(settings: KafkaSettings, need: RequiredAccess, granted: bool | None) -> Finding:
     operation = _OPERATIONS[need.access]
     if granted is False:
         message = f"{principal(settings)} lacks {operation}, for {need.feature}."
-        return _lacking(need, message, grant_command(settings, Right(operation, need.kind, need.name)))
-    told = "" if granted else " (assumed: the broker does not report rights)"
-    return Finding("ok", f"{need.kind} {need.name}", f"{operation}, for {need.feature}{told}.")
+        return _problem(need, message, grant_command(settings, Right(operation, need.kind, need.name)))
+    note = "" if granted else " (assumed: the broker does not report rights)"
+    return Finding("ok", f"{need.kind} {need.name}", f"{operation}, for {need.feature}{note}.")
 
 
-def _lacking(need: RequiredAccess, message: str, fix: str) -> Finding:
+def _problem(need: RequiredAccess, message: str, fix: str) -> Finding:
     return Finding("warning" if need.optional else "failure", f"{need.kind} {need.name}", message, fix)

@@ -1,4 +1,4 @@
-"""Consumer groups, seen from outside: their names, commits and members."""
+"""Reads the names, commits and members of consumer groups, without joining them."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
@@ -24,7 +24,7 @@ from geowatch.brokers.types import Commit, Membership, Partition
 
 MAX_COORDINATORS = 20_000
 
-_COMMITTING = ("consumer", "streams", "")
+_CONSUMER_PROTOCOLS = ("consumer", "streams", "")
 _TOPIC_IS_ABSENT = (TopicAuthorizationFailedError.errno, UnknownTopicOrPartitionError.errno)
 
 
@@ -35,10 +35,10 @@ class Groups:
         self._listed: set[str] = set()
 
     async def names(self) -> list[str]:
-        """While a broker is silent, the last names are kept: its groups are not gone."""
+        """List the groups. While a broker does not answer, the earlier names stay in the list."""
         nodes = (await self._cluster.describe([])).nodes
-        questions = {node: self._names_on(node) for node in nodes}
-        answers, failures = await timely_answers(questions, self._cluster.settings.straggler_wait)
+        requests = {node: self._names_on(node) for node in nodes}
+        answers, failures = await timely_answers(requests, self._cluster.settings.straggler_wait)
         if failures and not answers:
             raise next(iter(failures.values()))
         kept = self._listed if len(answers) < len(nodes) else set()
@@ -50,7 +50,7 @@ class Groups:
             reply = await self._cluster.ask(node, ListGroupsRequest())
             if reply.error_code:
                 raise self._cluster.failure(reply.error_code, "Describe")
-            return [name for name, protocol in reply.groups if protocol in _COMMITTING]
+            return [name for name, protocol in reply.groups if protocol in _CONSUMER_PROTOCOLS]
 
         try:
             return await retry(attempt, self._cluster.settings.timeout)
@@ -62,7 +62,7 @@ class Groups:
             coordinator = await self._coordinator(group)
             named = None
             # A broker that cannot list groups cannot list a group's commits either.
-            if not await self._cluster.connections.offers(coordinator, ListGroupsRequest.API_KEY):
+            if not await self._cluster.connections.supports(coordinator, ListGroupsRequest.API_KEY):
                 layouts = await self._cluster.layouts(topics, LAYOUT_FRESH_SECONDS)
                 named = {topic: layout.leaders for topic, layout in layouts.items() if layout.leaders}
             reply: CommittedOffsets = await self._ask(group, OffsetFetchCall(group, topics, named))
@@ -71,7 +71,7 @@ class Groups:
                     self._check(group, error)
             return reply.commits
 
-        return await self._patiently(group, attempt)
+        return await self._retry(group, attempt)
 
     async def members(self, group: str) -> Membership | None:
         try:
@@ -93,17 +93,17 @@ class Groups:
     ) -> GroupDescription:
         async def attempt() -> GroupDescription:
             description: GroupDescription = await self._ask(group, call)
-            # The newer call is refused whole if the group also reads a topic that is hidden from us.
+            # Kafka refuses the whole KIP-848 request if the group also reads a topic that is hidden from us.
             if description.error not in (GroupIdNotFound.errno, TopicAuthorizationFailedError.errno):
                 self._check(group, description.error)
             return description
 
-        return await self._patiently(group, attempt)
+        return await self._retry(group, attempt)
 
-    async def _patiently(self, group: str, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
-        """After any failure, a caller's own deadline included, the coordinator is looked up again."""
+    async def _retry(self, group: str, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
+        """Retry a request. After any failure, even a cancellation, look up the coordinator again."""
 
-        async def forgetting() -> Answer:
+        async def attempt_and_forget() -> Answer:
             known = self._coordinators.get(group)
             try:
                 return await attempt()
@@ -115,7 +115,7 @@ class Groups:
                     raise RetriableError(str(error)) from None
                 raise
 
-        return await retry(forgetting, self._cluster.settings.timeout)
+        return await retry(attempt_and_forget, self._cluster.settings.timeout)
 
     async def _ask(self, group: str, call: Any) -> Any:
         return await self._cluster.connections.ask(await self._coordinator(group), call)
@@ -135,18 +135,20 @@ class Groups:
 
 
 def membership(description: GroupDescription) -> Membership | None:
-    """None unless the broker would know of a member if there were one."""
+    """Summarize a group's description. Return None if the broker might not know of its consumers."""
     if description.error:
-        absent = description.error == GroupIdNotFound.errno and description.complaint.endswith("not found.")
+        absent = description.error == GroupIdNotFound.errno and description.error_message.endswith(
+            "not found."
+        )
         return Membership(0, {}) if absent else None
     if not description.members and not description.protocol:
         return None  # Its consumers use assign(): they commit without ever joining.
-    shared = Counter(map(_name, description.members))
+    name_counts = Counter(map(_name, description.members))
     owners: dict[Partition, str] = {}
     for member in description.members:
         name = _name(member)
         owners |= dict.fromkeys(
-            member.partitions, name if shared[name] == 1 else f"{name} ({member.id[-8:]})"
+            member.partitions, name if name_counts[name] == 1 else f"{name} ({member.id[-8:]})"
         )
     return Membership(len(description.members), owners)
 

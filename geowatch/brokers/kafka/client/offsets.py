@@ -1,4 +1,4 @@
-"""Where logs start and end: two requests for each leader, however many partitions it leads."""
+"""Fetches watermarks, with two requests to each leader for any number of partitions."""
 
 import struct
 from collections import defaultdict
@@ -13,10 +13,10 @@ EARLIEST, LATEST = -2, -1
 LAYOUT_FRESH_SECONDS = 1.0
 """A poll that has just listed its topics does not list them again."""
 
-_ASKED = struct.Struct(">iq")
-_TOLD = struct.Struct(">ih8xq")
+_REQUEST_ROW = struct.Struct(">iq")
+_REPLY_ROW = struct.Struct(">ih8xq")
 
-Numbers = Mapping[str, Collection[int]]
+PartitionNumbers = Mapping[str, Collection[int]]
 Offsets = dict[str, list[tuple[int, int, int]]]
 """By topic: partition, error code, offset."""
 
@@ -24,7 +24,7 @@ Offsets = dict[str, list[tuple[int, int, int]]]
 class ListOffsetsCall(KafkaRequest[Offsets]):
     KEY, VERSIONS, FLEXIBLE_FROM = 2, range(2, 4), 6
 
-    def __init__(self, partitions: Numbers, timestamp: int) -> None:
+    def __init__(self, partitions: PartitionNumbers, timestamp: int) -> None:
         self._partitions = partitions
         self._timestamp = timestamp
 
@@ -33,23 +33,23 @@ class ListOffsetsCall(KafkaRequest[Offsets]):
         out.row("ib", -1, 0).count(len(self._partitions))
         for topic, numbers in self._partitions.items():
             out.text(topic).count(len(numbers))
-            out.data += b"".join([_ASKED.pack(number, self._timestamp) for number in numbers])
+            out.data += b"".join([_REQUEST_ROW.pack(number, self._timestamp) for number in numbers])
 
     def decode(self, reply: Decoder, version: int) -> Offsets:
         reply.int32()  # throttle time
-        return {reply.text(): list(reply.rows(_TOLD)) for _ in range(reply.count())}
+        return {reply.text(): list(reply.rows(_REPLY_ROW)) for _ in range(reply.count())}
 
 
 async def watermarks(cluster: Cluster, topics: Collection[str]) -> dict[Partition, Watermarks]:
-    led: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    by_leader: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for topic, layout in (await cluster.layouts(topics, LAYOUT_FRESH_SECONDS)).items():
         for number, leader in layout.leaders.items():
-            led[leader][topic].append(number)
-    led.pop(-1, None)
-    questions = {node: _logs_on(cluster, node, led[node]) for node in led}
-    answers, failures = await timely_answers(questions, cluster.settings.straggler_wait)
-    for node in led.keys() - answers.keys():
-        for topic in led[node]:
+            by_leader[leader][topic].append(number)
+    by_leader.pop(-1, None)
+    requests = {node: _watermarks_on(cluster, node, by_leader[node]) for node in by_leader}
+    answers, failures = await timely_answers(requests, cluster.settings.straggler_wait)
+    for node in by_leader.keys() - answers.keys():
+        for topic in by_leader[node]:
             cluster.forget(topic)
     if failures and not answers and len(failures) >= len(cluster.nodes):
         raise next(iter(failures.values()))
@@ -59,13 +59,15 @@ async def watermarks(cluster: Cluster, topics: Collection[str]) -> dict[Partitio
     return found
 
 
-async def _logs_on(cluster: Cluster, node: int, partitions: Numbers) -> dict[Partition, Watermarks]:
-    """Both are asked at once. Should retention put a start beyond the end just read, that log is left out."""
-    questions = {edge: cluster.ask(node, ListOffsetsCall(partitions, edge)) for edge in (EARLIEST, LATEST)}
-    told, failures = await timely_answers(questions, None)
+async def _watermarks_on(
+    cluster: Cluster, node: int, partitions: PartitionNumbers
+) -> dict[Partition, Watermarks]:
+    """Request starts and ends together. Leave out a partition if retention moved its start past that end."""
+    requests = {edge: cluster.ask(node, ListOffsetsCall(partitions, edge)) for edge in (EARLIEST, LATEST)}
+    replies, failures = await timely_answers(requests, None)
     if failures:
         raise next(iter(failures.values()))
-    starts, ends = told[EARLIEST], told[LATEST]
+    starts, ends = replies[EARLIEST], replies[LATEST]
     found = {}
     for topic, rows in ends.items():
         first = {number: offset for number, error, offset in starts.get(topic, ()) if not error}
@@ -78,13 +80,13 @@ async def _logs_on(cluster: Cluster, node: int, partitions: Numbers) -> dict[Par
 
 
 async def offset_at(cluster: Cluster, partition: Partition, timestamp: int) -> int:
-    """For a time, EARLIEST or LATEST; -1 if no record is that late."""
+    """Return the offset for a time, EARLIEST or LATEST. Return -1 if no record is that late."""
     topic, number = partition
 
     async def attempt() -> int:
         call = ListOffsetsCall({topic: [number]}, timestamp)
-        told: Offsets = await cluster.ask_leader(partition, "Describe", call)
-        _, error, offset = told[topic][0]
+        replies: Offsets = await cluster.ask_leader(partition, "Describe", call)
+        _, error, offset = replies[topic][0]
         if error:
             raise cluster.failure(error, "Describe", topic=topic)
         return offset

@@ -1,4 +1,4 @@
-"""Reading one partition: forwards, backwards, at random and by time."""
+"""Reads records outside any group: forwards, backwards, as samples, by time, and at given positions."""
 
 import asyncio
 import contextlib
@@ -18,13 +18,19 @@ from geowatch.brokers.types import FetchResult, HeadRecord, Partition, Record, W
 
 FIRST_TRY_BYTES = 2048
 GROWTH = 8
-ROUNDS = 8
+MAX_ROUNDS = 8
+
+MAX_OFFSET = 2**63 - 1
+USUAL_RECORD_BYTES = 256
+MAX_PAGE_BYTES = 32 << 20
+MAX_WIDENINGS = 8
+"""How often `read_back` looks four times further back across gaps, before it returns a short page."""
 
 
 async def head_records(
     cluster: Cluster, positions: Mapping[Partition, int], budget: int
 ) -> dict[Partition, HeadRecord]:
-    """A batch that is larger than what was asked for comes back empty, so each round asks for more."""
+    """Find the first record at each position. Too large a batch is not sent, so each round asks for more."""
     layouts = await cluster.layouts({partition.topic for partition in positions})
     leaders = {p: layouts[p.topic].leaders.get(p.number, -1) for p in positions if p.topic in layouts}
     pending = {
@@ -33,14 +39,14 @@ async def head_records(
         if leaders.get(p, -1) >= 0
     }
     found: dict[Partition, HeadRecord] = {}
-    for _ in range(ROUNDS):
+    for _ in range(MAX_ROUNDS):
         if not pending or budget <= 0:
             break
         asked: dict[int, dict[Partition, FetchPosition]] = defaultdict(dict)
-        for partition in _affordable(pending, budget):
+        for partition in _within_budget(pending, budget):
             asked[leaders[partition]][partition] = pending[partition]
-        questions = {node: _look(cluster, node, asked[node]) for node in asked}
-        answers, _ = await timely_answers(questions, cluster.settings.straggler_wait)
+        requests = {node: _fetch_heads(cluster, node, asked[node]) for node in asked}
+        answers, _ = await timely_answers(requests, cluster.settings.straggler_wait)
         for node, wanted in asked.items():
             outcomes, cost = answers.get(node, ({}, 0))
             budget -= cost
@@ -51,12 +57,12 @@ async def head_records(
                 del pending[partition]
                 if outcome is not None:
                     found[partition] = outcome
-        silent = asked.keys() - answers.keys()
-        pending = {p: wanted for p, wanted in pending.items() if leaders[p] not in silent}
+        unanswered = asked.keys() - answers.keys()
+        pending = {p: wanted for p, wanted in pending.items() if leaders[p] not in unanswered}
     return found
 
 
-def _affordable(pending: Mapping[Partition, FetchPosition], budget: int) -> list[Partition]:
+def _within_budget(pending: Mapping[Partition, FetchPosition], budget: int) -> list[Partition]:
     chosen: list[Partition] = []
     for partition, wanted in pending.items():
         budget -= wanted.max_bytes
@@ -66,32 +72,34 @@ def _affordable(pending: Mapping[Partition, FetchPosition], budget: int) -> list
     return chosen
 
 
-async def _look(
+async def _fetch_heads(
     cluster: Cluster, node: int, asked: Mapping[Partition, FetchPosition]
 ) -> tuple[dict[Partition, HeadRecord | FetchPosition], int]:
-    """For each partition the answer, or what to ask next; and the cost."""
+    """Fetch from one broker. Return each partition's head record or next request, and the bytes used."""
     reply: FetchReply = await cluster.ask(node, FetchCall(asked), "records")
     outcomes: dict[Partition, HeadRecord | FetchPosition] = {}
-    outside: dict[str, list[int]] = defaultdict(list)
+    out_of_range: dict[str, list[int]] = defaultdict(list)
     denied: dict[str, str] = {}
     cost = 0
     for partition, wanted in asked.items():
         if (fetched := reply.partitions.get(partition)) is None:
             continue
         if fetched.error == OffsetOutOfRangeError.errno:
-            outside[partition.topic].append(partition.number)
+            out_of_range[partition.topic].append(partition.number)
         elif fetched.error == TopicAuthorizationFailedError.errno:
-            if partition.topic not in denied:  # Naming the principal may take reading its certificate.
+            if partition.topic not in denied:  # Naming the principal may need a read of its certificate.
                 denied[partition.topic] = str(cluster.failure(fetched.error, "Read", topic=partition.topic))
             outcomes[partition] = HeadRecord(True, None, denied[partition.topic])
         elif fetched.error:
             cluster.forget(partition.topic)
         else:
             with contextlib.suppress(BrokerError):
-                outcomes[partition] = _outcome(partition, wanted, fetched, size_was_no_bar=cost == 0)
+                outcomes[partition] = _head_or_next_fetch(
+                    partition, wanted, fetched, had_no_size_limit=cost == 0
+                )
         cost += len(fetched.data)
-    if outside:
-        starts: Offsets = await cluster.ask(node, ListOffsetsCall(outside, EARLIEST))
+    if out_of_range:
+        starts: Offsets = await cluster.ask(node, ListOffsetsCall(out_of_range, EARLIEST))
         for topic, rows in starts.items():
             for partition, start in ((Partition(topic, n), start) for n, error, start in rows if not error):
                 expired = start > asked[partition].position
@@ -101,8 +109,8 @@ async def _look(
     return outcomes, cost
 
 
-def _outcome(
-    partition: Partition, wanted: FetchPosition, fetched: FetchedPartition, *, size_was_no_bar: bool
+def _head_or_next_fetch(
+    partition: Partition, wanted: FetchPosition, fetched: FetchedPartition, *, had_no_size_limit: bool
 ) -> HeadRecord | FetchPosition:
     records, position = committed_records(partition, fetched.data, fetched.aborted, wanted.position, 1)
     if records:
@@ -110,17 +118,10 @@ def _outcome(
     if position >= fetched.end:
         return HeadRecord(False, None)
     if position >= fetched.stable_end:
-        return HeadRecord(True, None)  # Behind an open transaction, which may yet be committed.
-    if not fetched.data and size_was_no_bar:
+        return HeadRecord(True, None)  # An open transaction is here, and may still commit.
+    if not fetched.data and had_no_size_limit:
         return HeadRecord(False, None)  # Compaction has removed all the rest.
     return FetchPosition(position, wanted.max_bytes * GROWTH)
-
-
-MAX_OFFSET = 2**63 - 1
-USUAL_RECORD_BYTES = 256
-MAX_PAGE_BYTES = 32 << 20
-WIDENINGS = 8
-"""How often `read_back` looks four times further back across gaps, before it gives a short page."""
 
 
 async def read(
@@ -142,12 +143,12 @@ async def read(
         if (fetched := reply.partitions.get(partition)) is None:
             await asyncio.sleep(min(reply.throttle_seconds, cluster.settings.timeout))
             raise RetriableError(
-                f"Kafka holds back reads of topic {partition.topic}: raise this client's quota."
+                f"Kafka throttles reads of topic {partition.topic}: raise this client's quota."
             )
         if fetched.error == OffsetOutOfRangeError.errno:
             if (start := await offset_at(cluster, partition, EARLIEST)) > position:
                 position = start
-                raise RetriableError(f"Retention outruns the reading of topic {partition.topic}.")
+                raise RetriableError(f"Retention deletes topic {partition.topic} faster than it is read.")
             await asyncio.sleep(wait)
             return FetchResult([], position, 0)
         if fetched.error:
@@ -167,9 +168,9 @@ async def sample(
         return FetchResult([], later.end, 0)
     position = min(first + int(at * (later.end - first)), later.end - 1)
     count = min(count, later.end - position)
-    run = await read(cluster, partition, position, count * USUAL_RECORD_BYTES, count=count)
-    records = [record for record in run.records if record.position < later.end]
-    return FetchResult(records, min(run.next_position, later.end), run.fetched_bytes)
+    fetched = await read(cluster, partition, position, count * USUAL_RECORD_BYTES, count=count)
+    records = [record for record in fetched.records if record.position < later.end]
+    return FetchResult(records, min(fetched.next_position, later.end), fetched.fetched_bytes)
 
 
 async def read_back(
@@ -179,7 +180,7 @@ async def read_back(
     before = min(before, await offset_at(cluster, partition, LATEST))
     records: list[Record] = []
     cost, width = 0, count
-    for _ in range(WIDENINGS):
+    for _ in range(MAX_WIDENINGS):
         if before <= lowest or len(records) >= count:
             break
         start = max(lowest, before - width)
@@ -194,34 +195,34 @@ async def read_back(
 async def _last_between(
     cluster: Cluster, partition: Partition, start: int, end: int, count: int
 ) -> FetchResult:
-    """Kafka only reads forwards, so older records make room for newer ones."""
+    """Return the last `count` records of a range. Kafka only reads forwards, so older ones are dropped."""
     kept: deque[Record] = deque()
     position, before, cost, size = start, start, 0, 0
     while position < end:
         left = min(end - position, MAX_RECORDS)
-        run = await read(
+        fetched = await read(
             cluster, partition, position, min(READ_BYTES, 4 * USUAL_RECORD_BYTES * left), count=left
         )
-        cost += run.fetched_bytes
-        for record in run.records:
+        cost += fetched.fetched_bytes
+        for record in fetched.records:
             if record.position < end:
                 kept.append(record)
                 size += len(record.value or b"")
             while len(kept) > count or (size > MAX_PAGE_BYTES and len(kept) > 1):
                 size -= len(kept.popleft().value or b"")
                 before = kept[0].position
-        if run.next_position <= position:
+        if fetched.next_position <= position:
             break
-        position = run.next_position
+        position = fetched.next_position
     return FetchResult(list(reversed(kept)), before, cost)
 
 
 async def position_at(cluster: Cluster, partition: Partition, timestamp_ms: int) -> int:
-    # The end is read first, so that a record which arrives meanwhile is not passed over.
+    # The end is read first, so that a record which arrives meanwhile is not skipped.
     end = await offset_at(cluster, partition, LATEST)
     if (found := await offset_at(cluster, partition, min(max(timestamp_ms, 0), MAX_OFFSET))) >= 0:
         return found
-    # A broker without a time index gives the same answer as one with no such record, so look.
+    # A broker without a time index also answers -1, so do a binary search.
     low, high = await offset_at(cluster, partition, EARLIEST), end
     probe = high - 1
     while low < high:

@@ -1,4 +1,4 @@
-"""Ways to ask a cluster in which some broker may be dead, frozen or handing over."""
+"""Retries requests and sends them to several brokers, because any broker may be down or frozen."""
 
 import asyncio
 import contextlib
@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 from geowatch.brokers.errors import BrokerDown, BrokerError, LoginFailed
 from geowatch.tasks import cancel_and_wait
 
-HEAD_START = 0.5
-"""Seconds that one broker has to itself before the next is asked too."""
+NEXT_BROKER_DELAY = 0.5
+"""Seconds to wait for one broker before the request also goes to the next."""
 
 Key = TypeVar("Key")
 Answer = TypeVar("Answer")
 
 
 class RetriableError(BrokerDown):
-    """A leader or coordinator is on the move: ask again shortly."""
+    """A temporary failure, such as a change of leader or coordinator. Try again soon."""
 
 
 async def retry(attempt: Callable[[], Awaitable[Answer]], seconds: float) -> Answer:
@@ -33,7 +33,7 @@ async def retry(attempt: Callable[[], Awaitable[Answer]], seconds: float) -> Ans
 
 
 @contextlib.asynccontextmanager
-async def _running() -> AsyncIterator[dict[asyncio.Task[Any], Any]]:
+async def _task_scope() -> AsyncIterator[dict[asyncio.Task[Any], Any]]:
     tasks: dict[asyncio.Task[Any], Any] = {}
     try:
         yield tasks
@@ -44,15 +44,15 @@ async def _running() -> AsyncIterator[dict[asyncio.Task[Any], Any]]:
 async def first_answer(
     keys: Iterable[Key], ask: Callable[[Key], Coroutine[Any, Any, Answer]]
 ) -> tuple[Key, Answer]:
-    """Ask in turn, without waiting out a silent one. If all fail, the most telling error is raised."""
+    """Try one broker after another, and return the first answer. If all fail, prefer a login error."""
     untried, failures = list(keys), []
-    async with _running() as tasks:
+    async with _task_scope() as tasks:
         while untried or tasks:
             if untried:
                 key = untried.pop(0)
                 tasks[asyncio.create_task(ask(key))] = key
             done, _ = await asyncio.wait(
-                tasks, timeout=HEAD_START if untried else None, return_when=asyncio.FIRST_COMPLETED
+                tasks, timeout=NEXT_BROKER_DELAY if untried else None, return_when=asyncio.FIRST_COMPLETED
             )
             for task in done:
                 key = tasks.pop(task)
@@ -64,14 +64,18 @@ async def first_answer(
 
 
 async def timely_answers(
-    questions: Mapping[Key, Coroutine[Any, Any, Answer]], grace: float | None
+    requests: Mapping[Key, Coroutine[Any, Any, Answer]], grace: float | None
 ) -> tuple[dict[Key, Answer], dict[Key, BrokerError]]:
-    """Ask all at once. Whoever is silent `grace` seconds after the first answer is in neither result."""
+    """Send all requests at once, and return the answers and the errors.
+
+    A request that is still open `grace` seconds after the first answer is cancelled, and is in neither
+    result.
+    """
     answers: dict[Key, Answer] = {}
     failures: dict[Key, BrokerError] = {}
     deadline = None
-    async with _running() as tasks:
-        tasks.update({asyncio.create_task(question): key for key, question in questions.items()})
+    async with _task_scope() as tasks:
+        tasks.update({asyncio.create_task(request): key for key, request in requests.items()})
         while tasks:
             left = None if deadline is None else max(0, deadline - time.monotonic())
             done, _ = await asyncio.wait(tasks, timeout=left, return_when=asyncio.FIRST_COMPLETED)

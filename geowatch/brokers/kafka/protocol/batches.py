@@ -1,4 +1,4 @@
-"""Fetched bytes into the records that a committed reader sees."""
+"""Decodes fetched record batches into committed records, with limits on decompression and headers."""
 
 import contextlib
 import struct
@@ -18,11 +18,25 @@ GZIP, SNAPPY, LZ4, ZSTD = 1, 2, 3, 4
 MAX_EXPANDED_BYTES = 64 << 20
 
 _XERIAL_MAGIC, _XERIAL_HEADER_BYTES = b"\x82SNAPPY\0", 16
-_STREAMS: dict[int, Callable[[Any, Any], int]] = {
+_STREAM_CODECS: dict[int, Callable[[Any, Any], int]] = {
     GZIP: cramjam.gzip.decompress_into,
     LZ4: cramjam.lz4.decompress_into,
     ZSTD: cramjam.zstd.decompress_into,
 }
+
+MAX_RECORDS = 100_000
+MAX_READ_BYTES = 16 << 20
+"""Once this much has been expanded, the remaining batches are left for the next read."""
+MAX_HEADERS = 200_000
+"""The limit for one record, and roughly for one read. An empty header grows from 2 bytes to 64 in memory."""
+_SMALL_BYTES = 2 * MAX_HEADERS
+"""A batch or a record up to this size cannot exceed MAX_HEADERS."""
+
+HEADER = struct.Struct(">qi4xb4xhiqqq6xi")
+ATTRIBUTES_AT = 21
+_LENGTH = struct.Struct(">8xi4xb")
+_UNCOUNTED_BYTES = 12
+_CODEC, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
 
 
 class Overflow(Exception):
@@ -30,19 +44,19 @@ class Overflow(Exception):
 
 
 def expand(codec: int, data: bytes, limit: int = MAX_EXPANDED_BYTES) -> memoryview:
-    """Raises Overflow, or ValueError for damaged data."""
+    """Decompress data. Raise Overflow beyond `limit` bytes, or ValueError if the data is damaged."""
     try:
         if codec == SNAPPY:
             return _expand_snappy(data, limit)
-        if codec in _STREAMS:
-            return _expand_stream(_STREAMS[codec], data, limit)
+        if codec in _STREAM_CODECS:
+            return _expand_stream(_STREAM_CODECS[codec], data, limit)
     except (cramjam.DecompressionError, struct.error) as error:
         raise ValueError(str(error)) from None
     raise ValueError(f"unknown codec {codec}")
 
 
 def _expand_stream(into: Callable[[Any, Any], int], data: bytes, limit: int) -> memoryview:
-    """These formats need not declare their size, and could lie: only a full buffer is proof."""
+    """Decompress into a growing buffer. These formats may declare no size, or a false one."""
     size = min(limit, 16 * len(data) + 4096)
     while True:
         buffer = bytearray(size)
@@ -57,7 +71,7 @@ def _expand_stream(into: Callable[[Any, Any], int], data: bytes, limit: int) -> 
 
 
 def _expand_snappy(data: bytes, limit: int) -> memoryview:
-    """Java writes a framed series of blocks, and librdkafka one bare block."""
+    """Decompress Snappy. Java writes a framed series of blocks, and librdkafka one bare block."""
     blocks = [data]
     if data.startswith(_XERIAL_MAGIC):
         framed, blocks = Decoder(data[_XERIAL_HEADER_BYTES:]), []
@@ -66,21 +80,6 @@ def _expand_snappy(data: bytes, limit: int) -> memoryview:
     if sum(map(cramjam.snappy.decompress_raw_len, blocks)) > limit:
         raise Overflow
     return memoryview(b"".join(bytes(cramjam.snappy.decompress_raw(block)) for block in blocks))
-
-
-MAX_RECORDS = 100_000
-MAX_RUN_BYTES = 16 << 20
-"""Once this much has been expanded, the remaining batches are left for the next read."""
-MAX_HEADERS = 200_000
-"""In one record, and about as many in one read. An empty header grows from 2 bytes to 64 when read."""
-_SMALL_BYTES = 2 * MAX_HEADERS
-"""A batch or a record up to this size cannot hold more."""
-
-HEADER = struct.Struct(">qi4xb4xhiqqq6xi")
-ATTRIBUTES_AT = 21
-_LENGTH = struct.Struct(">8xi4xb")
-_UNCOUNTED_BYTES = 12
-_CODEC, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
 
 
 class BatchHeader(NamedTuple):
@@ -106,7 +105,7 @@ def committed_records(
     position: int,
     count: int = MAX_RECORDS,
 ) -> tuple[list[Record], int]:
-    """Up to `count` records from `position` on, and where to read on.
+    """Return up to `count` records from `position` on, and the position for the next read.
 
     `aborted` holds the producer and first offset of each aborted transaction in `data`.
     """
@@ -123,10 +122,10 @@ def committed_records(
                 if len(records) >= count or headers > MAX_HEADERS:
                     return records, records[-1].position + 1
             position = max(position, header.end)
-            if expanded >= MAX_RUN_BYTES:
+            if expanded >= MAX_READ_BYTES:
                 break
     except (Overflow, ValueError, IndexError, NotImplementedError) as error:
-        if position == start:  # Otherwise what came before it is delivered first.
+        if position == start:  # Otherwise return the earlier records first.
             raise _unreadable(error, partition, position) from None
     return records, position
 
@@ -142,7 +141,7 @@ def _unreadable(error: Exception, partition: Partition, position: int) -> Broker
 
 
 def _batches(data: bytes, aborted: Sequence[tuple[int, int]]) -> Iterator[tuple[BatchHeader, bytes, bool]]:
-    """Each whole batch (the broker may cut the last one short), and whether a reader may see it."""
+    """Yield each whole batch, and whether a reader may see it. The broker may truncate the last one."""
     upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
     aborting: set[int] = set()
     at = 0
@@ -167,7 +166,7 @@ def _batches(data: bytes, aborted: Sequence[tuple[int, int]]) -> Iterator[tuple[
 
 
 def _uncompressed(header: BatchHeader, batch: bytes) -> bytes:
-    """The batch as if sent without a codec, because aiokafka would expand it without limit."""
+    """Rebuild the batch without compression, because aiokafka would decompress it without a limit."""
     if not DefaultRecordBatch(batch).validate_crc():
         raise ValueError("wrong checksum")
     if not (codec := header.attributes & _CODEC):
@@ -185,13 +184,13 @@ def _records(header: BatchHeader, plain: bytes, position: int, count: int) -> li
             wanted = DefaultRecordBatch(plain)
             if position > header.offset:
                 wanted = (record for record in wanted if record.offset >= position)
-            wanted = islice(_few_headers(wanted) if large else wanted, count)
+            wanted = islice(_limit_headers(wanted) if large else wanted, count)
             return [Record(r.offset, r.timestamp, r.key, r.value, r.headers) for r in wanted]
-    return list(islice(_few_headers(plain_records(plain, position)), count))
+    return list(islice(_limit_headers(plain_records(plain, position)), count))
 
 
-def _few_headers(records: Iterable[Any]) -> Iterator[Any]:
-    """Up to the record with which their headers pass the limit."""
+def _limit_headers(records: Iterable[Any]) -> Iterator[Any]:
+    """Yield records, and stop after the one that takes the total of headers over the limit."""
     headers = 0
     for record in records:
         yield record
@@ -212,7 +211,7 @@ def _has_large_record(header: BatchHeader, plain: bytes) -> bool:
 
 
 def plain_records(plain: bytes, position: int = 0) -> Iterator[Record]:
-    """The slow, lenient reading of an uncompressed batch."""
+    """Decode an uncompressed batch in Python. This is slow, but accepts what aiokafka rejects."""
     body = Decoder(plain)
     header = BatchHeader._make(body.row(HEADER))
 

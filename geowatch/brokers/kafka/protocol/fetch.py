@@ -1,4 +1,4 @@
-"""The Fetch call, as a committed reader outside any group or session."""
+"""Defines the Fetch request, with read_committed isolation and without a group or a fetch session."""
 
 import struct
 from collections.abc import Mapping
@@ -32,11 +32,11 @@ class FetchedPartition(NamedTuple):
 class FetchReply(NamedTuple):
     throttle_seconds: float
     partitions: dict[Partition, FetchedPartition]
-    """Empty when a quota holds the client back."""
+    """Empty when a quota throttles the client."""
 
 
 class FetchCall(KafkaRequest[FetchReply]):
-    """The first batch of the reply comes whatever its size; later ones only if they fit."""
+    """Fetches records. The first batch is returned whatever its size, and later ones only if they fit."""
 
     KEY, VERSIONS, FLEXIBLE_FROM = 1, range(10, 11), 12
 
@@ -47,7 +47,10 @@ class FetchCall(KafkaRequest[FetchReply]):
     def encode(self, out: Encoder, version: int) -> None:
         total = min(MAX_FETCH_BYTES, sum(wanted.max_bytes for wanted in self._wanted.values()))
         out.row("iiiibii", -1, round(self._wait * 1000), 1, total, _READ_COMMITTED, 0, -1)
-        topics = [(topic, list(run)) for topic, run in groupby(self._wanted, lambda each: each.topic)]
+        topics = [
+            (topic, list(same_topic))
+            for topic, same_topic in groupby(self._wanted, lambda partition: partition.topic)
+        ]
         out.count(len(topics))
         for topic, partitions in topics:
             out.text(topic).count(len(partitions))

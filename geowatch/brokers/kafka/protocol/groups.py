@@ -1,4 +1,4 @@
-"""The calls that read a consumer group without joining it."""
+"""Defines the requests that read a consumer group without joining it."""
 
 import struct
 from collections.abc import Collection, Mapping
@@ -23,7 +23,7 @@ class OffsetFetchCall(KafkaRequest[CommittedOffsets]):
     def __init__(
         self, group: str, topics: Collection[str], named: Mapping[str, Collection[int]] | None
     ) -> None:
-        """Without `named` partitions, the broker sends all that the group has, and `topics` are kept."""
+        """Ask for the `named` partitions, or for all if that is None. The result has only `topics`."""
         self._group = group
         self._topics = frozenset(topics)
         self._named = named
@@ -40,8 +40,8 @@ class OffsetFetchCall(KafkaRequest[CommittedOffsets]):
             topic, count = reply.text(), reply.count()
             wanted, at = topic in self._topics, reply.at
             for _ in range(count):
-                number, offset, note_size = _COMMIT.unpack_from(data, at)
-                at += _COMMIT.size + 2 + (note_size if note_size > 0 else 0)
+                number, offset, metadata_size = _COMMIT.unpack_from(data, at)
+                at += _COMMIT.size + 2 + (metadata_size if metadata_size > 0 else 0)
                 if not wanted:
                     continue
                 if (error := data[at - 2 : at]) != _NO_ERROR:
@@ -66,11 +66,11 @@ class GroupDescription(NamedTuple):
     protocol: str
     members: list[Member]
     operations: int | None = None
-    complaint: str = ""
+    error_message: str = ""
 
 
 class DescribeGroupCall(KafkaRequest[GroupDescription]):
-    """For groups of the classic protocol; any other is reported as dead."""
+    """Describes a group of the classic protocol. Kafka reports any other group as dead."""
 
     KEY, VERSIONS, FLEXIBLE_FROM = 15, range(1, 5), 5
 
@@ -84,7 +84,7 @@ class DescribeGroupCall(KafkaRequest[GroupDescription]):
             out.row("?", self._operations)
 
     def decode(self, reply: Decoder, version: int) -> GroupDescription:
-        reply.take(8)  # throttle time, and the count of one
+        reply.take(8)  # throttle time, and the number of groups (always 1)
         error, _, state, protocol, _ = reply.int16(), reply.text(), reply.text(), reply.text(), reply.text()
         members = []
         for _ in range(reply.count()):
@@ -97,7 +97,7 @@ class DescribeGroupCall(KafkaRequest[GroupDescription]):
 
 
 def assigned_partitions(assignment: bytes) -> list[Partition]:
-    """A group's leader may hand out any bytes; foreign ones give no partitions."""
+    """Decode a member's assignment. The group's leader may send any bytes; unknown formats give []."""
     decoder, owned = Decoder(assignment), []
     try:
         decoder.int16()  # version
@@ -110,7 +110,7 @@ def assigned_partitions(assignment: bytes) -> list[Partition]:
 
 
 class ConsumerGroupDescribeCall(KafkaRequest[GroupDescription]):
-    """For groups of the consumer protocol of KIP-848."""
+    """Describes a group of the consumer protocol of KIP-848."""
 
     KEY, VERSIONS, FLEXIBLE_FROM = 69, range(1), 0
 
@@ -123,11 +123,11 @@ class ConsumerGroupDescribeCall(KafkaRequest[GroupDescription]):
     def decode(self, reply: Decoder, version: int) -> GroupDescription:
         reply.int32()  # throttle time
         reply.count()
-        error, complaint, _, state = reply.int16(), reply.text(), reply.text(), reply.text()
+        error, error_message, _, state = reply.int16(), reply.text(), reply.text(), reply.text()
         reply.take(8)  # group and assignment epochs
         reply.text()  # assignor
         members = [self._member(reply) for _ in range(reply.count())]
-        return GroupDescription(error, state, "consumer", members, complaint=complaint)
+        return GroupDescription(error, state, "consumer", members, error_message=error_message)
 
     def _member(self, reply: Decoder) -> Member:
         member, instance, _rack, _epoch = reply.text(), reply.text(), reply.text(), reply.int32()

@@ -32,7 +32,7 @@ __all__ = [
     "FindCoordinatorRequest",
     "ListGroupsRequest",
     "PreparedRequest",
-    "RawResponse",
+    "UndecodedReply",
 ]
 
 RENEW_AFTER = 0.8
@@ -74,7 +74,7 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
         return super().close(reason, exc)
 
 
-class RawResponse(NamedTuple):
+class UndecodedReply(NamedTuple):
     """A response that is not decoded yet. A bad one then fails its caller, not the connection's reader."""
 
     data: bytes
@@ -101,5 +101,5 @@ class PreparedRequest:
     def encode(self) -> bytes:
         return self._body
 
-    def decode(self, frame: BytesIO) -> RawResponse:
-        return RawResponse(frame.read(), self.API_VERSION)
+    def decode(self, frame: BytesIO) -> UndecodedReply:
+        return UndecodedReply(frame.read(), self.API_VERSION)

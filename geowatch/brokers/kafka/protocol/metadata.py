@@ -1,4 +1,4 @@
-"""The Metadata call: brokers, topics and who leads each partition. It never creates a topic."""
+"""Defines the Metadata request: brokers, topics and partition leaders. It never creates a topic."""
 
 import re
 import struct
@@ -28,7 +28,7 @@ class TopicMetadata(NamedTuple):
     identity: str | None
     internal: bool
     operations: int | None
-    """A bit for each operation that this principal may do, where asked for and told."""
+    """A bit for each operation that this principal may do. None if not requested or not reported."""
 
 
 class Metadata(NamedTuple):
@@ -81,7 +81,7 @@ def _topic(reply: Decoder, version: int) -> tuple[str, TopicMetadata]:
 
 
 def _leaders(reply: Decoder, version: int) -> dict[int, int]:
-    """Replica lists are of no use here; where they repeat the last partition's, they are skipped unread."""
+    """Decode the leaders. Replica lists are not needed, and are skipped fast if they repeat."""
     leaders = {}
     data, fixed = reply.data, _PARTITION.size + (4 if version >= 7 else 0)
     lists = b""

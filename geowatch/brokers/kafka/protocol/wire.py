@@ -1,7 +1,7 @@
-"""Kafka's wire format, for the calls that aiokafka lacks or decodes too slowly.
+"""Encodes and decodes Kafka's wire format, for the requests that aiokafka lacks or decodes too slowly.
 
-aiokafka decodes field by field, which is most of a poll's cost on thousands of partitions. Here a
-row of fixed fields is one `struct` call.
+aiokafka decodes field by field, which is most of a poll's cost on thousands of partitions. Here a row of
+fixed fields is one `struct` call.
 """
 
 import struct
@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from geowatch.brokers.kafka.protocol.internals import PreparedRequest, RawResponse
+from geowatch.brokers.kafka.protocol.internals import PreparedRequest, UndecodedReply
 
 INT16 = struct.Struct(">h")
 INT32 = struct.Struct(">i")
@@ -31,7 +31,7 @@ class Decoder:
         return values
 
     def rows(self, layout: struct.Struct) -> Iterator[tuple[Any, ...]]:
-        """An array of fixed rows."""
+        """Read an array of fixed-size rows."""
         return layout.iter_unpack(self.take(self.count() * layout.size))
 
     def take(self, size: int) -> bytes:
@@ -57,7 +57,7 @@ class Decoder:
         raise ValueError("a number has no end")
 
     def count(self) -> int:
-        """The length of an array; a null one is empty."""
+        """Read the length of an array. A null array has length 0."""
         return max(0, self.varint() - 1 if self.flexible else self.int32())
 
     def text(self) -> str:
@@ -83,7 +83,7 @@ class Encoder:
         return self
 
     def count(self, length: int) -> Self:
-        """The length of an array; -1 for a null one."""
+        """Write the length of an array, or -1 for a null array."""
         if not self.flexible:
             return self.row("i", length)
         length += 1
@@ -109,7 +109,7 @@ class Encoder:
 
 
 class KafkaRequest(ABC, Generic[Answer]):
-    """A request that an aiokafka connection can send, and the reading of its reply."""
+    """A request that an aiokafka connection can send, with the code that decodes its reply."""
 
     KEY: ClassVar[int]
     VERSIONS: ClassVar[range]
@@ -131,6 +131,6 @@ class KafkaRequest(ABC, Generic[Answer]):
         self.encode(out, version)
         return PreparedRequest(self.KEY, version, out.flexible, bytes(out.end_struct().data))
 
-    def parse(self, response: RawResponse) -> Answer:
+    def parse(self, response: UndecodedReply) -> Answer:
         reply = Decoder(response.data, flexible=response.version >= self.FLEXIBLE_FROM)
         return self.decode(reply, response.version)
