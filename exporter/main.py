@@ -1,4 +1,4 @@
-"""`geowatch-exporter`."""
+"""The `geowatch-exporter` command. It imports the daemon late, so that `--help` is fast."""
 
 from pathlib import Path
 from typing import Annotated
@@ -35,7 +35,7 @@ def exporter(
     settings = sources.load()
     configure_logs(settings.log.level, settings.log.format)
     if check:
-        from exporter.check import run_check
+        from exporter.check.command import run_check
 
         raise typer.Exit(uvloop.run(run_check(settings)))
     from exporter.assembly import serve

@@ -1,4 +1,4 @@
-"""Who a request comes from, and whether it may use a route."""
+"""Authenticates callers by token, and checks their scopes."""
 
 import hashlib
 import hmac
@@ -20,30 +20,30 @@ class Unauthenticated(Forbidden):
 
 
 def _digest(token: str) -> bytes:
-    """Digests are of one length, so comparing them tells nothing of a token's."""
+    """Hash a token. All digests have the same length, so a comparison does not reveal the token's length."""
     return hashlib.sha256(token.encode("utf-8", "backslashreplace")).digest()
 
 
 class Access:
-    """Reads the token files once; a reload makes a new one."""
+    """Identifies callers. It reads the token files once, so a reload creates a new instance."""
 
     def __init__(self, settings: HttpSettings) -> None:
-        # Whoever may write or see payloads must see the state that this is about.
-        holders = [(t.file, Caller(t.name, t.scopes | ANONYMOUS.scopes)) for t in settings.tokens]
+        # Every token also gets the read scope, because the other scopes are useless without it.
+        token_files = [(t.file, Caller(t.name, t.scopes | ANONYMOUS.scopes)) for t in settings.tokens]
         if settings.token_file:
-            holders.append((settings.token_file, ADMIN))
+            token_files.append((settings.token_file, ADMIN))
         self._callers: dict[bytes, Caller] = {}
-        for file, caller in holders:
+        for file, caller in token_files:
             token = read_secret(file)
             if not (token.isascii() and token.isprintable()):
                 raise BadInput(f"{file} must hold one token: a single line of printable ASCII.")
-            twin = self._callers.setdefault(_digest(token), caller)
-            if twin is not caller:
-                raise BadInput(f"{twin.name} and {caller.name} have the same token: give each its own.")
+            existing = self._callers.setdefault(_digest(token), caller)
+            if existing is not caller:
+                raise BadInput(f"{existing.name} and {caller.name} have the same token: give each its own.")
 
     def identify(self, authorization: str | None, peer: str | None, host: str | None) -> Caller:
         if not self._callers:
-            # The Host check stops a web page from reaching us through a name that it points at loopback.
+            # The Host check prevents DNS rebinding: a web page could point its own name at loopback.
             if _is_loopback(peer) and _is_loopback(_hostname(host)):
                 return ANONYMOUS
             raise Forbidden(

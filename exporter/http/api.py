@@ -1,4 +1,4 @@
-"""Serves the services' routes: access, limits, parsing and errors, in one place."""
+"""Serves the services' routes, with access checks, limits, parsing and error responses."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ValidationError
 
 from exporter.http.access import Access, Unauthenticated, authorise
-from exporter.http.route import PREFIX, ApiRequest, Caller, Empty, RawResponse, Route, document
+from exporter.http.route import PREFIX, ApiRequest, Caller, Empty, RawResponse, Route, openapi_document
 from geowatch import __version__
 from geowatch.api.model import Failure, Identity
 from geowatch.config.daemon import HttpSettings
@@ -24,7 +24,7 @@ BODY_SECONDS = 20
 
 
 class BodyTooLarge(BadInput):
-    """The body is past the limit."""
+    """The request body is larger than `http.max_body_bytes`."""
 
 
 class Busy(Unavailable):
@@ -40,7 +40,7 @@ _STATUSES = (
     (Busy, 429),
     (Unavailable, 503),
 )
-_CHALLENGES = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 _CALLER = web.RequestKey("caller", Caller)
 
 
@@ -56,7 +56,7 @@ class Api:
         ]
 
     def install(self, app: web.Application) -> None:
-        app.middlewares.append(self._guard)
+        app.middlewares.append(self._middleware)
         for route in self._routes:
             app.router.add_route(route.method, PREFIX + route.path, partial(self._serve, route))
 
@@ -64,10 +64,10 @@ class Api:
         return Identity(name=call.caller.name, scopes=sorted(call.caller.scopes), version=__version__)
 
     async def _openapi(self, _: ApiRequest[Empty, Empty]) -> RawResponse:
-        return RawResponse(await asyncio.to_thread(document, self._routes))
+        return RawResponse(await asyncio.to_thread(openapi_document, self._routes))
 
     @web.middleware
-    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             if request.path.startswith("/api"):
                 headers = request.headers
@@ -78,12 +78,14 @@ class Api:
             response = await handler(request)
         except GeowatchError as error:
             status = next((code for kind, code in _STATUSES if isinstance(error, kind)), 400)
-            response = _failure(status, str(error))
+            response = _error_response(status, str(error))
         except web.HTTPException as error:
-            response = _failure(error.status, f"{error.reason}: {PREFIX}/openapi.json lists the routes.")
+            response = _error_response(
+                error.status, f"{error.reason}: {PREFIX}/openapi.json lists the routes."
+            )
         except Exception:
             log.exception("request failed", extra={"method": request.method, "path": request.path[:200]})
-            response = _failure(500, "The exporter hit a bug: its log has the details.")
+            response = _error_response(500, "The exporter had an internal error: its log has the details.")
         response.headers.update({"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"})
         return response
 
@@ -128,23 +130,23 @@ class Api:
                     if max(len(data), request.content_length or 0) > limit:
                         raise BodyTooLarge(f"The body is larger than {limit:,} bytes (http.max_body_bytes).")
         except (OSError, HttpProcessingError, web.RequestPayloadError):
-            raise BadInput("The body did not arrive whole: send it again.") from None
+            raise BadInput("The body is incomplete: send it again.") from None
         return bytes(data)
 
 
-def _response(answer: RawResponse, request: web.Request) -> web.Response:
-    etag = answer.etag.strip('"') if answer.etag else None
+def _response(raw: RawResponse, request: web.Request) -> web.Response:
+    etag = raw.etag.strip('"') if raw.etag else None
     if etag and any(tag.value == etag for tag in request.if_none_match or ()):
         response = web.Response(status=304)
     else:
-        content = answer.content
+        content = raw.content
         body = content if isinstance(content, bytes) else content.model_dump_json().encode()
-        headers = {"Content-Type": answer.content_type, **answer.headers}
-        response = web.Response(body=body, status=answer.status, headers=headers)
+        headers = {"Content-Type": raw.content_type, **raw.headers}
+        response = web.Response(body=body, status=raw.status, headers=headers)
     response.etag = etag
     return response
 
 
-def _failure(status: int, message: str) -> web.Response:
+def _error_response(status: int, message: str) -> web.Response:
     text = Failure(error=message.encode("utf-8", "backslashreplace").decode()).model_dump_json()
-    return web.json_response(text=text, status=status, headers=_CHALLENGES.get(status))
+    return web.json_response(text=text, status=status, headers=_ERROR_HEADERS.get(status))

@@ -1,4 +1,4 @@
-"""How a service declares a route. The server does the access checks, parsing, errors and OpenAPI."""
+"""The types with which a service declares its routes, and the OpenAPI document made from them."""
 
 import json
 import re
@@ -13,6 +13,8 @@ from geowatch import __version__
 from geowatch.api.model import Failure, Request
 from geowatch.config.section import Scope
 from geowatch.errors import Forbidden
+
+PREFIX = "/api/v1"
 
 Query = TypeVar("Query", bound=BaseModel)
 Body = TypeVar("Body", bound=BaseModel)
@@ -42,7 +44,7 @@ class ApiRequest(Generic[Query, Body]):
 
 @dataclass(frozen=True)
 class RawResponse:
-    """A reply that is more than a model with status 200. With an `etag`, the server answers 304 itself."""
+    """A response with its own status, content type or headers. With an `etag`, the server handles 304."""
 
     content: BaseModel | bytes
     status: int = 200
@@ -53,11 +55,11 @@ class RawResponse:
 
 @dataclass(frozen=True)
 class Route:
-    """A handler reports trouble by raising a `GeowatchError`, whose class sets the status."""
+    """One API route. Its handler raises a `GeowatchError` on failure; the class sets the HTTP status."""
 
     method: Literal["GET", "POST", "PUT", "DELETE"]
     path: str
-    """Under `/api/v1`, such as `/topics/{topic}/cells`."""
+    """The path under `/api/v1`, such as `/topics/{topic}/cells`."""
     summary: str
     handler: Callable[[ApiRequest[Any, Any]], Awaitable[BaseModel | RawResponse]]
     reply: type[BaseModel] | None
@@ -65,13 +67,10 @@ class Route:
     query: type[BaseModel] = Empty
     body: type[BaseModel] = Empty
     costly: bool = False
-    """It scans a topic or computes at length, so it counts against `http.max_scans`."""
+    """Whether it scans a topic or computes for a long time. It then counts against `http.max_scans`."""
 
 
-PREFIX = "/api/v1"
-
-
-def document(routes: Sequence[Route]) -> bytes:
+def openapi_document(routes: Sequence[Route]) -> bytes:
     models: list[type[BaseModel]] = [Failure]
     models += [model for route in routes for model in (route.reply, route.body) if model]
     references, schemas = models_json_schema(
@@ -102,7 +101,7 @@ def _operation(route: Route, contents: dict[Any, Any]) -> dict[str, Any]:
         {"name": name, "in": "query", "required": name in query.get("required", ()), "schema": schema}
         for name, schema in query["properties"].items()
     ]
-    success = {"description": "Done", **({"content": contents[route.reply]} if route.reply else {})}
+    success = {"description": "Success", **({"content": contents[route.reply]} if route.reply else {})}
     failure = {"description": "What went wrong and what to do", "content": contents[Failure]}
     operation = {
         "summary": route.summary,

@@ -39,8 +39,8 @@ def application(
     return app
 
 
-def _probe(good: bool, trouble: str) -> web.Response:
-    return web.Response(text="ok\n") if good else web.json_response({"error": trouble}, status=503)
+def _probe(ok: bool, problem: str) -> web.Response:
+    return web.Response(text="ok\n") if ok else web.json_response({"error": problem}, status=503)
 
 
 def tls_context(settings: HttpSettings) -> ssl.SSLContext | None:
@@ -48,7 +48,7 @@ def tls_context(settings: HttpSettings) -> ssl.SSLContext | None:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        # With no password given, OpenSSL would ask the terminal for an encrypted key's.
+        # Without a password, OpenSSL would prompt on the terminal if the key is encrypted.
         context.load_cert_chain(settings.cert_file, settings.key_file, password="")
     except OSError as error:
         raise BadInput(
@@ -62,13 +62,13 @@ class Listener:
     def __init__(self, settings: HttpSettings) -> None:
         self._settings = settings
         self.tls = tls_context(settings)
-        """New connections get whichever context stands here, so a reload can renew the certificate."""
+        """The context for new connections. A reload replaces it to renew the certificate."""
         if self.tls is not None:
             self.tls.sni_callback = lambda connection, *_: setattr(connection, "context", self.tls)
 
     @contextlib.asynccontextmanager
     async def serving(self, app: web.Application) -> AsyncIterator[str]:
-        """Yields the URL, with the port that was really bound."""
+        """Serve `app` and yield its URL, with the port that was bound."""
         settings = self._settings
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=3, auto_decompress=False)
         await runner.setup()

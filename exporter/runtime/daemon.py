@@ -1,4 +1,4 @@
-"""The daemon's life: start, supervise, reload, stop."""
+"""Starts, supervises, reloads and stops the daemon's services."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ from geowatch.tasks import cancel_and_wait
 
 log = logging.getLogger(__name__)
 
-RESTART_PAUSE = 2
+RESTART_SECONDS = 2
 
 
 class PollLoop(Protocol):
@@ -52,14 +52,14 @@ class Daemon:
         self._exposition = Exposition(self._services)
         self._api = Api(config.http, [route for service in self._services for route in service.routes()])
         self._listener = Listener(config.http)
-        self._stop_asked = asyncio.Event()
-        self._reload_asked = asyncio.Event()
+        self._stop_requested = asyncio.Event()
+        self._reload_requested = asyncio.Event()
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGHUP, self._reload_asked.set)
+        loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set)
         for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, self._stop_asked.set)
+            loop.add_signal_handler(number, self._stop_requested.set)
         app = application(self._api, self._exposition.page, self._healthy, lambda: self._monitor.fresh)
         async with contextlib.AsyncExitStack() as stack:
             for service in self._services:
@@ -67,25 +67,25 @@ class Daemon:
                 await service.start()
             await self._exposition.render()
             url = await stack.enter_async_context(self._listener.serving(app))
-            jobs = [service.run for service in self._services] + [
-                self._publish,
-                self._reloads,
-                self._watchdog,
-            ]
+            jobs = [service.run for service in self._services]
+            jobs += [self._render_metrics, self._handle_reloads, self._watchdog]
             tasks = [asyncio.create_task(_keep_running(job)) for job in jobs]
             log.info("listening", extra={"url": url, "version": __version__})
             self._notifier.ready(f"Listening on {url}")
-            await self._stop_asked.wait()
+            await self._stop_requested.wait()
             self._notifier.stopping()
             log.info("stopping")
             await cancel_and_wait(tasks)
 
     def _healthy(self) -> bool:
-        """The poll loop comes round also while the broker is down, so an outage restarts nothing."""
+        """Whether the poll loop runs.
+
+        It also runs while the broker is down, so an outage causes no restart.
+        """
         monitor = self._config.monitor
         return time.monotonic() - self._monitor.turned_at < monitor.interval + monitor.stuck_after
 
-    async def _publish(self) -> None:
+    async def _render_metrics(self) -> None:
         rendered = None
         while True:
             if rendered == self._monitor.turned_at:
@@ -101,10 +101,10 @@ class Daemon:
                 log.error("the poll loop is stuck; systemd's watchdog will restart the exporter")
             await asyncio.sleep(seconds / 4)
 
-    async def _reloads(self) -> None:
+    async def _handle_reloads(self) -> None:
         while True:
-            await self._reload_asked.wait()
-            self._reload_asked.clear()
+            await self._reload_requested.wait()
+            self._reload_requested.clear()
             self._notifier.reloading()
             status = "Reload failed: see the log"
             try:
@@ -115,11 +115,11 @@ class Daemon:
                 status = f"Reload refused: {error}"
                 log.error("reload refused; the old config stays", extra={"error": str(error), "always": True})
             finally:
-                if not self._stop_asked.is_set():
+                if not self._stop_requested.is_set():
                     self._notifier.ready(status)
 
     async def _reload(self) -> None:
-        """Whatever can fail comes before the first change."""
+        """Load and apply the config. Everything that can fail is done before the first change."""
         old, new = self._config, self._sources.load()
         if BrokerSettings.of(new) != BrokerSettings.of(old):
             raise BadInput("The broker's settings changed: restart the exporter to use them.")
@@ -133,10 +133,10 @@ class Daemon:
 
 
 async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
-    """A bug in one service must not take the others down."""
+    """Run a job again after an exception, so that a bug in one service does not stop the others."""
     while True:
         try:
             return await job()
         except Exception:
             log.exception("%s failed and will start again", job.__qualname__)
-            await asyncio.sleep(RESTART_PAUSE)
+            await asyncio.sleep(RESTART_SECONDS)

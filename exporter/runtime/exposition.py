@@ -1,4 +1,4 @@
-"""The `/metrics` page, rendered once a poll and served as bytes."""
+"""Renders the `/metrics` page once per poll, and serves it as bytes."""
 
 import asyncio
 import itertools
@@ -14,10 +14,10 @@ from exporter.runtime.service import Service
 
 log = logging.getLogger(__name__)
 
-LINES_AT_ONCE = 1000
+LINES_PER_CHUNK = 1000
 
 Rows = Iterable[tuple[str, float | None]]
-"""Each series' labels, as `labels` spells them, and its value. None leaves the series out."""
+"""The labels of each series, as `labels` formats them, and its value. A value of None omits the series."""
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
@@ -42,7 +42,7 @@ class GaugeTable(Metric):
 
     def text(self, rows: Rows) -> Iterator[bytes]:
         name = self.name
-        # Prometheus reserves the suffix for summaries and histograms, unless no type is claimed.
+        # Prometheus reserves the suffix for summaries and histograms, unless the metric is untyped.
         kind = "untyped" if name.endswith("_sum") else "gauge"
         head = f"# HELP {name} {self.documentation}\n# TYPE {name} {kind}\n"
         lines = (
@@ -50,13 +50,13 @@ class GaugeTable(Metric):
             for series, value in rows
             if value is not None
         )
-        while piece := "".join(itertools.islice(lines, LINES_AT_ONCE)):
-            yield (head + piece).encode(errors="replace")
+        while chunk := "".join(itertools.islice(lines, LINES_PER_CHUNK)):
+            yield (head + chunk).encode(errors="replace")
             head = ""
 
 
 @dataclass(frozen=True)
-class _Family:
+class _SingleCollector:
     family: Metric
 
     def collect(self) -> list[Metric]:
@@ -64,21 +64,21 @@ class _Family:
 
 
 @dataclass
-class _Draft:
+class _PageBuilder:
     fresh: list[bytes] = field(default_factory=list)
     stale: list[bytes] = field(default_factory=list)
     fresh_until: float = math.inf
 
     async def add(self, family: Metric) -> None:
         if not isinstance(family, GaugeTable):
-            text = generate_latest(_Family(family))
+            text = generate_latest(_SingleCollector(family))
             self.fresh.append(text)
             self.stale.append(text)
             return
         self.fresh_until = min(self.fresh_until, family.fresh_until)
         self.stale += family.text(family.afterwards)
-        for piece in family.text(family.rows):
-            self.fresh.append(piece)
+        for chunk in family.text(family.rows):
+            self.fresh.append(chunk)
             await asyncio.sleep(0)
 
 
@@ -89,17 +89,17 @@ class Exposition:
         self._fresh_until = math.inf
 
     async def render(self) -> None:
-        """Gives way between pieces, so that scrapes are answered meanwhile from the last page."""
-        draft = _Draft()
+        """Render a new page. It yields between chunks, so scrapes still get the previous page."""
+        builder = _PageBuilder()
         for service in self._services:
             try:
                 for family in list(service.metrics()):
-                    await draft.add(family)
+                    await builder.add(family)
             except Exception:
                 log.exception("metrics of %s left out", type(service).__name__)
-        self._fresh, self._stale = b"".join(draft.fresh), b"".join(draft.stale)
-        self._fresh_until = draft.fresh_until
+        self._fresh, self._stale = b"".join(builder.fresh), b"".join(builder.stale)
+        self._fresh_until = builder.fresh_until
 
     def page(self) -> bytes:
-        """If the poll loop hangs, nothing renders again, so the page itself knows when it is too old."""
+        """Return the page. Its age is checked here, because a hung poll loop renders no new one."""
         return self._fresh if time.monotonic() < self._fresh_until else self._stale

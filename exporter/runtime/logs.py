@@ -1,7 +1,7 @@
-"""One line an event, in logfmt or JSON, and no complaint repeated without end.
+"""Logs one line per event, in logfmt or JSON, and limits repeated warnings.
 
-Fields come from `extra=`: `log.info("plan applied", extra={"who": name})`. A complaint that
-answers a person's act carries `"always": True`, and is never dropped as a repeat.
+Fields come from `extra=`: `log.info("plan applied", extra={"who": name})`. A warning in response to
+a user's action sets `"always": True`, so that it is never dropped as a repeat.
 """
 
 import json
@@ -15,9 +15,9 @@ from datetime import UTC, datetime
 
 from geowatch.text import printable
 
-FIRST_SILENCE = 60.0
+FIRST_INTERVAL = 60.0
 FORGET_AFTER = 900.0
-_REMEMBERED = 1000
+_MAX_TRACKED = 1000
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "always"}
 _PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARNING": 4, "ERROR": 3, "CRITICAL": 2}
 _BARE = re.compile(r"[\w.:/@+-]+")
@@ -25,39 +25,39 @@ _NUMBER = re.compile(r"\b\d+(\.\d+)?\b")
 
 
 @dataclass
-class _Complaint:
-    seen: float
-    silent_until: float
-    silence: float = FIRST_SILENCE
+class _Repeat:
+    last_seen: float
+    muted_until: float
+    interval: float = FIRST_INTERVAL
     dropped: int = 0
 
 
 class RepeatFilter(logging.Filter):
-    """Lets a warning through, then again after 1, 2, 4, ... minutes, with a count of those dropped."""
+    """Logs a repeated warning again after 1, 2, 4, ... minutes, with the number of repeats dropped."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._complaints: OrderedDict[tuple[str, str], _Complaint] = OrderedDict()
+        self._repeats: OrderedDict[tuple[str, str], _Repeat] = OrderedDict()
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.levelno < logging.WARNING or getattr(record, "always", False):
             return True
         now = record.created
         key = (record.name, _NUMBER.sub("#", f"{record.getMessage()} {_extras(record)}"))
-        complaint = self._complaints.pop(key, None)
-        if complaint is None or now - complaint.seen > FORGET_AFTER:
-            self._complaints[key] = _Complaint(now, now + FIRST_SILENCE)
-            if len(self._complaints) > _REMEMBERED:
-                self._complaints.popitem(last=False)
+        repeat = self._repeats.pop(key, None)
+        if repeat is None or now - repeat.last_seen > FORGET_AFTER:
+            self._repeats[key] = _Repeat(now, now + FIRST_INTERVAL)
+            if len(self._repeats) > _MAX_TRACKED:
+                self._repeats.popitem(last=False)
             return True
-        self._complaints[key] = complaint
-        complaint.seen = now
-        if now < complaint.silent_until:
-            complaint.dropped += 1
+        self._repeats[key] = repeat
+        repeat.last_seen = now
+        if now < repeat.muted_until:
+            repeat.dropped += 1
             return False
-        record.repeats, complaint.dropped = complaint.dropped, 0
-        complaint.silence *= 2
-        complaint.silent_until = now + complaint.silence
+        record.repeats, repeat.dropped = repeat.dropped, 0
+        repeat.interval *= 2
+        repeat.muted_until = now + repeat.interval
         return True
 
 
@@ -66,7 +66,7 @@ def _extras(record: logging.LogRecord) -> dict[str, object]:
 
 
 class LineFormatter(logging.Formatter):
-    """Under journald a line starts with its priority and has no time, which the journal adds."""
+    """Formats a record as one line. For journald, it adds the priority and omits the time."""
 
     def __init__(self, style: str, journal: bool) -> None:
         super().__init__()
@@ -103,9 +103,9 @@ def configure_logs(level: str = "info", style: str = "logfmt") -> None:
     handler.addFilter(RepeatFilter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
-    for ours in ("exporter", "geowatch"):
-        logging.getLogger(ours).setLevel(level.upper())
-    # These quote what crosses the wire, logins and request headers included. Their failures reach
-    # the log through our own errors.
+    for package in ("exporter", "geowatch"):
+        logging.getLogger(package).setLevel(level.upper())
+    # These libraries log raw traffic, including logins and request headers. Their failures are
+    # still logged, as geowatch errors.
     for library in ("aiokafka", "aiohttp.server"):
         logging.getLogger(library).setLevel(logging.CRITICAL)

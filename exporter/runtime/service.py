@@ -1,4 +1,4 @@
-"""What the daemon asks of each of its parts."""
+"""The base class of the daemon's services."""
 
 from collections.abc import Iterable
 
@@ -10,32 +10,35 @@ from geowatch.config.daemon import Config
 
 
 class Service:
-    """Making a service does no I/O, so that `--check` can ask it for its needs."""
+    """One part of the daemon. The constructor does no I/O, so that `--check` can call `needs`."""
 
     def __init__(self, config: Config, broker: Broker) -> None:
         self.config = config
         self.broker = broker
 
     async def start(self) -> None:
-        """Load local files, before the daemon reports ready. An error ends it; never wait for the broker."""
+        """Load local files before the daemon is ready.
+
+        An error ends the daemon. Do not wait for the broker.
+        """
 
     async def run(self) -> None:
-        """Background work, until cancelled. It rides out broker errors; after any other it is run again."""
+        """Work until cancelled. Handle broker errors here; after any other error, `run` is called again."""
 
     async def stop(self) -> None:
-        """Finish what is in hand. Called after `run` is cancelled and before the broker closes."""
+        """Finish current work. This is called after `run` is cancelled and before the broker closes."""
 
     async def reload(self, config: Config) -> None:
-        """Take up a new config, whose broker and listening address are unchanged."""
+        """Apply a new config. Its broker and listening address are the same as before."""
         self.config = config
 
     def metrics(self) -> Iterable[Metric]:
-        """Built afresh after each poll, from memory."""
+        """Build the metrics from memory. This is called after each poll."""
         return ()
 
     def routes(self) -> Iterable[Route]:
         return ()
 
     def needs(self) -> Iterable[RequiredAccess]:
-        """The rights that this service uses with this config."""
+        """Return the broker permissions that this service needs with its config."""
         return ()

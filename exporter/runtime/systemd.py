@@ -1,4 +1,4 @@
-"""systemd's notification protocol: datagrams to the socket that it names."""
+"""Implements systemd's notification protocol, `sd_notify`."""
 
 import logging
 import os
@@ -9,10 +9,10 @@ log = logging.getLogger(__name__)
 
 
 class Notifier:
-    """Does nothing outside systemd."""
+    """Sends the daemon's state to systemd. It does nothing outside systemd."""
 
     def __init__(self) -> None:
-        # Taken out of the environment, so that no worker speaks for the daemon.
+        # Remove the variables, so that workers cannot notify systemd in the daemon's name.
         address = os.environ.pop("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
         microseconds = os.environ.pop("WATCHDOG_USEC", "")

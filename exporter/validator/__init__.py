@@ -1,1 +1,1 @@
-"""Worker processes that pass fit events on and dead-letter the rest."""
+"""The validator: worker processes that forward valid events and write the rest as dead letters."""

@@ -1,4 +1,4 @@
-"""What the daemon and a worker tell each other, over a socket pair that only the two of them hold."""
+"""The messages between the daemon and a worker. They are pickled: only those two hold the socket pair."""
 
 import asyncio
 import pickle
@@ -12,7 +12,9 @@ from geowatch.brokers import BrokerSettings
 from geowatch.config.validator import ValidatorSettings
 
 LATENCY_BOUNDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800, 7200, 86400)
-"""In seconds; one more bucket holds the rest."""
+"""The upper bounds of the latency buckets, in seconds. One more bucket holds all higher values."""
+_LENGTH = struct.Struct(">Q")
+WorkerState = Literal["starting", "running", "waiting", "paused", "restarting"]
 
 
 @dataclass
@@ -22,7 +24,7 @@ class WorkerCounts:
     warnings: Counter[str] = field(default_factory=Counter)
     partition_rejections: Counter[int] = field(default_factory=Counter)
     latencies: Counter[int] = field(default_factory=Counter)
-    """By the index of the bucket."""
+    """The number of events in each latency bucket, by bucket index."""
     latency_sum: float = 0
     rekeyed: int = 0
     pointers: int = 0
@@ -41,31 +43,26 @@ class WorkerCounts:
         self.partition_rejections[partition] += 1
 
     def __add__(self, other: "WorkerCounts") -> "WorkerCounts":
-        return WorkerCounts(**{name: mine + getattr(other, name) for name, mine in vars(self).items()})
+        return WorkerCounts(**{name: count + getattr(other, name) for name, count in vars(self).items()})
 
     def __sub__(self, other: "WorkerCounts") -> "WorkerCounts":
-        return WorkerCounts(**{name: mine - getattr(other, name) for name, mine in vars(self).items()})
+        return WorkerCounts(**{name: count - getattr(other, name) for name, count in vars(self).items()})
 
     def latencies_up_to(self) -> list[int]:
-        """The count at or below each bound, and last the count of all."""
+        """Return the cumulative count at each bound, followed by the total."""
         return list(accumulate(self.latencies[index] for index in range(len(LATENCY_BOUNDS) + 1)))
 
     def latency(self, quantile: float) -> float | None:
-        """Interpolated within its bucket, as Prometheus does; at most the last bound."""
-        wanted = quantile * self.latencies.total()
-        if not wanted:
+        """Estimate a quantile by interpolation, as Prometheus does. It never exceeds the last bound."""
+        rank = quantile * self.latencies.total()
+        if not rank:
             return None
         floor, below = 0.0, 0
         for bound, count in zip(LATENCY_BOUNDS, self.latencies_up_to(), strict=False):
-            if count >= wanted:
-                return floor + (bound - floor) * (wanted - below) / (count - below)
+            if count >= rank:
+                return floor + (bound - floor) * (rank - below) / (count - below)
             floor, below = bound, count
         return floor
-
-
-State = Literal["starting", "running", "waiting", "paused", "restarting"]
-
-_LENGTH = struct.Struct(">Q")
 
 
 class WorkerConfig(NamedTuple):
@@ -73,27 +70,27 @@ class WorkerConfig(NamedTuple):
     settings: ValidatorSettings
     salted_topic: str
     entity_field: str | None
-    layer: bytes
-    """The daemon's `Areas` or None, pickled. Workers never read the file, which may have been refused."""
+    pickled_areas: bytes
+    """The daemon's `Areas` or None. Workers never read the file, because the guard may have refused it."""
     log_style: tuple[str, str] = ("info", "logfmt")
     serial: int = 0
-    """Counts the daemon's orders, so that a report can say which are in force."""
+    """Increases with each config, so that a report can say which config the worker uses."""
 
     @property
-    def wiring(self) -> tuple[object, ...]:
-        """What a running worker cannot change."""
-        own = self.settings
-        topics = own.input_topic, own.output_topic, own.dlq_topic, self.salted_topic
-        return *topics, own.reading_group, own.shadow, own.rekey
+    def restart_keys(self) -> tuple[object, ...]:
+        """The settings that can change only with a restart of the worker."""
+        settings = self.settings
+        topics = settings.input_topic, settings.output_topic, settings.dlq_topic, self.salted_topic
+        return *topics, settings.reading_group, settings.shadow, settings.rekey
 
 
 class WorkerReport(NamedTuple):
-    state: State
+    state: WorkerState
     error: str | None
-    tally: WorkerCounts
-    """Since the last report."""
+    counts: WorkerCounts
+    """What was counted since the last report."""
     salted_version: int | None = None
-    obeyed: int | None = None
+    applied_serial: int | None = None
 
 
 def send(writer: asyncio.StreamWriter, message: WorkerConfig | WorkerReport) -> None:
@@ -103,7 +100,7 @@ def send(writer: asyncio.StreamWriter, message: WorkerConfig | WorkerReport) -> 
 
 
 async def receive(reader: asyncio.StreamReader) -> Any:
-    """None once the other process is gone."""
+    """Read the next message. Return None if the other process has ended."""
     try:
         (length,) = _LENGTH.unpack(await reader.readexactly(_LENGTH.size))
         return pickle.loads(await reader.readexactly(length))

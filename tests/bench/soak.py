@@ -61,10 +61,10 @@ class Soak:
     def produce(self):
         settings = {"enable.idempotence": True, "reconnect.backoff.max.ms": 500, "log_level": 0}
         producer = Producer({"bootstrap.servers": self.cluster.bootstrap, **settings})
-        chance, router, numbers = random.Random(1), Router(7), itertools.count()
+        rng, router, numbers = random.Random(1), Router(7), itertools.count()
         while not self.ended.wait(0.1):
             for number in itertools.islice(numbers, RATE // 10):
-                lat, lon = chance.gauss(40.75, 0.03), chance.gauss(-73.98, 0.03)
+                lat, lon = rng.gauss(40.75, 0.03), rng.gauss(-73.98, 0.03)
                 point = {"type": "Point", "coordinates": [lon, lat if number % 50 else 95]}
                 event = {"event_id": str(number), "ts": time.time(), "crs": 4326, "geometry": point}
 
@@ -86,8 +86,10 @@ class Soak:
     def measure(self):
         daemon = psutil.Process(self.exporter.process.pid)
         while not self.ended.wait(2):
-            family = [daemon, *daemon.children(recursive=True)]
-            self.usage.append((sum(p.memory_info().rss for p in family), sum(p.num_fds() for p in family)))
+            processes = [daemon, *daemon.children(recursive=True)]
+            self.usage.append(
+                (sum(p.memory_info().rss for p in processes), sum(p.num_fds() for p in processes))
+            )
 
     def recovered(self, fault):
         since, goal = time.monotonic(), self.ends()
@@ -132,8 +134,8 @@ class Soak:
         name = f"passing-{time.monotonic_ns()}"
         self.cluster.create_topic(f"soak.{name}", 24)
         consumer = Consumer({"bootstrap.servers": self.cluster.bootstrap, "group.id": f"{name}-group"})
-        places = [TopicPartition(topic, 0, 0) for topic in (f"soak.{name}", "soak.valid")]
-        consumer.commit(offsets=places, asynchronous=False)
+        offsets = [TopicPartition(topic, 0, 0) for topic in (f"soak.{name}", "soak.valid")]
+        consumer.commit(offsets=offsets, asynchronous=False)
         consumer.close()
         until(lambda: len(self.exporter.samples("spatial_consumer_verdict", group=f"{name}-group")) >= 2)
         admin = self.cluster.admin()

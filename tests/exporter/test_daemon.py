@@ -44,7 +44,7 @@ class Systemd:
             while datagram := channel.recv(4096):
                 self.told += datagram.decode().splitlines()
 
-    def hears(self, line, times=1):
+    def wait_for(self, line, times=1):
         until(lambda: self.told.count(line) >= times, lambda: f"{line} in {self.told}")
 
 
@@ -69,21 +69,21 @@ def topics_of(exporter):
     return [topic["topic"] for topic in exporter.get("/state")["topics"]]
 
 
-def test_ready_watchdog_reloading_and_stopping_are_told(systemd, embedded, start_exporter):
+def test_ready_watchdog_reloading_and_stopping_are_notified(systemd, embedded, start_exporter):
     for topic in ("first", "second"):
         embedded.create_topic(topic, 1)
     exporter = start_exporter(watching(embedded.config, "first"), env=systemd.env).ready()
-    systemd.hears("READY=1")
-    systemd.hears("WATCHDOG=1")
+    systemd.wait_for("READY=1")
+    systemd.wait_for("WATCHDOG=1")
     until(lambda: topics_of(exporter) == ["first"])
 
     exporter.write_config(watching(embedded.config, "second"))
     exporter.reload()
-    systemd.hears("READY=1", 2)
+    systemd.wait_for("READY=1", 2)
     until(lambda: topics_of(exporter) == ["second"])
 
     assert exporter.stop() == 0
-    systemd.hears("STOPPING=1")
+    systemd.wait_for("STOPPING=1")
     states = [line for line in systemd.told if line.endswith("=1") and line != "WATCHDOG=1"]
     assert states == ["READY=1", "RELOADING=1", "READY=1", "STOPPING=1"]
     assert "Traceback" not in exporter.log
@@ -105,14 +105,14 @@ def test_a_bad_reload_keeps_the_old_config_and_a_good_one_changes_the_token(
     for count, (cause, config) in enumerate(refused.items(), start=2):
         exporter.write_config(config)
         exporter.reload()
-        systemd.hears("READY=1", count)
+        systemd.wait_for("READY=1", count)
         assert any(line.startswith("STATUS=Reload refused") and cause in line for line in systemd.told)
         assert cause in exporter.log
         until(lambda: topics_of(exporter) == ["first"])
 
     exporter.write_config(watching(embedded.config, "first"))
     exporter.reload()
-    systemd.hears("STATUS=Reloaded")
+    systemd.wait_for("STATUS=Reloaded")
     assert exporter.request("GET", "/api/v1/state")[0] == 401
     exporter.token = "a-new-token"
     assert exporter.get("/whoami")["name"] == "admin"
@@ -121,20 +121,20 @@ def test_a_bad_reload_keeps_the_old_config_and_a_good_one_changes_the_token(
 def test_the_watchdog_is_fed_while_the_broker_is_down(systemd, start_exporter):
     exporter = start_exporter(watching(no_broker(), "t", more="stuck_after = 3"), env=systemd.env)
     until(lambda: exporter.metric("geowatch_up") == 0)
-    systemd.hears("WATCHDOG=1", 45)  # one in 0.1 s, so well past `stuck_after`
+    systemd.wait_for("WATCHDOG=1", 45)  # one in 0.1 s, so well past `stuck_after`
     until(lambda: exporter.request("GET", "/healthz")[0] == 200)
     assert exporter.request("GET", "/readyz")[0] == 503
     assert exporter.stop(signal.SIGINT) == 0
 
 
-def test_the_watchdog_falls_silent_when_the_poll_loop_hangs(systemd, start_exporter):
+def test_the_watchdog_stops_when_the_poll_loop_hangs(systemd, start_exporter):
     config = watching(no_broker(), "t", more="stuck_after = 1")
     exporter = start_exporter(config, env=systemd.env, program=("-c", HANGING))
     until(lambda: "poll loop is stuck" in exporter.log)
     assert exporter.request("GET", "/healthz")[0] == 503
     for count in range(2, 30):  # the daemon still runs, and the watchdog has many turns meanwhile
         exporter.reload()
-        systemd.hears("READY=1", count)
+        systemd.wait_for("READY=1", count)
     assert "WATCHDOG=1" not in systemd.told[systemd.told.index("RELOADING=1") :]
 
 

@@ -9,7 +9,7 @@ def record(message="broker down", at=0.0, level=logging.ERROR, **extra):
     return logging.makeLogRecord({**fields, "created": at, **extra})
 
 
-def test_an_error_every_five_seconds_for_a_day_is_told_a_dozen_times_with_counts():
+def test_an_error_every_five_seconds_for_a_day_is_logged_a_dozen_times_with_counts():
     repeats = RepeatFilter()
     told = [r for at in range(0, 86_400, 5) if repeats.filter(r := record(f"no answer in {at} ms", at))]
     assert [r.created for r in told[:4]] == [0, 60, 180, 420]
@@ -17,7 +17,7 @@ def test_an_error_every_five_seconds_for_a_day_is_told_a_dozen_times_with_counts
     assert len(told) <= 12
 
 
-def test_other_errors_returning_ones_and_answers_to_a_person_get_through():
+def test_new_errors_forgotten_errors_and_responses_to_a_user_are_logged():
     repeats = RepeatFilter()
     assert repeats.filter(record())
     assert not repeats.filter(record(at=1))

@@ -29,7 +29,7 @@ def geowatch(*arguments, env=None, **options):
 
 
 class Exporter:
-    """Gets a free port, and a token with every right unless `token=False`."""
+    """An exporter process on a free port. It has a token with every scope, unless `token=False`."""
 
     def __init__(self, directory, config, *, token=True, env=None, program=("-m", "exporter")):
         directory.mkdir(parents=True, exist_ok=True)
@@ -125,12 +125,12 @@ class Exporter:
         self.process.send_signal(signal.SIGHUP)
 
     def stop(self, how=signal.SIGTERM):
-        """The exit code."""
+        """Send a signal, and return the exit code."""
         self.process.send_signal(how)
         return self.process.wait(90)
 
     def discard(self):
-        """End it and its workers at once."""
+        """Kill the exporter and its workers."""
         if self.process is not None:
             if self.process.poll() is None:
                 os.killpg(self.process.pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Faults for a validator at work, each struck just as a commit shows that it is busy."""
+"""Injects faults into a running validator, each just after a commit shows that it is busy."""
 
 import contextlib
 import random
@@ -18,7 +18,7 @@ def is_gone(process):
         return True
 
 
-class Ordeal:
+class FaultInjector:
     def __init__(self, pipeline, start_exporter, seed, **config):
         self.pipeline = pipeline
         self._config = config
@@ -28,19 +28,19 @@ class Ordeal:
         self.exporter = start_exporter(pipeline.config(workers=self._workers, **config))
 
     async def run(self, faults, events):
-        """`faults` gives how often each is struck."""
+        """Send `events` events. `faults` maps the name of each fault to how often it is injected."""
         plan = [fault for fault, times in faults.items() for _ in range(times)]
         self._random.shuffle(plan)
         for fault in plan:
-            await self._busy(events // len(plan))
+            await self._make_busy(events // len(plan))
             await getattr(self, fault)()
         await self.pipeline.drained()
         await eventually(lambda: all(map(is_gone, self._orphans)), "the workers died with their daemon")
 
-    async def _busy(self, count):
+    async def _make_busy(self, count):
         pipeline = self.pipeline
         await pipeline.drained()
-        await eventually(self._all_at_work, lambda: self.exporter.log)
+        await eventually(self._all_running, lambda: self.exporter.log)
         before = pipeline.sent
         await pipeline.send(count)
 
@@ -49,7 +49,7 @@ class Ordeal:
 
         await eventually(moved, lambda: self.exporter.log, every=0)
 
-    def _all_at_work(self):
+    def _all_running(self):
         self._processes = psutil.Process(self.exporter.process.pid).children()
         workers = self.exporter.get("/validator")["workers"]
         running = {worker["pid"] for worker in workers if worker["state"] == "running"}

@@ -1,4 +1,4 @@
-"""A validator's three topics, numbered events for them, and what came out."""
+"""Creates a validator's three topics, sends numbered events, and reads the results."""
 
 import contextlib
 import json
@@ -104,7 +104,7 @@ class Pipeline:
         self.sent += len(records)
 
     async def committed(self, group=None):
-        """None while the broker cannot tell."""
+        """Return the sum of the committed offsets, or None while the broker does not answer."""
         try:
             commits = await self.broker.commits(group or self.group, [self.input])
         except BrokerError:
@@ -113,25 +113,25 @@ class Pipeline:
 
     async def drained(self, group=None):
         async def all_committed():
-            ends = sum(log.end for log in (await self._logs(self.input)).values())
+            ends = sum(marks.end for marks in (await self._watermarks(self.input)).values())
             return await self.committed(group) == ends >= self.sent
 
         await eventually(all_committed, "the validator has committed all its input", timeout=180)
 
-    async def _logs(self, topic):
-        """Of every partition: one that is between leaders must not look empty."""
+    async def _watermarks(self, topic):
+        """Wait until every partition answers, so that one without a leader does not look empty."""
 
-        async def whole():
+        async def of_all_partitions():
             with contextlib.suppress(BrokerError):
-                known, logs = await self.broker.topics([topic]), await self.broker.watermarks([topic])
-                return topic in known and len(logs) == len(known[topic].partitions) and logs
+                known, watermarks = await self.broker.topics([topic]), await self.broker.watermarks([topic])
+                return topic in known and len(watermarks) == len(known[topic].partitions) and watermarks
 
-        return await eventually(whole, f"every partition of {topic} answers")
+        return await eventually(of_all_partitions, f"every partition of {topic} answers")
 
     async def partitions(self, topic):
         found = defaultdict(list)
-        for partition, log in (await self._logs(topic)).items():
-            async for record in self.broker.scan(partition, log.start_position, log.end_position):
+        for partition, marks in (await self._watermarks(topic)).items():
+            async for record in self.broker.scan(partition, marks.start_position, marks.end_position):
                 found[partition.number].append(record)
         return found
 
@@ -153,10 +153,12 @@ class Pipeline:
                         assert outcome == first[number]
                         repeats += 1
                         continue
-                    home, before = latest.get(record.key, (partition, -1))
-                    assert home == partition and before < number, f"{number} is out of order on {topic}"
+                    first_partition, before = latest.get(record.key, (partition, -1))
+                    assert first_partition == partition and before < number, (
+                        f"{number} is out of order on {topic}"
+                    )
                     first[number], latest[record.key] = outcome, (partition, number)
             expected = {number for number in range(self.sent) if is_bad(number) == bad}
-            lost, astray = len(expected - first.keys()), len(first.keys() - expected)
-            assert (lost, astray) == (0, 0), f"on {topic}, {lost} are lost and {astray} do not belong"
+            lost, unexpected = len(expected - first.keys()), len(first.keys() - expected)
+            assert (lost, unexpected) == (0, 0), f"on {topic}, {lost} are lost and {unexpected} do not belong"
         return repeats

@@ -9,34 +9,34 @@ from exporter.validator.worker.loop import WorkerLoop
 from geowatch.config.validator import ValidatorSettings
 
 
-def orders_for(pipeline, **keys):
+def worker_config(pipeline, **keys):
     topics = {"input_topic": pipeline.input, "output_topic": pipeline.output, "dlq_topic": pipeline.dlq}
     settings = ValidatorSettings(group=pipeline.group, **topics, **keys)
     return WorkerConfig(pipeline.backend.settings, settings, pipeline.salted, "vehicle", pickle.dumps(None))
 
 
-class Watched:
-    """Shows the fields of a worker's reports, with the tallies summed."""
+class WorkerProbe:
+    """Gives the fields of a worker's latest report, with the counts summed over all reports."""
 
     def __init__(self, worker, running):
-        self.order = worker.order
+        self.apply_config = worker.apply_config
         self._worker, self._running, self._sum = worker, running, WorkerCounts()
 
     def __getattr__(self, field):
         if self._running.done():
             self._running.result()
         report = self._worker.report()
-        self._sum += report.tally
-        return getattr(report._replace(tally=self._sum), field)
+        self._sum += report.counts
+        return getattr(report._replace(counts=self._sum), field)
 
 
 @contextlib.asynccontextmanager
 async def working(pipeline, broker_settings=None, **keys):
     async with (broker_settings or pipeline.backend.settings).connect() as broker:
-        worker = WorkerLoop(broker, orders_for(pipeline, **keys), "worker")
+        worker = WorkerLoop(broker, worker_config(pipeline, **keys), "worker")
         running = asyncio.create_task(worker.run())
         try:
-            yield Watched(worker, running)
+            yield WorkerProbe(worker, running)
         finally:
             worker.stop()
             await running

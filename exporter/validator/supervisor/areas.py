@@ -1,4 +1,4 @@
-"""The areas layer in use, and the terms on which another may replace it."""
+"""Loads and reloads the areas. A guard refuses a layer that would reject many more events."""
 
 import asyncio
 import glob
@@ -29,73 +29,74 @@ from geowatch.validation.areas.index import Areas
 from geowatch.validation.checker import Checker
 from geowatch.validation.layers import layer_file, load_areas
 
+log = logging.getLogger(__name__)
+
 SAMPLE_EVENTS = 6000
 MAX_PARTITIONS = 64
-MIN_EVIDENCE = 10
-"""So few newly rejected events are no reason to refuse a layer, whatever their share."""
+MIN_NEWLY_REJECTED = 10
+"""With fewer newly rejected events than this, the guard accepts a layer, whatever their share."""
+Fingerprint = frozenset[tuple[str, int, int, int]]
 
 
-class Trial(NamedTuple):
-    """One partition's latest events."""
+class LayerComparison(NamedTuple):
+    """How two layers compare on the latest events of one partition."""
 
     events: int
-    lost: int
-    """How many more of them the new layer rejects; negative where it rejects fewer."""
-    middle_ms: float
+    newly_rejected: int
+    """How many more events the new layer rejects. It is negative if the new layer rejects fewer."""
+    median_ms: float
     latest_ms: float
 
 
-def added_share(trials: Sequence[Trial]) -> float:
-    """Partitions count by their pace, so that one which fell idle long ago has next to no say."""
-    if sum(max(0, trial.lost) for trial in trials) < MIN_EVIDENCE:
+def added_rejection_share(samples: Sequence[LayerComparison]) -> float:
+    """Return the share of newly rejected traffic.
+
+    Partitions are weighted by rate, so idle ones barely count.
+    """
+    if sum(max(0, sample.newly_rejected) for sample in samples) < MIN_NEWLY_REJECTED:
         return 0
-    latest = max(trial.latest_ms for trial in trials)
-    paces = [1 / (latest - trial.middle_ms + 1000) for trial in trials]
-    lost = sum(pace * trial.lost for pace, trial in zip(paces, trials, strict=True))
-    return lost / sum(pace * trial.events for pace, trial in zip(paces, trials, strict=True))
+    latest = max(sample.latest_ms for sample in samples)
+    rates = [1 / (latest - sample.median_ms + 1000) for sample in samples]
+    newly_rejected = sum(rate * sample.newly_rejected for rate, sample in zip(rates, samples, strict=True))
+    return newly_rejected / sum(rate * sample.events for rate, sample in zip(rates, samples, strict=True))
 
 
-async def try_layer(broker: Broker, topic: str, new: Checker, old: Checker | None) -> float:
-    """The added share of the topic's traffic that `new` finds outside; with no `old`, the whole share."""
+async def compare_layers(broker: Broker, topic: str, new: Checker, old: Checker | None) -> float:
+    """Return the share of the topic's traffic that is outside `new`, minus the share outside `old`, if any.."""
     known = await broker.topics([topic])
-    logs = await broker.watermarks(known)
-    if known and not logs:
+    watermarks = await broker.watermarks(known)
+    if known and not watermarks:
         raise BrokerDown(f"No partition of {topic} answers.")
-    written = [(partition, log) for partition, log in logs.items() if log.end_position > log.start_position]
+    written = [item for item in watermarks.items() if item[1].end_position > item[1].start_position]
     chosen = random.sample(written, min(len(written), MAX_PARTITIONS))
-    trials = []
-    for partition, log in chosen:
-        if records := await _latest(broker, partition, log, SAMPLE_EVENTS // len(chosen)):
-            trials.append(await asyncio.to_thread(_trial, records, new, old))
-    return added_share(trials)
+    samples = []
+    for partition, marks in chosen:
+        if records := await _read_latest(broker, partition, marks, SAMPLE_EVENTS // len(chosen)):
+            samples.append(await asyncio.to_thread(_compare, records, new, old))
+    return added_rejection_share(samples)
 
 
-async def _latest(broker: Broker, partition: Partition, log: Watermarks, count: int) -> list[Record]:
+async def _read_latest(broker: Broker, partition: Partition, marks: Watermarks, count: int) -> list[Record]:
     try:
-        return (await broker.read_back(partition, log.start_position, log.end_position, count)).records
+        return (await broker.read_back(partition, marks.start_position, marks.end_position, count)).records
     except (Refused, Unsupported):
         return []  # An unreadable batch says nothing about the layer.
 
 
-def _trial(records: list[Record], new: Checker, old: Checker | None) -> Trial:
+def _compare(records: list[Record], new: Checker, old: Checker | None) -> LayerComparison:
     values = [record.value for record in records]
     now = time.time() * 1000
-    stamps = [min(record.timestamp_ms or now, now) for record in records]
-    lost = _outside(new, values) - (_outside(old, values) if old else 0)
-    return Trial(len(records), lost, statistics.median(stamps), max(stamps))
+    timestamps = [min(record.timestamp_ms or now, now) for record in records]
+    newly_rejected = _count_outside(new, values) - (_count_outside(old, values) if old else 0)
+    return LayerComparison(len(records), newly_rejected, statistics.median(timestamps), max(timestamps))
 
 
-def _outside(checker: Checker, values: list[bytes | None]) -> int:
+def _count_outside(checker: Checker, values: list[bytes | None]) -> int:
     return sum(failure.rule == OUTSIDE for failure in checker.check(values).failures if failure)
 
 
-log = logging.getLogger(__name__)
-
-Fingerprint = frozenset[tuple[str, int, int, int]]
-
-
 class AreasVersion(NamedTuple):
-    """One reading of the file."""
+    """The areas file as it was read at one time."""
 
     source: Path | None
     fingerprint: Fingerprint
@@ -108,12 +109,12 @@ NO_LAYER = AreasVersion(None, frozenset(), None, pickle.dumps(None), 0)
 
 
 def read_areas_version(settings: ValidatorSettings | None) -> AreasVersion:
-    """Slow: call it in a thread. Raises BadInput."""
+    """Read the areas file, or raise BadInput. This is slow: call it in a thread."""
     if settings is None or settings.areas is None:
         return NO_LAYER
     if settings.area_id is None:
         raise BadInput("validator.areas needs area_id: the property that identifies each area.")
-    # Taken first, so that a file that changes while it is read will be read again.
+    # Take the fingerprint first, so that a file that changes during the read is read again.
     seen = fingerprint(settings.areas)
     areas = load_areas(settings.areas, settings.area_id, settings.area_name)
     for warning in areas.warnings:
@@ -122,28 +123,29 @@ def read_areas_version(settings: ValidatorSettings | None) -> AreasVersion:
 
 
 def fingerprint(path: Path) -> Fingerprint:
-    """Changes with the file, or with those that belong to it: a Shapefile's parts, a GeoPackage's log."""
+    """Return a value that changes with the file, a Shapefile's other parts, or a GeoPackage's WAL file."""
     file = layer_file(path)[0]
     pattern = (
         f"{glob.escape(file.stem)}.*" if file.suffix.lower() == ".shp" else f"{glob.escape(file.name)}-wal"
     )
     try:
-        stats = {each.name: each.stat() for each in (file, *file.parent.glob(pattern))}
+        stats = {part.name: part.stat() for part in (file, *file.parent.glob(pattern))}
     except OSError:
         return frozenset()
-    return frozenset((name, each.st_ino, each.st_size, each.st_mtime_ns) for name, each in stats.items())
+    return frozenset((name, stat.st_ino, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items())
 
 
 class AreasReloader:
-    """After a restart no earlier layer is left to compare with, but its work is: the output topic.
+    """Holds the layer in use, and replaces it when the guard accepts a new one.
 
-    So a first layer is trusted only once it accepts most of what was last passed on.
+    After a restart there is no old layer to compare with, so the first layer must accept most of the latest
+    events on the output topic.
     """
 
     def __init__(self, broker: Broker) -> None:
-        self.edition = NO_LAYER
+        self.version = NO_LAYER
         self.trusted = False
-        """Until then no worker runs."""
+        """Whether the layer has passed the guard. No worker runs before that."""
         self.error: str | None = None
         self.failures = 0
         self._broker = broker
@@ -153,58 +155,61 @@ class AreasReloader:
     def refused(self) -> bool:
         return self._refused is not None
 
-    def begin_again(self, edition: AreasVersion) -> None:
-        """Make this the first layer, which is yet to be trusted."""
-        self.edition, self.trusted, self.error, self._refused = edition, False, None, None
+    def reset(self, version: AreasVersion) -> None:
+        """Use `version` as the first layer, which has not yet passed the guard."""
+        self.version, self.trusted, self.error, self._refused = version, False, None, None
 
     async def is_outdated(self, settings: ValidatorSettings) -> bool:
-        """A refused file stays refused until it changes: a lull in the traffic must not let it in."""
+        """Whether to read the file again.
+
+        A refused file must change first, or it could pass the guard at a time of low traffic.
+        """
         if settings.areas is None:
             return False
-        judged = self._refused or self.edition
+        last_checked = self._refused or self.version
         if self.error is not None and not self.refused:
             return True
-        return await asyncio.to_thread(fingerprint, settings.areas) != judged.fingerprint
+        return await asyncio.to_thread(fingerprint, settings.areas) != last_checked.fingerprint
 
     async def refresh(
-        self, settings: ValidatorSettings, edition: AreasVersion | None = None, *, force: bool = False
+        self, settings: ValidatorSettings, version: AreasVersion | None = None, *, force: bool = False
     ) -> None:
-        """Take up an edition, by default the file as it is now. On any error the old one stays."""
+        """Switch to `version`, or by default to the current file. After any error the old layer stays."""
         try:
-            edition = edition or await asyncio.to_thread(read_areas_version, settings)
+            version = version or await asyncio.to_thread(read_areas_version, settings)
             if not force:
-                await self._vet(settings, edition)
+                await self._check_guard(settings, version)
         except GeowatchError as error:
             self.error = str(error)
             if isinstance(error, Conflict):
-                self._refused = edition
-            elif self.trusted:  # A first layer that was refused stays so through later failures.
+                self._refused = version
+            elif self.trusted:  # A refused first layer stays refused after other failures.
                 self._refused = None
             if self.trusted or not isinstance(error, BrokerError):
                 self.failures += 1
-            log.error("the areas were not taken up", extra={"error": self.error})
+            log.error("the areas were not loaded", extra={"error": self.error})
             raise
-        self.edition, self.trusted, self.error, self._refused = edition, True, None, None
-        if edition.areas is not None:
-            log.info("areas in use", extra={"source": str(edition.source), "areas": len(edition.areas)})
+        self.version, self.trusted, self.error, self._refused = version, True, None, None
+        if version.areas is not None:
+            log.info("areas in use", extra={"source": str(version.source), "areas": len(version.areas)})
 
-    async def _vet(self, settings: ValidatorSettings, edition: AreasVersion) -> None:
+    async def _check_guard(self, settings: ValidatorSettings, version: AreasVersion) -> None:
         harmless = settings.shadow or not settings.workers or settings.areas_guard >= 1
-        if edition.areas is None or harmless or (self.trusted and edition.pickled == self.edition.pickled):
+        if version.areas is None or harmless or (self.trusted and version.pickled == self.version.pickled):
             return
-        old = Checker(settings, self.edition.areas) if self.trusted else None
+        old = Checker(settings, self.version.areas) if self.trusted else None
         topic = settings.input_topic if self.trusted else settings.output_topic
         try:
-            share = await try_layer(self._broker, topic, Checker(settings, edition.areas), old)
+            share = await compare_layers(self._broker, topic, Checker(settings, version.areas), old)
         except Denied as error:
             if self.trusted:
                 raise
-            log.warning("the areas are used untried", extra={"error": str(error)})
+            log.warning("the areas are used without the guard's check", extra={"error": str(error)})
             return
         if share > settings.areas_guard:
             meanwhile = "The old layer stays in use" if self.trusted else "The workers wait"
             raise Conflict(
-                f"{edition.source} would reject {share:.0%} more of the latest events on {topic}. "
-                f"{meanwhile}. Mend the file, or force a refresh: "
+                f"{version.source} would reject {share:.0%} more of the latest events on {topic}. "
+                f"{meanwhile}. Fix the file, or force a refresh: "
                 'POST /api/v1/validator/areas with {"force": true}.'
             )

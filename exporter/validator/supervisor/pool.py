@@ -1,4 +1,4 @@
-"""Worker processes: started, listened to, and started again when they die or fall silent."""
+"""Starts the worker processes, reads their reports, and restarts those that exit or stop reporting."""
 
 import asyncio
 import contextlib
@@ -10,105 +10,105 @@ import signal
 import socket
 import sys
 
-from exporter.validator.messages import State, WorkerConfig, WorkerCounts, WorkerReport, receive, send
+from exporter.validator.messages import WorkerConfig, WorkerCounts, WorkerReport, WorkerState, receive, send
 
 log = logging.getLogger(__name__)
 
 STOP_SECONDS = 25
 START_SECONDS = 120
-OBEY_SECONDS = 10
-RESTART_PAUSES = (0.1, 10.0)
-"""The pause doubles while a worker keeps dying before it has got to work."""
+APPLY_SECONDS = 10
+RESTART_BACKOFF = (0.1, 10.0)
+"""The shortest and longest wait. It doubles each time a worker exits before it is running."""
 
 
 class WorkerProcess:
-    """One worker's place, which outlives the processes that fill it."""
+    """Supervises one worker. Its number, member name and counts stay the same across restarts."""
 
-    def __init__(self, number: int, member: str, orders: WorkerConfig) -> None:
+    def __init__(self, number: int, member: str, config: WorkerConfig) -> None:
         self.number = number
-        self.state: State = "starting"
+        self.state: WorkerState = "starting"
         self.error: str | None = None
         self.salted_version: int | None = None
         self.restarts = 0
-        self.tally = WorkerCounts()
-        self._member, self._orders = member, orders
+        self.counts = WorkerCounts()
+        self._member, self._config = member, config
         self._process: asyncio.subprocess.Process | None = None
         self._writer: asyncio.StreamWriter | None = None
-        self._dismissed = asyncio.Event()
+        self._stopping = asyncio.Event()
         self.up_to_date = asyncio.Event()
-        """Set unless a process may still judge events by earlier orders."""
+        """Clear while the process may still validate events with an older config."""
         self.up_to_date.set()
-        self._keeping = asyncio.create_task(self._keep_filled())
+        self._task = asyncio.create_task(self._supervise())
 
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
-    def order(self, orders: WorkerConfig) -> None:
-        self._orders = orders
+    def apply_config(self, config: WorkerConfig) -> None:
+        self._config = config
         if self._writer is not None:
             self.up_to_date.clear()
-            send(self._writer, orders)
+            send(self._writer, config)
 
-    async def dismiss(self) -> None:
+    async def stop(self) -> None:
         """Let the worker finish its batch and leave the group."""
-        self._dismissed.set()
+        self._stopping.set()
         for number in (signal.SIGTERM, signal.SIGKILL):
             self._signal(number)
-            await asyncio.wait([self._keeping], timeout=STOP_SECONDS)
+            await asyncio.wait([self._task], timeout=STOP_SECONDS)
 
-    async def _keep_filled(self) -> None:
-        shortest, longest = RESTART_PAUSES
-        pause = shortest
-        while not self._dismissed.is_set():
+    async def _supervise(self) -> None:
+        shortest, longest = RESTART_BACKOFF
+        backoff = shortest
+        while not self._stopping.is_set():
             try:
-                ending = await self._serve()
+                outcome = await self._run_once()
             except OSError as error:
-                ending = f"could not be started: {error.strerror}"
-            if self._dismissed.is_set():
+                outcome = f"could not be started: {error.strerror}"
+            if self._stopping.is_set():
                 return
-            pause = shortest if self.state == "running" else min(2 * pause, longest)
-            self.state, self.error = "restarting", f"The worker {ending}."
+            backoff = shortest if self.state == "running" else min(2 * backoff, longest)
+            self.state, self.error = "restarting", f"The worker {outcome}."
             self.restarts += 1
-            log.warning("worker %s; starting another", ending, extra={"worker": self.number})
+            log.warning("worker %s; starting another", outcome, extra={"worker": self.number})
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._dismissed.wait(), pause)
+                await asyncio.wait_for(self._stopping.wait(), backoff)
 
-    async def _serve(self) -> str:
-        """One process's life; says how it ended."""
-        ours, theirs = socket.socketpair()
-        reader, writer = await asyncio.open_connection(sock=ours)
+    async def _run_once(self) -> str:
+        """Run one process until it ends, and return how it ended."""
+        daemon_end, worker_end = socket.socketpair()
+        reader, writer = await asyncio.open_connection(sock=daemon_end)
         with contextlib.closing(writer):
-            with theirs:
-                self._process = process = await _spawn(self._member, theirs)
+            with worker_end:
+                self._process = process = await _spawn(self._member, worker_end)
             try:
                 self._writer = writer
-                send(writer, self._orders)
-                if self._dismissed.is_set():
+                send(writer, self._config)
+                if self._stopping.is_set():
                     self._signal(signal.SIGTERM)
-                await self._listen(reader)
+                await self._read_reports(reader)
                 code = await asyncio.wait_for(process.wait(), STOP_SECONDS)
                 return f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
             except TimeoutError:
-                return "fell silent and was killed"
+                return "stopped reporting and was killed"
             finally:
                 self._signal(signal.SIGKILL)
                 await process.wait()
                 self._process = self._writer = None
                 self.up_to_date.set()
 
-    async def _listen(self, reader: asyncio.StreamReader) -> None:
-        patience: float = START_SECONDS
+    async def _read_reports(self, reader: asyncio.StreamReader) -> None:
+        timeout: float = START_SECONDS
         while True:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 report: WorkerReport | None = await receive(reader)
             if report is None:
                 return
-            self.state, self.error, news, self.salted_version, obeyed = report
-            self.tally += news
-            if obeyed == self._orders.serial:
+            self.state, self.error, counts, self.salted_version, applied_serial = report
+            self.counts += counts
+            if applied_serial == self._config.serial:
                 self.up_to_date.set()
-            patience = self._orders.settings.stuck_after
+            timeout = self._config.settings.stuck_after
 
     def _signal(self, number: int) -> None:
         if self._process is not None and self._process.returncode is None:
@@ -117,7 +117,7 @@ class WorkerProcess:
 
 
 async def _spawn(member: str, channel: socket.socket) -> asyncio.subprocess.Process:
-    """The worker finds the daemon's modules and no others, and cannot speak to systemd in its name."""
+    """Start a worker with the daemon's import path only, and without access to systemd's notify socket."""
     environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
     environment |= {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
     command = sys.executable, "-P", "-m", "exporter.validator.worker", member
@@ -126,48 +126,49 @@ async def _spawn(member: str, channel: socket.socket) -> asyncio.subprocess.Proc
 
 class WorkerPool:
     def __init__(self) -> None:
-        self.posts: list[WorkerProcess] = []
-        self._orders: WorkerConfig | None = None
-        self._former, self._former_restarts = WorkerCounts(), 0
-        self._changing = asyncio.Lock()
+        self.workers: list[WorkerProcess] = []
+        self._config: WorkerConfig | None = None
+        self._stopped_counts, self._stopped_restarts = WorkerCounts(), 0
+        self._lock = asyncio.Lock()
         self._serials = itertools.count(1)
 
     @property
-    def tally(self) -> WorkerCounts:
-        """Of every worker since the daemon started."""
-        return sum((post.tally for post in self.posts), self._former)
+    def counts(self) -> WorkerCounts:
+        """The sum over all workers since the daemon started."""
+        return sum((worker.counts for worker in self.workers), self._stopped_counts)
 
     @property
     def restarts(self) -> int:
-        return self._former_restarts + sum(post.restarts for post in self.posts)
+        return self._stopped_restarts + sum(worker.restarts for worker in self.workers)
 
-    async def follow(self, orders: WorkerConfig | None) -> None:
-        """Have as many workers as the orders say; with None, none."""
-        async with self._changing:
-            before, self._orders = self._orders, orders
-            same_wiring = before is not None and orders is not None and before.wiring == orders.wiring
-            await self._keep(orders.settings.workers if orders and same_wiring else 0)
-            if orders is None:
+    async def apply_config(self, config: WorkerConfig | None) -> None:
+        """Start, stop and reconfigure workers to match `config`. None stops all of them."""
+        async with self._lock:
+            previous, self._config = self._config, config
+            keeps_workers = (
+                previous is not None and config is not None and previous.restart_keys == config.restart_keys
+            )
+            await self._shrink_to(config.settings.workers if config and keeps_workers else 0)
+            if config is None:
                 return
-            orders = orders._replace(serial=next(self._serials))
-            for post in self.posts:
-                post.order(orders)
-            for number in range(len(self.posts), orders.settings.workers):
-                # A worker's successor bears its name, and so takes its partitions without a rebalance.
-                self.posts.append(
-                    WorkerProcess(number, f"{socket.gethostname()}-{number}-{secrets.token_hex(3)}", orders)
-                )
+            config = config._replace(serial=next(self._serials))
+            for worker in self.workers:
+                worker.apply_config(config)
+            for number in range(len(self.workers), config.settings.workers):
+                # A restarted worker keeps this name, so it gets its partitions back without a rebalance.
+                member = f"{socket.gethostname()}-{number}-{secrets.token_hex(3)}"
+                self.workers.append(WorkerProcess(number, member, config))
 
-    async def obeyed(self) -> None:
-        """Wait until the last orders are in force, but not for a worker that the broker holds up."""
+    async def wait_until_applied(self) -> None:
+        """Wait until all workers use the latest config. The wait is limited: the broker may block one."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(OBEY_SECONDS):
-                for post in list(self.posts):
-                    await post.up_to_date.wait()
+            async with asyncio.timeout(APPLY_SECONDS):
+                for worker in list(self.workers):
+                    await worker.up_to_date.wait()
 
-    async def _keep(self, count: int) -> None:
-        await asyncio.gather(*(post.dismiss() for post in self.posts[count:]))
-        for post in self.posts[count:]:
-            self._former += post.tally
-            self._former_restarts += post.restarts
-        del self.posts[count:]
+    async def _shrink_to(self, count: int) -> None:
+        await asyncio.gather(*(worker.stop() for worker in self.workers[count:]))
+        for worker in self.workers[count:]:
+            self._stopped_counts += worker.counts
+            self._stopped_restarts += worker.restarts
+        del self.workers[count:]

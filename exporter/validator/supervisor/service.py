@@ -1,4 +1,4 @@
-"""Keeps the areas layer, and supervises the workers."""
+"""The daemon's validator service: it keeps the areas up to date and supervises the workers."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from exporter.validator.messages import WorkerConfig
 from exporter.validator.supervisor.areas import AreasReloader, AreasVersion, read_areas_version
 from exporter.validator.supervisor.pool import WorkerPool
 from exporter.validator.supervisor.status import (
-    MARK_SECONDS,
+    SNAPSHOT_SECONDS,
     CountHistory,
     validator_metrics,
     validator_state,
@@ -30,70 +30,64 @@ from geowatch.validation.checker import Checker
 
 log = logging.getLogger(__name__)
 
-LOOK_SECONDS = 0.5
+AREAS_CHECK_SECONDS = 0.5
 
 
 class Validator(Service):
-    """Exists also without a `[validator]` section. A reload reads the areas again."""
+    """Runs the workers, if the config has a `[validator]` section. A reload reads the areas again."""
 
     def __init__(self, config: Config, broker: Broker) -> None:
         super().__init__(config, broker)
-        self._keeper = AreasReloader(broker)
-        self._crew = WorkerPool()
+        self._reloader = AreasReloader(broker)
+        self._pool = WorkerPool()
         self._history = CountHistory()
-        self._changing = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._stopped = False
 
     @property
     def areas(self) -> Areas | None:
-        """The layer in use, which also names places."""
-        return self._keeper.edition.areas
+        """The layer in use. It also gives places their names."""
+        return self._reloader.version.areas
 
     def checker(self) -> Checker | None:
-        """Today's rules and areas, for one thread's use; None without a `[validator]` section."""
+        """Make a checker with the current rules and areas, for one thread. None without `[validator]`."""
         return Checker(self.config.validator, self.areas) if self.config.validator else None
 
     async def start(self) -> None:
-        self._keeper.begin_again(await asyncio.to_thread(read_areas_version, self.config.validator))
+        self._reloader.reset(await asyncio.to_thread(read_areas_version, self.config.validator))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as jobs:
-            jobs.create_task(self._keep_history())
-            jobs.create_task(self._keep_layer())
+            jobs.create_task(self._record_counts())
+            jobs.create_task(self._watch_areas())
 
     async def stop(self) -> None:
         self._stopped = True
-        await self._crew.follow(None)
+        await self._pool.apply_config(None)
 
     async def reload(self, config: Config) -> None:
-        """An unreadable layer refuses the whole reload; one that the guard refuses only stays out."""
-        edition = await asyncio.to_thread(read_areas_version, config.validator)
-        async with self._changing:
+        """Apply a config.
+
+        An unreadable layer fails the reload; after a refusal by the guard, the rest applies.
+        """
+        version = await asyncio.to_thread(read_areas_version, config.validator)
+        async with self._lock:
             if _guarded_output(config) != _guarded_output(self.config):
-                self._keeper.begin_again(edition)
+                self._reloader.reset(version)
             self.config = config
             with contextlib.suppress(GeowatchError):
-                await self._refresh(edition)
+                await self._refresh(version)
 
     def metrics(self) -> Iterable[Metric]:
         settings = self.config.validator
-        return validator_metrics(settings, self._crew, self._keeper) if settings else ()
+        return validator_metrics(settings, self._pool, self._reloader) if settings else ()
 
     def routes(self) -> Iterable[Route]:
-        yield Route(
-            "GET", "/validator", "The validator's workers, rules and areas", self._get, ValidatorState
-        )
-        summary = "Read the areas again; with force, also if they would reject much more"
-        yield Route(
-            "POST",
-            "/validator/areas",
-            summary,
-            self._post,
-            ValidatorState,
-            "write",
-            body=Refresh,
-            costly=True,
-        )
+        summary = "The validator's workers, rules and areas"
+        yield Route("GET", "/validator", summary, self._get_state, ValidatorState)
+        summary = "Reload the areas. With force, accept them even if they would reject many more events"
+        path, handler = "/validator/areas", self._post_areas
+        yield Route("POST", path, summary, handler, ValidatorState, "write", body=Refresh, costly=True)
 
     def needs(self) -> Iterable[RequiredAccess]:
         settings = self.config.validator
@@ -110,63 +104,63 @@ class Validator(Service):
                 "the guard on the areas", "topic", settings.output_topic, "read", optional=True
             )
 
-    async def _get(self, _: ApiRequest[Empty, Empty]) -> ValidatorState:
-        return validator_state(self._settings(), self._crew, self._keeper, self._history)
+    async def _get_state(self, _: ApiRequest[Empty, Empty]) -> ValidatorState:
+        return validator_state(self._settings(), self._pool, self._reloader, self._history)
 
-    async def _post(self, call: ApiRequest[Empty, Refresh]) -> ValidatorState:
+    async def _post_areas(self, request: ApiRequest[Empty, Refresh]) -> ValidatorState:
         if self._settings().areas is None:
             raise NotFound("The validator has no areas: set validator.areas and reload.")
-        log.info("areas refresh asked for", extra={"who": call.caller.name, "force": call.body.force})
-        async with self._changing:
-            await self._refresh(force=call.body.force)
-        # A replay often comes next, and must not meet the old layer in a worker.
-        await self._crew.obeyed()
-        return validator_state(self._settings(), self._crew, self._keeper, self._history)
+        log.info("areas refresh requested", extra={"who": request.caller.name, "force": request.body.force})
+        async with self._lock:
+            await self._refresh(force=request.body.force)
+        # A replay often follows. No worker may validate its events with the old layer.
+        await self._pool.wait_until_applied()
+        return validator_state(self._settings(), self._pool, self._reloader, self._history)
 
     def _settings(self) -> ValidatorSettings:
         if self.config.validator is None:
             raise NotFound("This exporter has no validator: add a [validator] section to its config.")
         return self.config.validator
 
-    async def _keep_history(self) -> None:
+    async def _record_counts(self) -> None:
         while True:
-            self._history.mark(self._crew)
-            await asyncio.sleep(MARK_SECONDS)
+            self._history.record(self._pool)
+            await asyncio.sleep(SNAPSHOT_SECONDS)
 
-    async def _keep_layer(self) -> None:
-        keeper, looked = self._keeper, time.monotonic()
+    async def _watch_areas(self) -> None:
+        reloader, checked_at = self._reloader, time.monotonic()
         while True:
-            async with self._changing:
+            async with self._lock:
                 with contextlib.suppress(GeowatchError):
                     settings = self._settings()
-                    if not keeper.trusted and not keeper.refused:
-                        await self._refresh(keeper.edition)
-                    elif 0 < settings.areas_refresh <= time.monotonic() - looked:
-                        looked = time.monotonic()
-                        if await keeper.is_outdated(settings):
+                    if not reloader.trusted and not reloader.refused:
+                        await self._refresh(reloader.version)
+                    elif 0 < settings.areas_refresh <= time.monotonic() - checked_at:
+                        checked_at = time.monotonic()
+                        if await reloader.is_outdated(settings):
                             await self._refresh()
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(AREAS_CHECK_SECONDS)
 
-    async def _refresh(self, edition: AreasVersion | None = None, *, force: bool = False) -> None:
-        """The workers get today's settings whatever becomes of the layer."""
+    async def _refresh(self, version: AreasVersion | None = None, *, force: bool = False) -> None:
+        """Reload the areas. The workers get the current settings even if that fails."""
         try:
             if self.config.validator is not None:
-                await self._keeper.refresh(self.config.validator, edition, force=force)
+                await self._reloader.refresh(self.config.validator, version, force=force)
         finally:
-            await self._crew.follow(self._orders())
+            await self._pool.apply_config(self._worker_config())
 
-    def _orders(self) -> WorkerConfig | None:
+    def _worker_config(self) -> WorkerConfig | None:
         config, settings = self.config, self.config.validator
-        if settings is None or self._stopped or not self._keeper.trusted:
+        if settings is None or self._stopped or not self._reloader.trusted:
             return None
         entity_field = Watchlist(config).streams(settings.output_topic)[0].entity_field
-        layer, log_style = self._keeper.edition.pickled, (config.log.level, config.log.format)
+        layer, log_style = self._reloader.version.pickled, (config.log.level, config.log.format)
         return WorkerConfig(
             BrokerSettings.of(config), settings, config.salting.topic, entity_field, layer, log_style
         )
 
 
 def _guarded_output(config: Config) -> str | None:
-    """A layer that was let in while nothing was written here has yet to be tried."""
+    """Return the topic that the workers write to. When it changes, the guard must check the layer again."""
     settings = config.validator
     return settings.output_topic if settings and settings.workers and not settings.shadow else None

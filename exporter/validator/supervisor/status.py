@@ -1,4 +1,4 @@
-"""Rates from the workers' counts, and the validator's state as the API gives it."""
+"""Turns the workers' counts into rates, the API's validator state, and metrics."""
 
 import time
 from collections import Counter, deque
@@ -10,7 +10,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
-from exporter.validator.messages import LATENCY_BOUNDS, State, WorkerCounts
+from exporter.validator.messages import LATENCY_BOUNDS, WorkerCounts, WorkerState
 from exporter.validator.supervisor.areas import AreasReloader
 from exporter.validator.supervisor.pool import WorkerPool
 from exporter.validator.worker.output import REFUSED
@@ -18,78 +18,83 @@ from geowatch.api.validator import Layer, RuleCount, ValidatorState, Worker
 from geowatch.config.rules import RULES
 from geowatch.config.validator import ValidatorSettings
 
-MARK_SECONDS = 2
-HISTORY_MARKS = 121
-RATE_MARKS = 6
+PREFIX = "spatial_validator_"
+SNAPSHOT_SECONDS = 2
+HISTORY_SNAPSHOTS = 121
+RATE_SNAPSHOTS = 6
 
 
 class CountsAtTime(NamedTuple):
-    """The counts at one moment."""
-
     at: float
-    tally: WorkerCounts
+    counts: WorkerCounts
     events_by_worker: dict[int, int]
 
 
 class CountHistory:
-    def __init__(self) -> None:
-        self._marks: deque[CountsAtTime] = deque(maxlen=HISTORY_MARKS)
+    """Keeps recent snapshots of the counts, to calculate rates."""
 
-    def mark(self, crew: WorkerPool) -> None:
-        by_worker = {post.number: post.tally.events for post in crew.posts}
-        self._marks.append(CountsAtTime(time.monotonic(), crew.tally, by_worker))
+    def __init__(self) -> None:
+        self._snapshots: deque[CountsAtTime] = deque(maxlen=HISTORY_SNAPSHOTS)
+
+    def record(self, pool: WorkerPool) -> None:
+        by_worker = {process.number: process.counts.events for process in pool.workers}
+        self._snapshots.append(CountsAtTime(time.monotonic(), pool.counts, by_worker))
 
     @property
     def recent(self) -> WorkerCounts:
-        """What was counted over the span that rates are measured on."""
-        return self._marks[-1].tally - self._earlier.tally if self._marks else WorkerCounts()
+        """What was counted in the window that rates are measured over."""
+        return self._snapshots[-1].counts - self._window_start.counts if self._snapshots else WorkerCounts()
 
     def rate(self, recent_count: int) -> float | None:
-        return recent_count / (self._marks[-1].at - self._earlier.at) if len(self._marks) > 1 else None
+        return (
+            recent_count / (self._snapshots[-1].at - self._window_start.at)
+            if len(self._snapshots) > 1
+            else None
+        )
 
     def worker_rate(self, number: int) -> float | None:
-        if not self._marks or (events := self._marks[-1].events_by_worker.get(number)) is None:
+        if not self._snapshots or (events := self._snapshots[-1].events_by_worker.get(number)) is None:
             return None
-        return self.rate(max(0, events - self._earlier.events_by_worker.get(number, 0)))
+        return self.rate(max(0, events - self._window_start.events_by_worker.get(number, 0)))
 
     def rates(self) -> tuple[list[float], list[float]]:
-        """Of all events and of the rejected, oldest first."""
-        steps = list(pairwise(self._marks))
+        """Return the past rates of all events and of rejected events, oldest first."""
+        steps = list(pairwise(self._snapshots))
         return (
-            [round((b.tally.events - a.tally.events) / (b.at - a.at), 2) for a, b in steps],
-            [round((b.tally.rejected - a.tally.rejected) / (b.at - a.at), 2) for a, b in steps],
+            [round((b.counts.events - a.counts.events) / (b.at - a.at), 2) for a, b in steps],
+            [round((b.counts.rejected - a.counts.rejected) / (b.at - a.at), 2) for a, b in steps],
         )
 
     @property
-    def _earlier(self) -> CountsAtTime:
-        return self._marks[-min(RATE_MARKS, len(self._marks))]
+    def _window_start(self) -> CountsAtTime:
+        return self._snapshots[-min(RATE_SNAPSHOTS, len(self._snapshots))]
 
 
-def pause_reason(crew: WorkerPool, keeper: AreasReloader) -> str | None:
-    if keeper.refused and not keeper.trusted:
-        return keeper.error
-    return next((post.error for post in crew.posts if post.state == "paused"), None)
+def pause_reason(pool: WorkerPool, reloader: AreasReloader) -> str | None:
+    if reloader.refused and not reloader.trusted:
+        return reloader.error
+    return next((process.error for process in pool.workers if process.state == "paused"), None)
 
 
-def layer_state(keeper: AreasReloader) -> Layer | None:
-    edition = keeper.edition
-    if edition.source is None and keeper.error is None:
+def layer_state(reloader: AreasReloader) -> Layer | None:
+    version = reloader.version
+    if version.source is None and reloader.error is None:
         return None
     return Layer(
-        source=edition.source.name if edition.source else "none",
-        areas=len(edition.areas or ()),
-        age_seconds=time.monotonic() - edition.read_at if edition.source else 0,
-        error=keeper.error,
-        refused=keeper.refused,
+        source=version.source.name if version.source else "none",
+        areas=len(version.areas or ()),
+        age_seconds=time.monotonic() - version.read_at if version.source else 0,
+        error=reloader.error,
+        refused=reloader.refused,
     )
 
 
 def validator_state(
-    settings: ValidatorSettings, crew: WorkerPool, keeper: AreasReloader, history: CountHistory
+    settings: ValidatorSettings, pool: WorkerPool, reloader: AreasReloader, history: CountHistory
 ) -> ValidatorState:
-    total, recent = crew.tally, history.recent
+    total, recent = pool.counts, history.recent
     rates, rejected_rates = history.rates()
-    reason = pause_reason(crew, keeper)
+    reason = pause_reason(pool, reloader)
     return ValidatorState(
         input_topic=settings.input_topic,
         output_topic=settings.output_topic,
@@ -102,7 +107,7 @@ def validator_state(
         valid=total.valid,
         rejected=total.rejected,
         rekeyed=total.rekeyed,
-        rate=history.rate(recent.events) if crew.posts else None,
+        rate=history.rate(recent.events) if pool.workers else None,
         rejected_share=recent.rejected / recent.events if recent.events else None,
         latency_p50=recent.latency(0.5),
         latency_p99=recent.latency(0.99),
@@ -110,92 +115,91 @@ def validator_state(
         rate_history=rates,
         rejected_rate_history=rejected_rates,
         rules=_rules(settings, total, history),
-        workers=_workers(crew, history),
-        layer=layer_state(keeper),
+        workers=_workers(pool, history),
+        layer=layer_state(reloader),
     )
 
 
 def _rules(settings: ValidatorSettings, total: WorkerCounts, history: CountHistory) -> list[RuleCount]:
     recent = history.recent
-    failed, lately = total.rejections + total.warnings, recent.rejections + recent.warnings
+    failed, failed_recently = total.rejections + total.warnings, recent.rejections + recent.warnings
     return [
-        RuleCount(rule=rule, mode=settings.mode(rule), total=failed[rule], rate=history.rate(lately[rule]))
+        RuleCount(
+            rule=rule, mode=settings.mode(rule), total=failed[rule], rate=history.rate(failed_recently[rule])
+        )
         for rule in (*RULES, *([REFUSED] if failed[REFUSED] else []))
     ]
 
 
-def _workers(crew: WorkerPool, history: CountHistory) -> list[Worker]:
+def _workers(pool: WorkerPool, history: CountHistory) -> list[Worker]:
     return [
         Worker(
-            number=post.number,
-            pid=post.pid,
-            state=post.state,
-            restarts=post.restarts,
-            rate=history.worker_rate(post.number),
-            error=post.error,
-            salted_version=post.salted_version,
+            number=process.number,
+            pid=process.pid,
+            state=process.state,
+            restarts=process.restarts,
+            rate=history.worker_rate(process.number),
+            error=process.error,
+            salted_version=process.salted_version,
         )
-        for post in crew.posts
+        for process in pool.workers
     ]
 
 
-PREFIX = "spatial_validator_"
-
-
 def validator_metrics(
-    settings: ValidatorSettings, crew: WorkerPool, keeper: AreasReloader
+    settings: ValidatorSettings, pool: WorkerPool, reloader: AreasReloader
 ) -> Iterator[Metric]:
-    yield from _outcomes(crew.tally)
-    yield _counter("restarts", "Workers that died or fell silent, and were started again.", crew.restarts)
-    states = Counter(post.state for post in crew.posts)
+    yield from _outcomes(pool.counts)
+    yield _counter("restarts", "Restarts of workers that exited or stopped reporting.", pool.restarts)
+    states = Counter(process.state for process in pool.workers)
     workers = GaugeMetricFamily(f"{PREFIX}workers", "Worker processes, by state.", labels=["state"])
-    for state in get_args(State):
+    for state in get_args(WorkerState):
         workers.add_metric([state], states[state])
     yield workers
-    paused = pause_reason(crew, keeper) is not None
-    yield _gauge("paused", "1 while the breaker, or a refused first layer, holds events back.", paused)
+    paused = pause_reason(pool, reloader) is not None
+    yield _gauge("paused", "1 while the breaker or a refused first layer pauses the validator.", paused)
     yield _gauge("shadow", "1 when outcomes are only counted.", settings.shadow)
-    if (layer := layer_state(keeper)) is not None:
+    if (layer := layer_state(reloader)) is not None:
         yield _gauge("layer_age_seconds", "Time since the areas in use were read.", layer.age_seconds)
         yield _gauge("layer_areas", "Areas in the layer in use.", layer.areas)
-        stale = layer.refused or (keeper.trusted and layer.error is not None)
+        stale = layer.refused or (reloader.trusted and layer.error is not None)
         yield _gauge("layer_stale", "1 while the last refresh has failed or was refused.", stale)
-        yield _gauge("layer_refused", "1 while the guard keeps the file's areas out.", layer.refused)
-        yield _counter("layer_refresh_failures", "Refreshes that failed or were refused.", keeper.failures)
+        yield _gauge("layer_refused", "1 while the guard refuses the areas file.", layer.refused)
+        yield _counter("layer_refresh_failures", "Refreshes that failed or were refused.", reloader.failures)
 
 
-def _outcomes(tally: WorkerCounts) -> Iterator[Metric]:
-    """Every rule has its series from the start, or `increase()` would miss its first failures."""
-    outcomes = {"valid": tally.valid, "rejected": tally.rejected}
-    rejections = {rule: tally.rejections[rule] for rule in (*RULES, REFUSED)}
-    warnings = {rule: tally.warnings[rule] for rule in RULES}
-    partitions = dict(sorted(tally.partition_rejections.items()))
+def _outcomes(counts: WorkerCounts) -> Iterator[Metric]:
+    """Yield the event counters. Every rule starts at 0, or `increase()` would miss its first failures."""
+    outcomes = {"valid": counts.valid, "rejected": counts.rejected}
+    rejections = {rule: counts.rejections[rule] for rule in (*RULES, REFUSED)}
+    warnings = {rule: counts.warnings[rule] for rule in RULES}
+    partitions = dict(sorted(counts.partition_rejections.items()))
     yield _counters("events", "Events whose outcome is written and committed.", "outcome", outcomes)
     yield _counters("rejections", "Rejected events, by the first rule that failed.", "rule", rejections)
     yield _counters("warnings", "Failures of rules that only warn.", "rule", warnings)
     yield _counters("partition_rejections", "Rejected events, by input partition.", "partition", partitions)
-    yield _counter("rekeyed", "Events passed on under a salted key.", tally.rekeyed)
-    yield _counter("pointer_letters", "Dead letters that only point at their source record.", tally.pointers)
-    yield _counter("delivery_errors", "Batches whose write or commit failed.", tally.delivery_errors)
+    yield _counter("rekeyed", "Events forwarded with a salted key.", counts.rekeyed)
+    yield _counter("pointer_letters", "Dead letters that only point at their source record.", counts.pointers)
+    yield _counter("delivery_errors", "Batches whose write or commit failed.", counts.delivery_errors)
     bounds = [*map(floatToGoString, LATENCY_BOUNDS), "+Inf"]  # type: ignore[no-untyped-call, unused-ignore]
     yield HistogramMetricFamily(
         f"{PREFIX}latency_seconds",
         "Time from a record's timestamp to the commit of its outcome.",
-        buckets=list(zip(bounds, tally.latencies_up_to(), strict=True)),
-        sum_value=tally.latency_sum,
+        buckets=list(zip(bounds, counts.latencies_up_to(), strict=True)),
+        sum_value=counts.latency_sum,
     )
 
 
-def _gauge(name: str, meaning: str, value: float) -> Metric:
-    return GaugeMetricFamily(PREFIX + name, meaning, float(value))
+def _gauge(name: str, documentation: str, value: float) -> Metric:
+    return GaugeMetricFamily(PREFIX + name, documentation, float(value))
 
 
-def _counter(name: str, meaning: str, value: int) -> Metric:
-    return CounterMetricFamily(PREFIX + name, meaning, value)
+def _counter(name: str, documentation: str, value: int) -> Metric:
+    return CounterMetricFamily(PREFIX + name, documentation, value)
 
 
-def _counters(name: str, meaning: str, label: str, counts: Mapping[Any, int]) -> Metric:
-    family = CounterMetricFamily(PREFIX + name, meaning, labels=[label])
-    for which, count in counts.items():
-        family.add_metric([str(which)], count)
+def _counters(name: str, documentation: str, label: str, by_label: Mapping[Any, int]) -> Metric:
+    family = CounterMetricFamily(PREFIX + name, documentation, labels=[label])
+    for value, count in by_label.items():
+        family.add_metric([str(value)], count)
     return family

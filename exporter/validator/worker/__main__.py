@@ -1,4 +1,7 @@
-"""A worker process. The daemon starts it with a socket as its standard input, and a member's name."""
+"""The entry point of a worker.
+
+Its standard input is a socket to the daemon; its argument is a member name.
+"""
 
 import asyncio
 import gc
@@ -12,39 +15,42 @@ import uvloop
 from exporter.runtime.logs import configure_logs
 from exporter.validator.messages import WorkerConfig, receive, send
 from exporter.validator.worker.loop import WorkerLoop
+from geowatch.tasks import cancel_and_wait
 
 REPORT_SECONDS = 0.25
-LAST_SECONDS = 30
-"""Once told to stop, or orphaned, a worker is gone within this time whatever the broker does."""
+EXIT_SECONDS = 30
+"""A worker exits within this time after SIGTERM or the daemon's death, even if the broker hangs."""
 
 
-async def _work(member: str) -> None:
+async def _run(member: str) -> None:
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=sys.stdin.fileno()))
-    orders: WorkerConfig | None = await receive(reader)
-    if orders is None:
+    config: WorkerConfig | None = await receive(reader)
+    if config is None:
         return
-    configure_logs(*orders.log_style)
-    async with orders.broker.connect() as broker:
-        worker = WorkerLoop(broker, orders, member)
+    configure_logs(*config.log_style)
+    async with config.broker.connect() as broker:
+        worker = WorkerLoop(broker, config, member)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, _stop, worker)
-        errands = [asyncio.create_task(job) for job in (_listen(worker, reader), _report(worker, writer))]
+        tasks = [
+            asyncio.create_task(job)
+            for job in (_receive_configs(worker, reader), _send_reports(worker, writer))
+        ]
         try:
             await worker.run()
         finally:
-            for errand in errands:
-                errand.cancel()
+            await cancel_and_wait(tasks)
             send(writer, worker.report())
 
 
-async def _listen(worker: WorkerLoop, reader: asyncio.StreamReader) -> None:
-    """The socket closes when the daemon dies, however it dies."""
-    while (orders := await receive(reader)) is not None:
-        configure_logs(*orders.log_style)
-        worker.order(orders)
+async def _receive_configs(worker: WorkerLoop, reader: asyncio.StreamReader) -> None:
+    """Apply each config, and stop when the socket closes. That happens however the daemon ends."""
+    while (config := await receive(reader)) is not None:
+        configure_logs(*config.log_style)
+        worker.apply_config(config)
     _stop(worker)
 
 
-async def _report(worker: WorkerLoop, writer: asyncio.StreamWriter) -> None:
+async def _send_reports(worker: WorkerLoop, writer: asyncio.StreamWriter) -> None:
     while True:
         if not writer.is_closing() and not writer.transport.get_write_buffer_size():
             send(writer, worker.report())
@@ -52,19 +58,19 @@ async def _report(worker: WorkerLoop, writer: asyncio.StreamWriter) -> None:
 
 
 def _stop(worker: WorkerLoop) -> None:
-    signal.alarm(LAST_SECONDS)
+    signal.alarm(EXIT_SECONDS)
     worker.stop()
 
 
 def main() -> None:
-    # A terminal sends these to the whole process group; they are the daemon's to act on.
+    # A terminal sends these to the whole process group; only the daemon handles them.
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     # A batch makes many containers and no cycles, so frequent collections would find nothing.
     gc.freeze()
     gc.set_threshold(100_000)
     try:
-        uvloop.run(_work(sys.argv[1]))
+        uvloop.run(_run(sys.argv[1]))
     except Exception:
         logging.getLogger("exporter.validator").exception("the worker failed")
         sys.exit(1)

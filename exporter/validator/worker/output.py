@@ -1,4 +1,4 @@
-"""What one take of records turns into."""
+"""Turns validated records into records for the output topic and the dead-letter topic."""
 
 import asyncio
 import time
@@ -34,17 +34,24 @@ from geowatch.validation.outcomes import Outcomes
 from geowatch.validation.rules import Failure
 
 REFUSED = "STR_OUTPUT_001"
-"""The event passed every rule, but the output topic will not take it."""
+"""The rule id for an event that passed every rule, but that the output topic refused."""
+DEFAULT_RECORD_BYTES = 1_000_000
+"""The assumed size limit of a topic that does not report one."""
+_FRAMING_BYTES = 128
+_HEADER_FRAMING_BYTES = 10
+_LONGEST_CACHED_KEY = 64
+_cached_partition = lru_cache(maxsize=1 << 16)(murmur2_partition)
+Locator = Callable[[int, Record], SourcePosition]
 
 
 def as_failure(refusal: Refused) -> Failure:
     return Failure(LIMIT if isinstance(refusal, TooLarge) else REFUSED, str(refusal))
 
 
-async def write_what_fits(
+async def produce_accepted(
     consumer: GroupConsumer, topic: str, records: Mapping[int, ProducerRecord]
 ) -> dict[int, Refused]:
-    """Write all that the topic takes, in order within each partition; return why not for the rest."""
+    """Write the records in partition order, bisecting refused writes. Return the refusals by record index."""
     refused: dict[int, Refused] = {}
 
     async def write(indexes: list[int]) -> None:
@@ -57,22 +64,13 @@ async def write_what_fits(
                 await write(indexes[: len(indexes) // 2])
                 await write(indexes[len(indexes) // 2 :])
 
-    shares: dict[int | None, list[int]] = defaultdict(list)
+    by_partition: dict[int | None, list[int]] = defaultdict(list)
     for index, record in records.items():
-        shares[record.partition].append(index)
-    for share in shares.values():
-        await write(share)
-        await asyncio.sleep(0)  # A refusal may come without any I/O, and heartbeats need their turn.
+        by_partition[record.partition].append(index)
+    for indexes in by_partition.values():
+        await write(indexes)
+        await asyncio.sleep(0)  # A refusal may need no I/O, so let the heartbeat task run.
     return refused
-
-
-USUAL_RECORD_BYTES = 1_000_000
-"""What a topic is taken to accept when it does not tell."""
-_FRAMING_BYTES = 128
-_HEADER_FRAMING_BYTES = 10
-_LONGEST_CACHED_KEY = 64
-
-_remembered_partition = lru_cache(maxsize=1 << 16)(murmur2_partition)
 
 
 @dataclass(frozen=True)
@@ -80,30 +78,32 @@ class OutputTopic:
     topic: str
     partitions: tuple[int, ...]
     mirrors_input: bool
-    """It has the input's partitions, so an event keeps its number."""
-    room: int = USUAL_RECORD_BYTES
+    """Whether it has the same partitions as the input. Each event then keeps its partition number."""
+    max_bytes: int = DEFAULT_RECORD_BYTES
 
     @classmethod
     def of(cls, topic: Topic, source: Topic, limits: TopicLimits | None) -> Self:
-        room = (limits and limits.max_record_bytes) or USUAL_RECORD_BYTES
-        return cls(topic.name, topic.partitions, topic.partitions == source.partitions, room)
+        max_bytes = (limits and limits.max_record_bytes) or DEFAULT_RECORD_BYTES
+        return cls(topic.name, topic.partitions, topic.partitions == source.partitions, max_bytes)
 
     def partition(self, source: int, key: bytes | None) -> int:
-        """Events without a key stay together with the rest of their source partition."""
+        """Choose a partition. Events without a key stay with the others of their source partition."""
         if self.mirrors_input:
             return source
         count = len(self.partitions)
         if key is None:
             return self.partitions[source % count]
-        choose = _remembered_partition if len(key) <= _LONGEST_CACHED_KEY else murmur2_partition
+        choose = _cached_partition if len(key) <= _LONGEST_CACHED_KEY else murmur2_partition
         return self.partitions[choose(key, count)]
 
-    def surely_takes(self, records: list[ProducerRecord]) -> bool:
-        """A larger record may still fit once compressed; only the broker can say."""
-        largest = max([len(each.value or b"") + len(each.key or b"") for each in records], default=0)
+    def is_within_limit(self, records: list[ProducerRecord]) -> bool:
+        """Whether all records fit uncompressed. If not, the broker may still accept them compressed."""
+        largest = max([len(record.value or b"") + len(record.key or b"") for record in records], default=0)
         # Rekeyed events share their lists of headers, so few are left to measure.
-        headers = {id(each.headers): each.headers for each in records if each.headers}
-        return largest + max(map(_header_bytes, headers.values()), default=0) + _FRAMING_BYTES <= self.room
+        headers = {id(record.headers): record.headers for record in records if record.headers}
+        return (
+            largest + max(map(_header_bytes, headers.values()), default=0) + _FRAMING_BYTES <= self.max_bytes
+        )
 
 
 def _header_bytes(headers: Headers) -> int:
@@ -111,7 +111,7 @@ def _header_bytes(headers: Headers) -> int:
 
 
 async def find_output_topics(broker: Broker, settings: ValidatorSettings) -> tuple[OutputTopic, OutputTopic]:
-    """The output and the dead-letter topic. Nothing is read until both exist."""
+    """Look up the output and dead-letter topics. Raise NoSuchTopic if one of them or the input is missing."""
     names = settings.input_topic, settings.output_topic, settings.dlq_topic
     topics = await broker.topics(names)
     if absent := [name for name in names if name not in topics]:
@@ -119,17 +119,13 @@ async def find_output_topics(broker: Broker, settings: ValidatorSettings) -> tup
             f"The validator waits for topic {' and '.join(absent)}: create it, or check the name."
         )
     limits = await broker.limits(names[1:])
-    source, output, dlq = (topics[name] for name in names)
-    return OutputTopic.of(output, source, limits.get(output.name)), OutputTopic.of(
-        dlq, source, limits.get(dlq.name)
-    )
-
-
-Locator = Callable[[int, Record], SourcePosition]
+    source = topics[settings.input_topic]
+    output, dlq = (OutputTopic.of(topics[name], source, limits.get(name)) for name in names[1:])
+    return output, dlq
 
 
 class ValidatedBatch:
-    """The records of some batches in one row, with what the rules made of each."""
+    """The records of one poll as a flat list, with the outcome of each."""
 
     def __init__(self, batches: list[Batch], outcomes: Outcomes) -> None:
         self.records: list[Record] = []
@@ -140,7 +136,7 @@ class ValidatedBatch:
         self.outcomes = outcomes
         self.failures = {index: failure for index, failure in enumerate(self.outcomes.failures) if failure}
         self.pointers: set[int] = set()
-        """Those of the failed records whose letters cannot carry them."""
+        """The indexes of failed records whose dead letters only point at the source record."""
         self.rekeyed: list[int] = []
         for index in self.failures:
             if why := why_unread(self.records[index]):
@@ -151,7 +147,7 @@ class ValidatedBatch:
         return len(self.records)
 
     def copies(self, output: OutputTopic) -> list[ProducerRecord]:
-        """One for every record, as it would go on; `fit` picks those that do."""
+        """Make an output record for every input record. `valid` selects those to write."""
         partitions = self.partitions
         if not output.mirrors_input:
             partitions = list(map(output.partition, partitions, [record.key for record in self.records]))
@@ -160,7 +156,7 @@ class ValidatedBatch:
             for record, value, partition in zip(self.records, self.outcomes.values, partitions, strict=True)
         ]
 
-    def fit(self, copies: list[ProducerRecord]) -> list[ProducerRecord]:
+    def valid(self, copies: list[ProducerRecord]) -> list[ProducerRecord]:
         return list(compress(copies, self.outcomes.values))
 
     def letter(self, index: int, dlq: OutputTopic, locate: Locator) -> ProducerRecord:
@@ -170,15 +166,17 @@ class ValidatedBatch:
         made.partition = dlq.partition(partition, made.key)
         return made
 
-    def tally(self) -> WorkerCounts:
-        """For when the outcomes have just been acknowledged."""
-        tally = WorkerCounts(valid=len(self) - len(self.failures), pointers=len(self.pointers))
-        tally.rekeyed = len(self.rekeyed) - len(self.failures.keys() & self.rekeyed)
+    def count_outcomes(self) -> WorkerCounts:
+        """Count the outcomes. Call it right after the commit, because it measures latency up to now."""
+        counts = WorkerCounts(valid=len(self) - len(self.failures), pointers=len(self.pointers))
+        counts.rekeyed = len(self.rekeyed) - len(self.failures.keys() & self.rekeyed)
         for index, failure in self.failures.items():
-            tally.reject(failure.rule, self.partitions[index])
-        tally.warnings.update(each.rule for warnings in self.outcomes.warnings.values() for each in warnings)
-        stamps = np.array([stamp for record in self.records if (stamp := record.timestamp_ms) is not None])
-        waits = np.maximum(0, time.time() - stamps / 1000)
-        tally.latencies.update(dict(enumerate(np.bincount(np.searchsorted(LATENCY_BOUNDS, waits)).tolist())))
-        tally.latency_sum = float(waits.sum())
-        return tally
+            counts.reject(failure.rule, self.partitions[index])
+        counts.warnings.update(warning.rule for found in self.outcomes.warnings.values() for warning in found)
+        times = np.array([ms for record in self.records if (ms := record.timestamp_ms) is not None])
+        latencies = np.maximum(0, time.time() - times / 1000)
+        counts.latencies.update(
+            dict(enumerate(np.bincount(np.searchsorted(LATENCY_BOUNDS, latencies)).tolist()))
+        )
+        counts.latency_sum = float(latencies.sum())
+        return counts

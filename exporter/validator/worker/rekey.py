@@ -1,4 +1,4 @@
-"""Applying the output topic's salted set to the events that go on."""
+"""Gives valid events the keys and partitions that the output topic's salted set asks for."""
 
 import asyncio
 import time
@@ -20,14 +20,20 @@ from geowatch.routing import Follower, Router, SaltedSet
 from geowatch.spatial.grids import GRIDS
 from geowatch.validation.outcomes import Outcomes
 
-_LONGEST = 64
+ORIGINAL_KEY = "original_key"
+LOADING_SECONDS = 2
+MAX_CACHED_KEYS = 100_000
+LONGEST_CELL_KEY = 100
+_MAX_VECTOR_ID_BYTES = 64
+
 _SEED, _MIX = np.uint32(0x9747B28C), np.uint32(0x5BD1E995)
 
 
 def entity_hashes(ids: Sequence[str | None]) -> NDArray[np.uint32]:
-    encoded = [each.encode("utf-8", "replace") if each else id_bytes(each) for each in ids]
+    """Compute `entity_hash` (murmur2) for many ids at once. Long ids are hashed one by one."""
+    encoded = [entity.encode("utf-8", "replace") if entity else id_bytes(entity) for entity in ids]
     lengths = np.fromiter(map(len, encoded), np.uint32, len(encoded))
-    width = min(int(lengths.max(initial=0)), _LONGEST) // 4 + 1
+    width = min(int(lengths.max(initial=0)), _MAX_VECTOR_ID_BYTES) // 4 + 1
     words = np.array(encoded, f"S{4 * width}").view("<u4").reshape(len(encoded), width)
     whole = np.minimum(lengths // 4, width - 1)
 
@@ -35,38 +41,32 @@ def entity_hashes(ids: Sequence[str | None]) -> NDArray[np.uint32]:
     for column in range(width - 1):
         word = words[:, column] * _MIX
         state = np.where(column < whole, state * _MIX ^ (word ^ word >> 24) * _MIX, state)
-    spare = words[np.arange(len(encoded)), whole]
-    state = np.where(lengths % 4 > 0, (state ^ spare) * _MIX, state)
+    tail = words[np.arange(len(encoded)), whole]
+    state = np.where(lengths % 4 > 0, (state ^ tail) * _MIX, state)
     state = (state ^ state >> 13) * _MIX
     hashes: NDArray[np.uint32] = ((state ^ state >> 15) & 0x7FFFFFFF).astype(np.uint32)
 
-    for index in np.flatnonzero(lengths > _LONGEST).tolist():
+    for index in np.flatnonzero(lengths > _MAX_VECTOR_ID_BYTES).tolist():
         hashes[index] = entity_hash(encoded[index])
     return hashes
 
 
-ORIGINAL_KEY = "original_key"
-LOADING_SECONDS = 2
-MAX_CACHED_KEYS = 100_000
-LONGEST_CELL_KEY = 100
-
-
 @dataclass(frozen=True, slots=True)
-class _Route:
+class _CellRoute:
     choices: list[tuple[bytes, int]]
-    """For each salt the key, and its partition."""
+    """The key and the partition for each salt."""
     header: Headers
     split_resolution: int | None
 
 
-class Rekeyer(dict[bytes | None, _Route | None]):
-    """One version of the set, for one list of partitions. It remembers the route of each key met."""
+class Rekeyer(dict[bytes | None, _CellRoute | None]):
+    """Applies one version of the salted set to one list of partitions. It caches the route of each key."""
 
     def __init__(self, salted: SaltedSet, partitions: tuple[int, ...]) -> None:
         self.salted, self.partitions = salted, partitions
         self._entries = salted.by_cell()
 
-    def __missing__(self, key: bytes | None) -> _Route | None:
+    def __missing__(self, key: bytes | None) -> _CellRoute | None:
         if key is None or len(key) > LONGEST_CELL_KEY:
             return None
         if len(self) >= MAX_CACHED_KEYS:
@@ -75,10 +75,10 @@ class Rekeyer(dict[bytes | None, _Route | None]):
         return route
 
     def apply(self, copies: list[ProducerRecord], outcomes: Outcomes) -> list[int]:
-        """Change the keys and partitions of the fit events in listed cells, and say which those are."""
+        """Change the key and partition of each valid event in a salted cell. Return their indexes."""
         if not self._entries:
             return []
-        moved, split, spread = [], [], []
+        moved, split, by_entity = [], [], []
         routes = [self[copy.key] if copy.value else None for copy in copies]
         for index, route in enumerate(routes):
             if route is None:
@@ -86,30 +86,30 @@ class Rekeyer(dict[bytes | None, _Route | None]):
             if route.split_resolution is not None:
                 split.append(index)
             elif len(route.choices) > 1:
-                spread.append(index)
+                by_entity.append(index)
             else:
                 moved.append(index)
-        hashes = entity_hashes([outcomes.entities[index] for index in spread]).tolist()
+        hashes = entity_hashes([outcomes.entities[index] for index in by_entity]).tolist()
         _redirect(copies, routes, moved, [0] * len(moved))
-        _redirect(copies, routes, spread, hashes)
+        _redirect(copies, routes, by_entity, hashes)
         _redirect(copies, routes, split, _children(routes, split, outcomes))
-        return moved + split + spread
+        return moved + split + by_entity
 
-    def _route(self, key: bytes) -> _Route | None:
+    def _route(self, key: bytes) -> _CellRoute | None:
         for grid in GRIDS:
             read = read_key(key, grid)
             if read is not None and (entry := self._entries.get(read.cell)):
-                # Salts land where they were planned to only under the partitioner they were placed for.
+                # Salts reach their planned partitions only with the partitioner that the plan assumed.
                 choose = PARTITIONERS.get(entry.partitioner or "", murmur2_partition)
                 keys = [salt_key(entry.cell, salt, entry.separator, read.prefix) for salt in entry.salts]
-                choices = [(each, self.partitions[choose(each, len(self.partitions))]) for each in keys]
+                choices = [(salted, self.partitions[choose(salted, len(self.partitions))]) for salted in keys]
                 resolution = int(entry.cell[1], 16) if entry.by == "child" else None
-                return _Route(choices, [(ORIGINAL_KEY, key)], resolution)
+                return _CellRoute(choices, [(ORIGINAL_KEY, key)], resolution)
         return None
 
 
-def _children(routes: list[_Route | None], indexes: list[int], outcomes: Outcomes) -> list[int]:
-    """An event without a position counts as being at the centre."""
+def _children(routes: list[_CellRoute | None], indexes: list[int], outcomes: Outcomes) -> list[int]:
+    """Return each event's child cell index. An event without a position gets the centre child."""
     sizes = [route.split_resolution or 0 for index in indexes if (route := routes[index])]
     return [
         child_index(latlng_to_cell(lat, lon, size + 1), size) if lat == lat else 0
@@ -120,7 +120,7 @@ def _children(routes: list[_Route | None], indexes: list[int], outcomes: Outcome
 
 
 def _redirect(
-    copies: list[ProducerRecord], routes: list[_Route | None], indexes: list[int], numbers: Iterable[int]
+    copies: list[ProducerRecord], routes: list[_CellRoute | None], indexes: list[int], numbers: Iterable[int]
 ) -> None:
     for index, number in zip(indexes, numbers, strict=True):
         copy, route = copies[index], routes[index]
@@ -130,14 +130,14 @@ def _redirect(
         copy.headers = [*copy.headers, *header] if copy.headers else header
 
 
-class Rekeying:
-    """Follows the set for a worker."""
+class FollowingRekeyer:
+    """Follows the salted set on the broker, and rekeys with its latest version."""
 
-    def __init__(self, orders: WorkerConfig) -> None:
+    def __init__(self, config: WorkerConfig) -> None:
         # The router only holds the set: cells come from the keys, whatever their grid and size.
         self._router = Router(0)
         self._follower = Follower.broker(
-            self._router, orders.settings.output_topic, orders.broker, salted_topic=orders.salted_topic
+            self._router, config.settings.output_topic, config.broker, salted_topic=config.salted_topic
         )
         self._follower.start(wait=0)
         self._rekeyer = Rekeyer(self._router.salted, ())
@@ -151,7 +151,7 @@ class Rekeying:
         return self._follower.problem
 
     async def ready(self) -> None:
-        """Bare keys from a worker that has just started would undo the order of the salted cells."""
+        """Wait for the salted set. Without it, a new worker would write unsalted keys and break order."""
         deadline = time.monotonic() + LOADING_SECONDS
         while not self._follower.ready:
             if time.monotonic() > deadline:

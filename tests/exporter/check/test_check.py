@@ -9,8 +9,7 @@ import zlib
 import h3
 import pytest
 
-from exporter.check import examine
-from exporter.check.report import report
+from exporter.check.command import examine, report
 from geowatch.brokers import Finding, ProducerRecord
 from geowatch.config.loader import Sources
 from tests.support.waiting import eventually
@@ -49,8 +48,8 @@ def check(write_config):
     return run
 
 
-def about(findings, subject, level):
-    (finding,) = {each for each in findings if (each.subject, each.level) == (subject, level)}
+def finding_for(findings, subject, level):
+    (finding,) = {found for found in findings if (found.subject, found.level) == (subject, level)}
     return finding
 
 
@@ -79,7 +78,7 @@ async def fill(backend, broker, name):
     )
 
 
-async def test_a_sound_setup_is_ready_and_is_left_untouched(backend, broker, name, tmp_path, write_config):
+async def test_a_correct_setup_is_ready_and_is_left_untouched(backend, broker, name, tmp_path, write_config):
     await fill(backend, broker, name)
 
     async def state():
@@ -89,13 +88,13 @@ async def test_a_sound_setup_is_ready_and_is_left_untouched(backend, broker, nam
     before = await state()
     done = run_command("--config", write_config(validator(name, tmp_path, west=-75)))
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
-    for said in (
+    for expected in (
         "1 area in",
         "100% of the last 60 are h3 cells at resolution 7",
-        "by murmur2",
+        "match murmur2",
         "60 of the last 60",
     ):
-        assert said in done.stdout
+        assert expected in done.stdout
     assert "\nReady: 0 failures" in done.stdout
     assert await state() == before
 
@@ -115,7 +114,7 @@ async def test_local_files_are_checked_even_with_the_broker_down(backend, name, 
     (tmp_path / "token").write_text("\n")
     text = validator(name, tmp_path, west=-75).replace('"id"', '"ident"') + '[http]\ntoken_file = "token"\n'
     findings = await check(text)
-    assert [each.subject for each in findings if each.level == "failure"] == ["API", "areas", "connection"]
+    assert [found.subject for found in findings if found.level == "failure"] == ["API", "areas", "connection"]
 
 
 @on_embedded
@@ -123,8 +122,8 @@ async def test_a_layer_that_would_reject_the_traffic_is_noticed(backend, broker,
     await fill(backend, broker, name)
     findings = await check(validator(name, tmp_path, west=10))
     assert (
-        "0 of the last 60 are fit. 60 fail STR_AOI_001"
-        in about(findings, f"events of {name}", "warning").message
+        "0 of the last 60 are valid. 60 fail STR_AOI_001"
+        in finding_for(findings, f"events of {name}", "warning").message
     )
 
 
@@ -132,7 +131,7 @@ async def test_a_layer_that_would_reject_the_traffic_is_noticed(backend, broker,
 @pytest.mark.parametrize(
     ("record", "level", "said"),
     [
-        (lambda n: ProducerRecord(CELLS[n], b"\0", partition=zlib.crc32(CELLS[n]) % 4), "ok", "as by crc32"),
+        (lambda n: ProducerRecord(CELLS[n], b"\0", partition=zlib.crc32(CELLS[n]) % 4), "ok", "match crc32"),
         (lambda n: ProducerRecord(CELLS[n] + b":%d" % (n % 2), b"\0"), "ok", "100% are salted"),
         (lambda n: ProducerRecord(CELLS[n], b"\0", partition=n % 4), "warning", "No known partitioner"),
         (lambda n: ProducerRecord(b"bus-%d" % n, event(*POINTS[n])), "ok", "Places come from the events"),
@@ -143,10 +142,13 @@ async def test_a_layer_that_would_reject_the_traffic_is_noticed(backend, broker,
         ),
     ],
 )
-async def test_keys_are_described(backend, broker, name, check, record, level, said):
+async def test_keys_are_described(backend, broker, name, check, record, level, expected):
     backend.create_topic(name, 4)
     await broker.write(name, [record(n) for n in range(60)])
-    assert said in about(await check(f'[[streams]]\ntopic = "{name}"'), f"keys of {name}", level).message
+    assert (
+        expected
+        in finding_for(await check(f'[[streams]]\ntopic = "{name}"'), f"keys of {name}", level).message
+    )
     unsampled = await check(f'[[streams]]\ntopic = "{name}"\nsample = false')
     assert not [finding for finding in unsampled if finding.subject.startswith("keys")]
 
@@ -156,15 +158,15 @@ async def test_a_salted_topic_that_expires_fails_until_its_fix_is_run(backend, n
     backend.create_topic(name, 1)
     stream, subject = f'[[streams]]\ntopic = "{name}"', f"topic {name}.salted"
     backend.create_topic(f"{name}.salted", 1)
-    failure = about(await check(stream), subject, "failure")
+    failure = finding_for(await check(stream), subject, "failure")
     assert failure.message == "Retention deletes the salted set after 7.0 d."
     tool, *arguments = shlex.split(failure.fix)
     backend.tool({"kafka-configs": "org.apache.kafka.tools.ConfigCommand"}[tool], *arguments)
 
-    async def mended():
-        return Finding("ok", subject, "It is compacted, so the salted set lasts.") in await check(stream)
+    async def fixed():
+        return Finding("ok", subject, "It is compacted, so the salted set is kept.") in await check(stream)
 
-    await eventually(mended)
+    await eventually(fixed)
 
 
 async def test_misspelt_groups_and_patterns_are_noticed(backend, broker, name, check):
@@ -177,11 +179,13 @@ async def test_misspelt_groups_and_patterns_are_noticed(backend, broker, name, c
     finally:
         await consumer.close()
     findings = await check(f'[[streams]]\ntopic = "{name}"\ngroups = ["{name}-dispach"]')
-    assert about(findings, f"group {name}-dispach", "warning").fix.endswith(f"Committing: {name}-dispatch.")
+    assert finding_for(findings, f"group {name}-dispach", "warning").fix.endswith(
+        f"Committing: {name}-dispatch."
+    )
     findings = await check(f'[[streams]]\ntopic_pattern = "{name}.*"\n[[streams]]\ntopic_pattern = "x{name}"')
     assert Finding("ok", f"topic {name}", f"Lag is watched for {name}-dispatch.") in findings
-    assert about(findings, f"pattern {name}.*", "ok").message == f"1 topic: {name}."
-    assert "matches no topic" in about(findings, f"pattern x{name}", "warning").message
+    assert finding_for(findings, f"pattern {name}.*", "ok").message == f"1 topic: {name}."
+    assert "matches no visible topic" in finding_for(findings, f"pattern x{name}", "warning").message
 
 
 def test_the_report_gives_each_fix_once_and_keeps_text_as_text():

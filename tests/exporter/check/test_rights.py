@@ -8,7 +8,7 @@ import tomllib
 import h3
 import pytest
 
-from exporter.check import examine
+from exporter.check.command import examine
 from geowatch.brokers import ProducerRecord
 from geowatch.config.kafka import KafkaSettings
 from geowatch.config.loader import Sources
@@ -26,7 +26,7 @@ EVENT = {
     "crs": 4326,
     "geometry": {"type": "Point", "coordinates": MIDTOWN[::-1]},
 }
-FIT = ProducerRecord(CELL.encode(), json.dumps(EVENT).encode())
+VALID = ProducerRecord(CELL.encode(), json.dumps(EVENT).encode())
 
 RESOURCES = {
     "topic": {
@@ -63,7 +63,7 @@ def secured(tmp_path_factory):
 
 
 @pytest.fixture
-def troubles(tmp_path):
+def problems(tmp_path):
     async def check(config):
         (tmp_path / "checked.toml").write_text(config)
         findings = await examine(Sources(tmp_path / "checked.toml").load({}))
@@ -94,19 +94,19 @@ def test_the_manual_lists_every_key_and_its_examples_are_valid():
     assert len([KafkaSettings(**tomllib.loads(example)["kafka"]) for example in examples]) == 5
 
 
-async def test_the_check_asks_for_the_documented_rights_and_no_others(secured, troubles):
-    found = await troubles(secured.toml(username="nobody") + EVERY_FEATURE)
+async def test_the_check_asks_for_the_documented_rights_and_no_others(secured, problems):
+    found = await problems(secured.toml(username="nobody") + EVERY_FEATURE)
     assert {right_in(finding.fix) for finding in found} == documented_rights()
-    assert ("Write", "topic", "dlq") in {right_in(each.fix) for each in found if each.level == "failure"}
+    assert ("Write", "topic", "dlq") in {right_in(item.fix) for item in found if item.level == "failure"}
 
 
 async def test_a_wrong_password_is_the_one_finding_and_stays_out_of_the_daemon(
-    secured, troubles, tmp_path, start_exporter
+    secured, problems, tmp_path, start_exporter
 ):
     (tmp_path / "wrong").write_text("wrong-battery-77e1")
     stream = '[log]\nlevel = "debug"\n[monitor]\ninterval = 0.3\n[[streams]]\ntopic = "watched"\n'
     config = secured.toml(password_file=tmp_path / "wrong") + stream
-    (finding,) = await troubles(config)
+    (finding,) = await problems(config)
     assert (finding.level, finding.subject) == ("failure", "login")
     exporter = start_exporter(config)
     state = await eventually(lambda: (state := exporter.get("/state")) and state["broker"]["error"] and state)
@@ -117,11 +117,11 @@ async def test_a_wrong_password_is_the_one_finding_and_stays_out_of_the_daemon(
     assert not [text for text in ("wrong-battery-77e1", PASSWORD, "Traceback") if text in shown]
 
 
-async def test_describe_alone_gives_lag_and_skew(secured, troubles, start_exporter):
+async def test_describe_alone_gives_lag_and_skew(secured, problems, start_exporter):
     config = secured.toml(username="watcher") + '[monitor]\ninterval = 0.3\n[[streams]]\ntopic = "watched"\n'
 
     async def asks_for_groups():
-        return [each.fix for each in await troubles(config) if each.fix.endswith("Describe --group '*'")]
+        return [item.fix for item in await problems(config) if item.fix.endswith("Describe --group '*'")]
 
     secured.grant("User:watcher", "Describe", "topic", "watched")
     secured.run_grant(*await eventually(asks_for_groups))
@@ -131,35 +131,35 @@ async def test_describe_alone_gives_lag_and_skew(secured, troubles, start_export
 
         async def skewed():
             nonlocal written
-            written += len(await producer.write("watched", [FIT] * 500))
+            written += len(await producer.write("watched", [VALID] * 500))
             return (exporter.metric("spatial_partition_skew_cv", topic="watched") or 0) > 1
 
         await eventually(skewed, lambda: exporter.log, every=0.2)
     await eventually(lambda: exporter.metric("spatial_consumer_lag", group="dispatch") == written)
-    assert {finding.level for finding in await troubles(config)} == {"warning"}
+    assert {finding.level for finding in await problems(config)} == {"warning"}
     assert "Traceback" not in exporter.log
 
 
-async def test_every_feature_works_with_the_documented_rights(secured, troubles, start_exporter):
+async def test_every_feature_works_with_the_documented_rights(secured, problems, start_exporter):
     config = secured.toml(username="least") + EVERY_FEATURE
     for right in documented_rights():
         secured.grant("User:least", *right)
 
-    lacking = []
+    missing = []
 
-    async def nothing_lacks():
-        lacking[:] = await troubles(config)
-        return not lacking
+    async def nothing_is_missing():
+        missing[:] = await problems(config)
+        return not missing
 
-    await eventually(nothing_lacks, lambda: lacking)
+    await eventually(nothing_is_missing, lambda: missing)
     exporter = start_exporter(config).ready()
     async with secured.connect() as producer:
         await producer.write("raw", [ProducerRecord(CELL.encode(), b"not JSON")])
 
         async def hot_cell_is_named():
-            await producer.write("raw", [FIT] * 200)
+            await producer.write("raw", [VALID] * 200)
             return [
-                each["cell"] for each in (exporter.get("/topics/valid/cells") or {}).get("cells", ())
+                item["cell"] for item in (exporter.get("/topics/valid/cells") or {}).get("cells", ())
             ] == [CELL]
 
         await eventually(hot_cell_is_named, lambda: exporter.log, every=0.2)

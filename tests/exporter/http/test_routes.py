@@ -76,7 +76,7 @@ BAD_VALUES = [
 ]
 
 
-class Api:
+class ApiHarness:
     def __init__(self, guarded, open_, backend, offset):
         self.guarded, self.open, self._backend = guarded, open_, backend
         self._steps = {**GOOD, "offset": offset}
@@ -91,7 +91,7 @@ class Api:
         known = {**self._steps, "topic": "dead" if "/dlq" in template else "out", **steps}
         return re.sub(r"\{(\w+)\}", lambda match: known.get(match[1], "1"), template)
 
-    def ask(self, method, path, token, body=None, exporter=None, **headers):
+    def send(self, method, path, token, body=None, exporter=None, **headers):
         if token is not None:
             headers["Authorization"] = f"Bearer {TOKENS.get(token, token)}"
         status, reply = (exporter or self.guarded).request(method, path, body, headers)
@@ -130,7 +130,7 @@ def served(tmp_path_factory):
             backend.create_topic(topic, partitions)
         offset = asyncio.run(fill(backend))
         guarded = start(backend.config + CONFIG + NAMED).ready()
-        yield Api(guarded, start(backend.config + CONFIG, token=False).ready(), backend, offset)
+        yield ApiHarness(guarded, start(backend.config + CONFIG, token=False).ready(), backend, offset)
 
 
 @pytest.fixture
@@ -164,12 +164,12 @@ def test_the_document_lists_the_contract_and_its_references_resolve(api):
 @pytest.mark.parametrize("token", [None, "", "wrong", "read-secret-", "read-secret-11", "é" * 3000])
 def test_no_token_or_a_wrong_one_gets_401_everywhere(api, token):
     for method, path, *_ in [*api.routes, ("GET", "/api/v2/unknown")]:
-        assert api.ask(method, api.path(path), token, b"{}")[0] == 401, path
+        assert api.send(method, api.path(path), token, b"{}")[0] == 401, path
 
 
 def test_a_read_only_token_changes_nothing_and_sees_no_payload(api):
     for method, path, scope, _ in api.routes:
-        status, reply = api.ask(method, api.path(path), "reader", None if method == "GET" else b"{}")
+        status, reply = api.send(method, api.path(path), "reader", None if method == "GET" else b"{}")
         assert PRIVATE.encode() not in reply, path
         if scope != "read" or (method != "GET" and not path.endswith("/preview")):
             assert status == 403, (method, path)
@@ -179,32 +179,32 @@ def test_a_read_only_token_changes_nothing_and_sees_no_payload(api):
 
 def test_only_the_payloads_scope_shows_or_searches_keys_and_values(api):
     detail = api.path("/api/v1/dlq/{topic}/records/{partition}/{offset}")
-    assert PRIVATE.encode() in api.ask("GET", detail, "viewer")[1]
-    assert PRIVATE.encode() not in api.ask("GET", detail, "writer")[1]
+    assert PRIVATE.encode() in api.send("GET", detail, "viewer")[1]
+    assert PRIVATE.encode() not in api.send("GET", detail, "writer")[1]
     for field in ("key", "text"):
-        assert api.ask("GET", f"/api/v1/dlq/dead/records?{field}=a", "reader")[0] == 403
-        assert api.ask("POST", "/api/v1/dlq/dead/replays", "writer", {field: "a", "dry_run": True})[0] == 403
+        assert api.send("GET", f"/api/v1/dlq/dead/records?{field}=a", "reader")[0] == 403
+        assert api.send("POST", "/api/v1/dlq/dead/replays", "writer", {field: "a", "dry_run": True})[0] == 403
 
 
 def test_without_tokens_the_api_is_read_only_local_and_has_no_dead_letters(api):
     for method, path, scope, _ in api.routes:
-        status, _ = api.ask(method, api.path(path), None, b"{}", api.open)
+        status, _ = api.send(method, api.path(path), None, b"{}", api.open)
         assert (status == 403) == (scope != "read" or "/dlq" in path), (method, path)
         for host in ("rebound.example", "127.0.0.1.example", "localhost.example:80"):
-            assert api.ask(method, api.path(path), None, b"{}", api.open, Host=host)[0] == 403
+            assert api.send(method, api.path(path), None, b"{}", api.open, Host=host)[0] == 403
     for host in ("localhost:1", "[::1]:1"):
-        assert api.ask("GET", "/api/v1/state", None, None, api.open, Host=host)[0] == 200
+        assert api.send("GET", "/api/v1/state", None, None, api.open, Host=host)[0] == 200
 
 
 def test_the_open_pages_need_no_token(api):
     for path in ("/", "/metrics", "/healthz", "/readyz"):
-        until(lambda path=path: api.ask("GET", path, None)[0] == 200)
+        until(lambda path=path: api.send("GET", path, None)[0] == 200)
 
 
 def test_malformed_and_oversized_bodies_are_refused(api):
     for method, path, _, operation in api.routes:
         for body in BAD_BODIES if "requestBody" in operation else BAD_BODIES[1:]:
-            status, _ = api.ask(method, api.path(path), api.guarded.token, body)
+            status, _ = api.send(method, api.path(path), api.guarded.token, body)
             assert status == (413 if len(body) > 200_000 else 400), (method, path, body[:80])
 
 
@@ -216,16 +216,16 @@ def test_odd_paths_and_queries_break_nothing_and_reach_no_other_topic(api):
             name = parameter["name"]
             if parameter["in"] == "path":
                 for step in BAD_STEPS:
-                    status, _ = api.ask(method, api.path(path, **{name: step}), token, body)
+                    status, _ = api.send(method, api.path(path, **{name: step}), token, body)
                     assert status >= 400, (method, path, name, step[:20])
             else:
                 needed = "lat=1&lon=1&" if path.endswith("locate") else ""
                 query = re.sub(f"{name}=1&", "", needed)
                 for value in BAD_VALUES:
-                    api.ask(method, f"{api.path(path)}?{query}{name}={value}", token, body)
-        assert api.ask(method, api.path(path) + "?limt=1", token, body)[0] == 400
-    assert api.ask("GET", "/api/v1/dlq/dead/records?limit=1000000", token)[0] == 400
-    assert api.ask("PATCH", "/api/v1/state", token)[0] == 405
+                    api.send(method, f"{api.path(path)}?{query}{name}={value}", token, body)
+        assert api.send(method, api.path(path) + "?limt=1", token, body)[0] == 400
+    assert api.send("GET", "/api/v1/dlq/dead/records?limit=1000000", token)[0] == 400
+    assert api.send("PATCH", "/api/v1/state", token)[0] == 405
 
 
 @pytest.mark.parametrize(
@@ -256,6 +256,6 @@ def test_broken_http_starts_nothing(api, tail):
 
 def test_many_callers_at_once_get_an_answer_or_429(api):
     with ThreadPoolExecutor(16) as pool:
-        statuses = pool.map(lambda _: api.ask("GET", "/api/v1/dlq/dead/records", "reader")[0], range(64))
+        statuses = pool.map(lambda _: api.send("GET", "/api/v1/dlq/dead/records", "reader")[0], range(64))
     assert 200 in (seen := set(statuses))
     assert seen <= {200, 429}

@@ -1,4 +1,4 @@
-"""The validator's pure parts."""
+"""The parts of the validator that need no broker."""
 
 import zlib
 from collections import Counter
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from exporter.validator.messages import LATENCY_BOUNDS, WorkerCounts
-from exporter.validator.supervisor.areas import Trial, added_share, fingerprint
+from exporter.validator.supervisor.areas import LayerComparison, added_rejection_share, fingerprint
 from exporter.validator.worker.loop import Breaker
 from exporter.validator.worker.rekey import Rekeyer, entity_hashes
 from geowatch.brokers import ProducerRecord, Record
@@ -25,7 +25,7 @@ CELL = "872a100d2ffffff"
 
 @given(st.lists(st.none() | st.text(max_size=30) | st.text("ab\0", min_size=55, max_size=80)))
 def test_ids_hash_in_a_batch_as_they_do_one_by_one(ids):
-    assert entity_hashes(ids).tolist() == [entity_hash(each) for each in ids]
+    assert entity_hashes(ids).tolist() == [entity_hash(entity) for entity in ids]
 
 
 def rekeyed(key, **entry):
@@ -64,29 +64,34 @@ def test_an_event_without_a_position_goes_to_the_centre_of_a_split():
     assert rekeyed(CELL.encode(), by="child", salts=tuple(range(20, 27))).key == f"{CELL}:20".encode()
 
 
-def test_the_breaker_lets_a_few_failures_by_and_stops_a_flood():
+def test_the_breaker_allows_a_few_failures_and_trips_on_many():
     breaker = Breaker(0.1, window=1000)
     for _ in range(100):
-        assert breaker.objection(1, 1) is None
-        breaker.passed(1, 1)
-    assert breaker.objection(1, 1) == "101 of the last 101 events fail, over the limit of 10%"
-    assert breaker.objection(50, 5) is None
+        assert breaker.trip_reason(1, 1) is None
+        breaker.record(1, 1)
+    assert breaker.trip_reason(1, 1) == "101 of the last 101 events fail, over the limit of 10%"
+    assert breaker.trip_reason(50, 5) is None
 
 
-def test_the_breaker_forgets_a_long_good_past():
+def test_the_breaker_counts_only_events_in_its_window():
     breaker = Breaker(0.1, window=1000)
     for _ in range(1000):
-        breaker.passed(100, 0)
-    assert breaker.objection(100, 100) is None
-    assert breaker.objection(200, 200) is not None
+        breaker.record(100, 0)
+    assert breaker.trip_reason(100, 100) is None
+    assert breaker.trip_reason(200, 200) is not None
 
 
-def test_the_guard_weighs_partitions_by_their_pace():
+def test_the_guard_weighs_partitions_by_their_rate():
     now = 1e12
-    busy, idle = Trial(500, 0, now - 1000, now), Trial(500, 500, now - 86_400_000, now - 86_000_000)
-    assert added_share([busy, idle]) < 0.001
-    assert added_share([busy._replace(lost=250), idle._replace(lost=0)]) == pytest.approx(0.5, abs=0.001)
-    assert added_share([Trial(3, 3, now, now)]) == added_share([]) == 0
+    busy, idle = (
+        LayerComparison(500, 0, now - 1000, now),
+        LayerComparison(500, 500, now - 86_400_000, now - 86_000_000),
+    )
+    assert added_rejection_share([busy, idle]) < 0.001
+    assert added_rejection_share(
+        [busy._replace(newly_rejected=250), idle._replace(newly_rejected=0)]
+    ) == pytest.approx(0.5, abs=0.001)
+    assert added_rejection_share([LayerComparison(3, 3, now, now)]) == added_rejection_share([]) == 0
 
 
 def test_a_shapefile_changes_with_any_of_its_parts(tmp_path):
@@ -97,10 +102,10 @@ def test_a_shapefile_changes_with_any_of_its_parts(tmp_path):
 
 
 def test_latency_quantiles_come_from_the_buckets():
-    tally = WorkerCounts(latencies=Counter({LATENCY_BOUNDS.index(0.1): 98, len(LATENCY_BOUNDS): 2}))
-    assert tally.latency(0.49) == pytest.approx(0.075)
-    assert tally.latency(0.99) == LATENCY_BOUNDS[-1]
-    assert (tally - tally).latency(0.5) is None
+    counts = WorkerCounts(latencies=Counter({LATENCY_BOUNDS.index(0.1): 98, len(LATENCY_BOUNDS): 2}))
+    assert counts.latency(0.49) == pytest.approx(0.075)
+    assert counts.latency(0.99) == LATENCY_BOUNDS[-1]
+    assert (counts - counts).latency(0.5) is None
 
 
 def test_an_event_s_own_headers_survive_a_letter_even_under_the_letter_s_names():
@@ -110,17 +115,17 @@ def test_an_event_s_own_headers_survive_a_letter_even_under_the_letter_s_names()
     assert writing.event_headers(letter.headers) == own
 
 
-def test_headers_do_not_pile_up_when_a_letter_is_sent_round_whole():
+def test_headers_are_not_duplicated_when_a_dead_letter_fails_again():
     first = writing.letter(Record(17, 5, b"k", b"v", [("reason", b"own")]), SOURCE, "STR_PARSE_001", "no")
     again = writing.letter(Record(17, 5, b"k", b"v", first.headers), SOURCE, "STR_PARSE_001", "no")
     assert again.headers == first.headers
 
 
 @pytest.mark.parametrize(
-    ("spelled", "count"), [(b"3", 3), (None, 0), (b"-1", 0), (b"9" * 5000, 0), (b"\xff", 0)]
+    ("header", "count"), [(b"3", 3), (None, 0), (b"-1", 0), (b"9" * 5000, 0), (b"\xff", 0)]
 )
-def test_a_retry_count_is_read_leniently(spelled, count):
-    assert writing.retry_count([("retry_count", spelled)]) == count
+def test_a_retry_count_is_read_leniently(header, count):
+    assert writing.retry_count([("retry_count", header)]) == count
 
 
 def test_an_output_that_feeds_the_input_is_refused():

@@ -1,4 +1,4 @@
-"""What only Kafka does to a validator: codecs, transactions, retention and lost leaders."""
+"""The validator with Kafka's own features: codecs, transactions, retention and added partitions."""
 
 import pytest
 from confluent_kafka import Producer, TopicPartition
@@ -44,7 +44,7 @@ async def test_aborted_events_get_no_outcome_and_the_commit_passes_the_markers(p
     pipeline.create()
     producer = producer_for(pipeline, transactional_id=pipeline.input)
     producer.init_transactions(90)
-    for numbers, fate in [
+    for numbers, end_transaction in [
         (range(9000, 9100), producer.abort_transaction),
         (range(100), producer.commit_transaction),
         (range(9100, 9200), producer.abort_transaction),
@@ -53,7 +53,7 @@ async def test_aborted_events_get_no_outcome_and_the_commit_passes_the_markers(p
     ]:
         producer.begin_transaction()
         produce(pipeline, producer, numbers)
-        fate(90)
+        end_transaction(90)
     pipeline.sent = 200
     async with working(pipeline):
         await pipeline.drained()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.faults import PROCESS_FAULTS, Ordeal
+from tests.support.faults import PROCESS_FAULTS, FaultInjector
 from tests.support.kafka import KafkaCluster
 from tests.support.pipeline import Pipeline, write_areas
 
@@ -17,7 +17,9 @@ async def test_every_event_gets_its_outcome_in_order_through_twenty_faults(tmp_p
     with KafkaCluster(tmp_path / "kafka", properties=quick_return) as kafka:
         async with kafka.settings.connect() as broker:
             pipeline = Pipeline(kafka, broker, "city").create(partitions=6)
-            ordeal = Ordeal(pipeline, start_exporter, seed=3, areas=write_areas(tmp_path / "areas.geojson"))
-            await ordeal.run(FAULTS, events=200_000)
+            injector = FaultInjector(
+                pipeline, start_exporter, seed=3, areas=write_areas(tmp_path / "areas.geojson")
+            )
+            await injector.run(FAULTS, events=200_000)
             assert pipeline.sent == 200_000
             print("repeated outcomes:", await pipeline.assert_nothing_lost())

@@ -17,12 +17,14 @@ def workers(exporter):
     return exporter.get("/validator")["workers"]
 
 
-def at_work(exporter, count=1):
-    until(lambda: [each["state"] for each in workers(exporter)] == ["running"] * count, lambda: exporter.log)
-    return [psutil.Process(each["pid"]) for each in workers(exporter)]
+def running_workers(exporter, count=1):
+    until(
+        lambda: [worker["state"] for worker in workers(exporter)] == ["running"] * count, lambda: exporter.log
+    )
+    return [psutil.Process(worker["pid"]) for worker in workers(exporter)]
 
 
-def shows(exporter, name, value, **labels):
+def wait_for_metric(exporter, name, value, **labels):
     name = f"spatial_validator_{name}"
     until(
         lambda: exporter.metric(name, **labels) == value,
@@ -36,18 +38,18 @@ def layer(exporter):
 
 async def test_counts_are_summed_over_workers_and_outlive_them(pipeline, start_exporter):
     exporter = start_exporter(pipeline.create().config(workers=2))
-    first, _ = at_work(exporter, 2)
+    first, _ = running_workers(exporter, 2)
     await pipeline.send(470)
-    shows(exporter, "events_total", 470)
+    wait_for_metric(exporter, "events_total", 470)
     await pipeline.drained()
     first.kill()
-    shows(exporter, "restarts_total", 1)
+    wait_for_metric(exporter, "restarts_total", 1)
     await pipeline.send(470)
-    shows(exporter, "events_total", 920, outcome="valid")
+    wait_for_metric(exporter, "events_total", 920, outcome="valid")
 
     exporter.write_config(pipeline.config(workers=0))
     exporter.reload()
-    shows(exporter, "workers", 0)
+    wait_for_metric(exporter, "workers", 0)
     assert exporter.metric("spatial_validator_rejections_total", rule="STR_CRS_001") == 20
     assert exporter.metric("spatial_validator_rejections_total", rule="STR_AOI_001") == 0
     assert exporter.metric("spatial_validator_partition_rejections_total") == 20
@@ -60,40 +62,42 @@ async def test_counts_are_summed_over_workers_and_outlive_them(pipeline, start_e
 
 async def test_a_frozen_worker_is_replaced(pipeline, start_exporter):
     exporter = start_exporter(pipeline.create().config(stuck_after=4))
-    [frozen] = at_work(exporter)
+    [frozen] = running_workers(exporter)
     frozen.suspend()
     await pipeline.send(100)
     await pipeline.drained()
-    assert "fell silent" in exporter.log
+    assert "stopped reporting" in exporter.log
     assert not frozen.is_running()
 
 
-async def test_sigterm_finishes_the_batch_in_hand(pipeline, start_exporter):
+async def test_sigterm_finishes_the_current_batch(pipeline, start_exporter):
     exporter = start_exporter(pipeline.create().config())
-    [worker] = at_work(exporter)
+    [worker] = running_workers(exporter)
     await pipeline.send(30_000)
     assert exporter.stop(signal.SIGTERM) == 0
     assert not worker.is_running()
-    logs = await pipeline.broker.watermarks([pipeline.output, pipeline.dlq])
-    assert sum(log.end for log in logs.values()) == await pipeline.committed()
+    watermarks = await pipeline.broker.watermarks([pipeline.output, pipeline.dlq])
+    assert sum(marks.end for marks in watermarks.values()) == await pipeline.committed()
     assert "Traceback" not in exporter.log
 
 
-async def test_a_layer_that_would_reject_much_more_stays_out_until_forced(pipeline, start_exporter, tmp_path):
+async def test_a_layer_that_would_reject_many_more_events_is_refused_until_forced(
+    pipeline, start_exporter, tmp_path
+):
     areas = write_areas(tmp_path / "areas.geojson")
     exporter = start_exporter(pipeline.create().config(areas=areas, areas_refresh=0.1))
     await pipeline.send(1000)
     await pipeline.drained()
 
     areas.write_text("{ half a file")
-    shows(exporter, "layer_stale", 1)
+    wait_for_metric(exporter, "layer_stale", 1)
     assert not layer(exporter)["refused"]
     assert "areas.geojson" in layer(exporter)["error"]
     assert exporter.metric("spatial_validator_layer_refresh_failures_total") >= 1
 
     write_areas(areas, width=0.5)
-    shows(exporter, "layer_refused", 1)
-    at_work(exporter)[0].kill()
+    wait_for_metric(exporter, "layer_refused", 1)
+    running_workers(exporter)[0].kill()
     await pipeline.send(1000)
     await pipeline.drained()
     assert all(map(is_bad, await pipeline.numbers(pipeline.dlq))), "the next worker got the old layer"
@@ -101,7 +105,7 @@ async def test_a_layer_that_would_reject_much_more_stays_out_until_forced(pipeli
     exporter.stop()
     exporter.start()
     await pipeline.send(1000)
-    shows(exporter, "paused", 1)
+    wait_for_metric(exporter, "paused", 1)
     assert (workers(exporter), await pipeline.committed()) == ([], 2000)
 
     async with exporter.client() as client:
@@ -116,18 +120,18 @@ async def test_a_layer_that_would_reject_much_more_stays_out_until_forced(pipeli
     }
 
 
-async def test_a_better_layer_is_taken_up_by_running_workers(pipeline, start_exporter, tmp_path):
+async def test_a_better_layer_is_loaded_by_running_workers(pipeline, start_exporter, tmp_path):
     areas = write_areas(tmp_path / "areas.geojson", width=0.5)
     exporter = start_exporter(pipeline.create().config(areas=areas, areas_refresh=0.1, breaker_share=0.2))
     await pipeline.send(2000)
     until(lambda: exporter.get("/validator")["paused"], lambda: exporter.log)
     assert "mostly by STR_AOI_001" in exporter.get("/validator")["pause_reason"]
-    shows(exporter, "paused", 1)
+    wait_for_metric(exporter, "paused", 1)
     [paused] = workers(exporter)
 
     write_areas(areas)
     await pipeline.drained()
-    shows(exporter, "paused", 0)
+    wait_for_metric(exporter, "paused", 0)
     assert workers(exporter)[0]["pid"] == paused["pid"]
     assert json.loads((await pipeline.records(pipeline.output))[0].value)["area_id"] == "city"
 

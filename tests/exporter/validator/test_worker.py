@@ -14,31 +14,31 @@ from geowatch.routing import Entry, Router, SaltedSet
 from geowatch.validation.checker import Checker
 from tests.support.pipeline import CELLS, PLACES, event, headers_of, number_of, store_salted
 from tests.support.waiting import eventually
-from tests.support.worker import orders_for, working
+from tests.support.worker import worker_config, working
 
 on_kafka = pytest.mark.parametrize("backend", ["kafka"], indirect=True)
 
 
-def noise(size):
+def random_text(size):
     """Text that does not compress below half."""
     return random.Random(size).randbytes(size // 2).hex()
 
 
-async def test_a_fit_event_goes_on_whole_and_a_letter_says_why_and_whence(pipeline):
+async def test_a_valid_event_is_forwarded_and_a_dead_letter_has_its_reason_and_source(pipeline):
     pipeline.create()
-    fit, unfit = event(0), event(46)
-    fit.headers, fit.partition = [("trace", b"a")], 2
-    unfit.headers, unfit.partition = [("trace", b"b"), ("retry_count", b"2")], 1
-    await pipeline.write([fit, unfit])
+    valid, invalid = event(0), event(46)
+    valid.headers, valid.partition = [("trace", b"a")], 2
+    invalid.headers, invalid.partition = [("trace", b"b"), ("retry_count", b"2")], 1
+    await pipeline.write([valid, invalid])
     async with working(pipeline):
         await pipeline.drained()
 
     sources = await pipeline.partitions(pipeline.input)
     [(partition, [passed])] = (await pipeline.partitions(pipeline.output)).items()
-    assert (partition, passed.key, list(passed.headers)) == (2, fit.key, fit.headers)
-    assert json.loads(passed.value).items() > json.loads(fit.value).items()
+    assert (partition, passed.key, list(passed.headers)) == (2, valid.key, valid.headers)
+    assert json.loads(passed.value).items() > json.loads(valid.value).items()
     [letter] = await pipeline.records(pipeline.dlq)
-    assert (letter.key, letter.value) == (unfit.key, unfit.value)
+    assert (letter.key, letter.value) == (invalid.key, invalid.value)
     headers = headers_of(letter)
     assert "3857" in headers.pop("reason")
     assert headers == {
@@ -82,28 +82,28 @@ async def test_shadow_mode_counts_but_neither_writes_nor_commits_for_the_real_gr
     await pipeline.send(470)
     async with working(pipeline, shadow=True, breaker_share=0.001) as worker:
         await pipeline.drained(f"{pipeline.group}.shadow")
-    assert (worker.tally.valid, worker.tally.rejections) == (460, {"STR_CRS_001": 10})
+    assert (worker.counts.valid, worker.counts.rejections) == (460, {"STR_CRS_001": 10})
     assert await pipeline.committed() == 0
     assert await pipeline.records(pipeline.output) == await pipeline.records(pipeline.dlq) == []
 
 
-async def test_the_breaker_holds_everything_back_until_the_rule_is_changed(pipeline):
+async def test_the_breaker_pauses_the_worker_until_the_rule_is_changed(pipeline):
     pipeline.create(partitions=1)
     await pipeline.send(500, crs="EPSG:2263")
     breaker = {"breaker_share": 0.2, "breaker_window": 100}
     async with working(pipeline, **breaker) as worker:
         await eventually(lambda: worker.state == "paused")
         assert (await pipeline.committed(), await pipeline.records(pipeline.dlq)) == (0, [])
-        worker.order(orders_for(pipeline, rules={"STR_CRS_001": "warn"}, **breaker))
+        worker.apply_config(worker_config(pipeline, rules={"STR_CRS_001": "warn"}, **breaker))
         await pipeline.drained()
     assert await pipeline.numbers(pipeline.output) == set(range(500))
-    assert (worker.state, worker.tally.warnings) == ("running", {"STR_CRS_001": 500})
+    assert (worker.state, worker.counts.warnings) == ("running", {"STR_CRS_001": 500})
 
 
 @on_kafka
 async def test_an_outcome_too_large_for_its_topic_ends_in_a_letter_or_a_pointer(pipeline):
     pipeline.create(1, output_config={"max_message_bytes": 10_000}, dlq_config={"max_message_bytes": 50_000})
-    fills = ["", noise(40_000), "x" * 40_000, noise(400_000), ""]
+    fills = ["", random_text(40_000), "x" * 40_000, random_text(400_000), ""]
     await pipeline.write([event(number, fill=fill) for number, fill in enumerate(fills)])
     async with working(pipeline) as worker:
         await pipeline.drained()
@@ -114,7 +114,7 @@ async def test_an_outcome_too_large_for_its_topic_ends_in_a_letter_or_a_pointer(
     assert "max.message.bytes" in headers_of(whole)["reason"]
     assert (pointer.value, headers_of(pointer)["source_offset"]) == (b"", "3")
     assert int(headers_of(pointer)["payload_omitted"]) == len(event(3, fill=fills[3]).value)
-    assert (worker.tally.valid, worker.tally.rejected, worker.tally.pointers) == (3, 2, 1)
+    assert (worker.counts.valid, worker.counts.rejected, worker.counts.pointers) == (3, 2, 1)
 
 
 @pytest.mark.parametrize("backend", ["redis"], indirect=True)
@@ -131,12 +131,12 @@ async def test_on_redis_too_an_outcome_that_is_too_large_ends_in_a_pointer(pipel
 
 @on_kafka
 async def test_a_batch_that_takes_longer_than_the_group_s_session_is_still_committed(pipeline, monkeypatch):
-    def laborious(*_):
-        time.sleep(0.1)  # As GEOS does, it holds up the event loop.
+    def slow_finish(*_):
+        time.sleep(0.1)  # As GEOS does, it blocks the event loop.
         return finish(*_)
 
     finish = Checker._finish
-    monkeypatch.setattr(Checker, "_finish", laborious)
+    monkeypatch.setattr(Checker, "_finish", slow_finish)
     monkeypatch.setattr("geowatch.validation.checker._STEP_CASES", 1)
     monkeypatch.setattr("geowatch.brokers.kafka.relay_seat.SESSION_SECONDS", 3)
     pipeline.create(1)
@@ -154,10 +154,13 @@ async def test_an_event_that_the_broker_refuses_becomes_a_letter(pipeline):
     await pipeline.write(events)
     async with working(pipeline) as worker:
         await pipeline.drained()
-    assert [number_of(each) for each in await pipeline.records(pipeline.output)] == [*range(7), *range(8, 20)]
+    assert [number_of(record) for record in await pipeline.records(pipeline.output)] == [
+        *range(7),
+        *range(8, 20),
+    ]
     [letter] = await pipeline.records(pipeline.dlq)
     assert (number_of(letter), headers_of(letter)["rule"]) == (7, "STR_OUTPUT_001")
-    assert worker.tally.delivery_errors >= 1
+    assert worker.counts.delivery_errors >= 1
 
 
 @on_kafka
@@ -175,9 +178,9 @@ async def test_nothing_is_read_or_created_while_a_topic_is_missing(pipeline):
 
 async def test_rekey_gives_the_keys_that_a_following_producer_would(pipeline):
     pipeline.create(partitions=12)
-    spread, split = sorted(set(CELLS), key=CELLS.count)[-2:]
+    by_entity, split = sorted(set(CELLS), key=CELLS.count)[-2:]
     entries = (
-        Entry(topic=pipeline.output, cell=spread, by="entity", salts=(4, 8, 15), separator="#"),
+        Entry(topic=pipeline.output, cell=by_entity, by="entity", salts=(4, 8, 15), separator="#"),
         Entry(topic=pipeline.output, cell=split, by="child", salts=tuple(range(10, 17))),
     )
     async with working(pipeline, rekey=True) as worker:
@@ -194,6 +197,6 @@ async def test_rekey_gives_the_keys_that_a_following_producer_would(pipeline):
             cell = h3.latlng_to_cell(lat, lon, 7)
             assert record.key == router.key(lat, lon, json.loads(record.value)["vehicle"])
             assert partition == murmur2_partition(record.key, 12)
-            assert headers_of(record) == ({"original_key": cell} if cell in (spread, split) else {})
-            salted += cell in (spread, split)
-    assert worker.tally.rekeyed == salted > 100
+            assert headers_of(record) == ({"original_key": cell} if cell in (by_entity, split) else {})
+            salted += cell in (by_entity, split)
+    assert worker.counts.rekeyed == salted > 100
