@@ -1,4 +1,4 @@
-"""What both programs share: plain help, `--version`, and errors as one line."""
+"""The command-line setup that both programs share: plain help, `--version`, and one-line errors."""
 
 import io
 import sys
@@ -14,7 +14,10 @@ CANNOT_RUN = 2
 
 
 def command_line(*, add_completion: bool = False, **options: Any) -> typer.Typer:
-    """Typer's own tracebacks are off: they can print locals, tokens among them."""
+    """Create a Typer app.
+
+    Typer's own tracebacks are off, because they can print local variables such as tokens.
+    """
     return typer.Typer(
         add_completion=add_completion,
         pretty_exceptions_enable=False,
@@ -41,7 +44,7 @@ def complain(message: object, program: str = "geowatch") -> None:
 
 def run_command_line(app: typer.Typer, program: str) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a place name must survive an ASCII locale
+        sys.stdout.reconfigure(errors="backslashreplace")  # place names must not fail in an ASCII locale
     try:
         app(prog_name=program)
     except (GeowatchError, OSError) as error:

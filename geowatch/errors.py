@@ -1,8 +1,8 @@
-"""Errors whose message is written for the user: what happened, where, and what to do next."""
+"""Errors with a message for the user: what happened, where, and what to do next."""
 
 
 class GeowatchError(Exception):
-    """Shown as one line, never as a traceback. The message holds no secret."""
+    """The base class. It is shown as one line without a traceback, and its message contains no secret."""
 
 
 class BadInput(GeowatchError):
@@ -10,16 +10,16 @@ class BadInput(GeowatchError):
 
 
 class NotFound(GeowatchError):
-    """The named thing does not exist, or is not configured."""
+    """The named item does not exist, or is not configured."""
 
 
 class Conflict(GeowatchError):
-    """The request was made for a state that no longer holds."""
+    """The request conflicts with the current state, for example because that has changed."""
 
 
 class Forbidden(GeowatchError):
-    """The caller lacks a right."""
+    """The caller does not have the permission."""
 
 
 class Unavailable(GeowatchError):
-    """It cannot be done now; a later try may work."""
+    """The operation is not possible now. A retry may succeed."""

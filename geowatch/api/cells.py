@@ -1,4 +1,4 @@
-"""The places behind a topic's traffic."""
+"""The models for a topic's cells and their traffic."""
 
 from typing import Literal
 
@@ -8,26 +8,28 @@ from geowatch.api.model import Reply
 class PartitionShare(Reply):
     partition: int
     share: float
-    """The part of the cell's traffic that was seen on this partition, 0 to 1."""
+    """The share of the cell's traffic that is on this partition, 0 to 1."""
     of_partition: float | None = None
-    """The part of this partition's traffic that is the cell's, 0 to 1."""
+    """The share of this partition's traffic that comes from the cell, 0 to 1."""
 
 
 class Cell(Reply):
+    """One grid cell and its traffic. `rate` is in records per second, estimated from the sample."""
+
     cell: str
     rate: float
     margin: float | None = None
-    """Half the 95% interval of `rate`."""
+    """The margin of error of `rate`: half the width of its 95% confidence interval."""
     share: float
-    """Of the topic's traffic, 0 to 1."""
+    """The cell's share of the topic's traffic, 0 to 1."""
     fair_shares: float | None = None
-    """`rate` over the mean partition's."""
+    """`rate` divided by the mean rate of a partition."""
     trend: Literal["rising", "steady", "falling"] | None = None
     lat: float
     lon: float
     place: str
     salted_share: float = 0
-    """The part of the cell's traffic whose key carries a salt."""
+    """The share of the cell's traffic that has a salted key, 0 to 1."""
     partitions: list[PartitionShare]
 
 
@@ -39,17 +41,19 @@ class TopKey(Reply):
 
 
 class Cells(Reply):
+    """The busiest cells of a topic. `source` says whether they come from keys or from event positions."""
+
     topic: str
     scheme: str | None = None
-    """What the cell ids are: `h3`, `geohash`, `s2` or `quadkey`."""
+    """The grid of the cell ids: `h3`, `geohash`, `s2` or `quadkey`."""
     source: Literal["key", "payload"] | None = None
     resolution: int | None = None
     partitioners: dict[str, float] | None = None
-    """Each partitioner's share of the traffic; None where none fits."""
+    """The share of the traffic that each partitioner placed. Null if no known partitioner matches."""
     window_seconds: float = 0
     sampled_records: int = 0
     total_cells: int = 0
     notes: list[str] = []
     cells: list[Cell]
     keys: list[TopKey] = []
-    """The busiest keys, where keys are not cells."""
+    """The busiest keys, if the keys are not cells."""

@@ -1,4 +1,4 @@
-"""The state API, a method for each route."""
+"""An async client for the state API, with one method for each route."""
 
 from typing import Literal
 from urllib.parse import quote
@@ -29,7 +29,7 @@ class Client(Transport):
         return await self.call(History, "GET", _path("topics", topic, "history"), {"partition": partition})
 
     async def cells(self, topic: str, limit: int | None = None, partition: int | None = None) -> Cells:
-        """With `partition`, the cells seen there, by their traffic on it."""
+        """List the busiest cells. With `partition`, list the cells on it, by their traffic there."""
         query = {"limit": limit, "partition": partition}
         return await self.call(Cells, "GET", _path("topics", topic, "cells"), query)
 
@@ -44,7 +44,7 @@ class Client(Transport):
         return await self.call(Plan, "GET", _path("topics", topic, "plan"), {"require": require})
 
     async def preview(self, topic: str, proposal: Proposal) -> Plan:
-        """Changes nothing; pass the result to `apply`."""
+        """Make a plan from a proposal, without changing anything. Pass the result to `apply`."""
         return await self.call(Plan, "POST", _path("topics", topic, "preview"), body=proposal)
 
     async def apply(self, topic: str, plan: Plan, why: str | None = None) -> Salted:
@@ -71,7 +71,7 @@ class Client(Transport):
         return await self.call(Adoption, "GET", _path("topics", topic, "adoption"))
 
     async def validator(self) -> ValidatorState:
-        """Raises NotFound where no validator is configured."""
+        """Return the validator's state. Raise NotFound if no validator is configured."""
         return await self.call(ValidatorState, "GET", "/validator")
 
     async def refresh_areas(self, force: bool = False) -> ValidatorState:

@@ -1,4 +1,4 @@
-"""Dead letters, and jobs that replay them."""
+"""The models for dead letters and replays."""
 
 from datetime import datetime
 from typing import Literal
@@ -8,14 +8,14 @@ from pydantic import AwareDatetime, ConfigDict, Field
 from geowatch.api.model import Reason, Reply, Request
 
 Offset = int | str
-"""As the broker spells it: a number on Kafka, an entry id on Redis."""
+"""A record's offset: a number on Kafka, or an entry id on Redis."""
 
 
 class DeadLetterTopic(Reply):
     topic: str
     records: int | None
     destinations: list[str] = []
-    """Where a replay may send its letters."""
+    """The topics to which a replay may send these dead letters."""
 
 
 class DeadLetterTopics(Reply):
@@ -32,14 +32,14 @@ class Summary(Reply):
     topic: str
     records: int | None
     counted: int
-    """How many of the newest records the counts cover."""
+    """The number of records that the counts cover, starting from the newest."""
     times: list[datetime]
-    """The start of each bucket of `counts`, oldest first."""
+    """The start time of each bucket in a rule's `counts`, oldest first."""
     rules: list[RuleSeries]
-    """The most frequent first."""
+    """The counts of each rule, most frequent rule first."""
     bucket_seconds: int = 60
     counting: bool = False
-    """Older letters are still being counted: ask again."""
+    """True while older dead letters are still being counted. Repeat the request for more."""
 
 
 class Source(Reply):
@@ -49,48 +49,53 @@ class Source(Reply):
 
 
 class Letter(Reply):
+    """One dead letter. `rule` is the rule that failed, and `source` is where the event was read."""
+
     partition: int
     offset: Offset
     time: datetime | None = None
     rule: str | None
     reason: str | None
-    """Reasons quote events, so without the `payloads` scope this only says what the rule is about."""
+    """Why the event failed.
+
+    A reason can quote the event, so without the `payloads` scope this only describes the rule.
+    """
     replayed: bool | None
     key: str | None = None
-    """Only for callers with the `payloads` scope."""
+    """The record's key. It needs the `payloads` scope."""
     size: int = 0
     retry_count: int = 0
     source: Source | None = None
     pointer: bool = False
-    """The event was too large to copy: the letter only points at its source."""
+    """True if the event was too large to copy, so that the letter only points at its source."""
 
 
 class Page(Reply):
     records: list[Letter]
     next: str | None
-    """The cursor to go on from; a filtered page can be empty and still have one."""
+    """The cursor of the next page, or null at the end. A filtered page can be empty and still have one."""
     scanned: int = 0
 
 
 class LetterDetail(Letter):
     headers: list[tuple[str, str | None]]
     payload: str | None
-    """Pretty JSON, else text, else a hex dump."""
+    """The value as indented JSON, as text, or as a hex dump: see `payload_format`."""
     payload_format: Literal["json", "text", "hex"] | None
     truncated: bool = False
     withheld: bool = False
-    """The caller lacks the `payloads` scope, so the payload and most headers are left out."""
+    """True if the payload and most headers are omitted because the `payloads` scope is missing."""
 
 
 class Filter(Request):
     rule: str | None = Field(default=None, max_length=300)
     since: AwareDatetime | None = None
     until: AwareDatetime | None = None
-    """Exclusive."""
+    """Match only dead letters before this time."""
     key: str | None = Field(default=None, max_length=1000)
-    """A whole key; a cell also matches its salted keys."""
+    """Match this exact key. A cell id also matches its salted keys."""
     text: str | None = Field(default=None, max_length=1000)
-    """Anywhere in the key, the value or a header's value, in any case."""
+    """Match this text in the key, the value or a header's value, ignoring case."""
 
 
 class PageQuery(Filter):
@@ -99,7 +104,7 @@ class PageQuery(Filter):
 
 
 class ExportedLetter(Letter):
-    """A whole record, in base64, so that no byte is lost."""
+    """A complete record. Key, value and header values are in base64, so that no byte is lost."""
 
     key_base64: str | None
     value_base64: str | None
@@ -112,7 +117,7 @@ class ExportPage(Reply):
 
 
 class Position(Request):
-    """Other fields are ignored, so a record of a page can be passed as it came."""
+    """Identifies one dead letter. Other fields are ignored, so you can pass a record from a page."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -124,15 +129,17 @@ class ReplayRequest(Filter):
     records: list[Position] | None = Field(default=None, max_length=10_000)
     dry_run: bool = False
     include_failing: bool = False
-    """Also send those that would not pass, or cannot be checked."""
+    """Also send dead letters that are still invalid, or that cannot be checked."""
     force: bool = False
-    """Also send those that were replayed before."""
+    """Also send dead letters that were replayed before."""
     rate: float | None = Field(default=None, ge=0.1)
-    """Records a second, where that is less than the configured rate."""
+    """A limit in records per second. It applies only if it is below the configured rate."""
     why: Reason | None = None
 
 
 class Job(Reply):
+    """One replay. Of the `matched` dead letters, `would_pass` are now valid."""
+
     id: str
     topic: str
     state: Literal["running", "done", "cancelled", "failed"]
@@ -140,13 +147,13 @@ class Job(Reply):
     who: str
     started_at: datetime
     progress: float = 0
-    """0 to 1."""
+    """How much of the replay is done, 0 to 1."""
     matched: int = 0
     would_pass: int = 0
     sent: int = 0
-    """In a dry run, how many would be sent."""
+    """The number of dead letters sent. In a dry run, the number that would be sent."""
     skipped: dict[str, int] = {}
-    """By cause."""
+    """The number of dead letters that were not sent, by cause."""
     oldest: datetime | None = None
     newest: datetime | None = None
     slowed: bool = False
@@ -154,9 +161,9 @@ class Job(Reply):
     error: str | None = None
     destinations: list[str] = []
     waiting: bool = False
-    """Another exporter is replaying this topic, and this job's turn comes after it."""
+    """True while the job waits for another exporter's replay of this topic to end."""
     refused: list[Position] = []
-    """The first letters that their destination would not take."""
+    """The first dead letters that the destination topic refused."""
     why: str | None = None
 
 

@@ -1,4 +1,4 @@
-"""Where a client finds the exporter: flags, then the environment, then a client config file."""
+"""Finds the exporter's URL and token: first in flags, then in the environment, then in `client.toml`."""
 
 import os
 from dataclasses import dataclass, field
@@ -26,11 +26,11 @@ class ClientSettings(Section):
 
 
 def find_endpoint(url: str | None = None, token_file: Path | None = None) -> Endpoint:
-    """A config file's token goes only to that file's URL, never to one that a flag names instead."""
+    """Find the exporter. The token in `client.toml` is used only with the URL in that file."""
     saved = _client_settings()
-    address = _checked(url or os.environ.get("GEOWATCH_URL") or saved.url)
+    address = _normalize_url(url or os.environ.get("GEOWATCH_URL") or saved.url)
     token = read_secret(token_file) if token_file else os.environ.get("GEOWATCH_TOKEN", "").strip()
-    if not token and saved.token_file and address == _checked(saved.url):
+    if not token and saved.token_file and address == _normalize_url(saved.url):
         token = read_secret(saved.token_file)
     if not (token.isascii() and token.isprintable()):
         raise BadInput("The token must be one line of printable ASCII: check the token file.")
@@ -41,18 +41,18 @@ def find_endpoint(url: str | None = None, token_file: Path | None = None) -> End
 def _client_settings() -> ClientSettings:
     home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     for path in (home / "geowatch" / "client.toml", SYSTEM_FILE):
-        if os.path.exists(path):  # unlike Path.exists, false where a directory is closed to this user
+        if os.path.exists(path):  # unlike Path.exists, false if this user may not read the directory
             return check(ClientSettings, read_toml(path), path)
     return ClientSettings()
 
 
-def _checked(url: str) -> str:
+def _normalize_url(url: str) -> str:
     url = (url if "://" in url else f"http://{url}").rstrip("/")
     try:
         parts = urlsplit(url)
-        fit = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        fit = False
-    if not fit or parts.username is not None or parts.query or parts.fragment:
+        valid = False
+    if not valid or parts.username is not None or parts.query or parts.fragment:
         raise BadInput(f"The exporter's URL must look like {DEFAULT_URL}, with no password or query in it.")
     return url

@@ -1,4 +1,4 @@
-"""Files made from the API's answers. None replaces another unasked, and none is left half written."""
+"""Writes API results to files. It overwrites a file only on request, and leaves no partial file."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ PAGE = 500
 
 
 def unused_path(directory: Path, topic: str, kind: str, suffix: str, now: datetime) -> Path:
-    """Such as `spatial.dlq-letters-20260301-031500.jsonl`, with nothing in its name that a shell reads."""
+    """Return a free path such as `spatial.dlq-letters-20260301-031500.jsonl`, with a shell-safe name."""
     name = re.sub(r"[^A-Za-z0-9._-]+", "_", topic).lstrip(".-")[:100]
     stem = f"{name}-{kind}-{now.astimezone(UTC):%Y%m%d-%H%M%S}"
     paths = (directory / f"{stem}{f'-{n}' if n > 1 else ''}{suffix}" for n in itertools.count(1))
@@ -28,7 +28,10 @@ def unused_path(directory: Path, topic: str, kind: str, suffix: str, now: dateti
 
 @contextlib.contextmanager
 def new_file(path: Path, *, private: bool = False, overwrite: bool = False) -> Iterator[BinaryIO]:
-    """A file to write. If the block fails, `path` is as it was before. `private` is for the owner alone."""
+    """Open a file to write.
+
+    If the block fails, `path` is unchanged. Only the owner can read a `private` file.
+    """
     if overwrite and os.path.exists(path) and not os.path.isfile(path):
         raise BadInput(f"Cannot replace {path}: it is not an ordinary file.")
     draft = path.parent / f".geowatch-{secrets.token_hex(6)}" if overwrite else path
@@ -51,7 +54,7 @@ def new_file(path: Path, *, private: bool = False, overwrite: bool = False) -> I
 async def dead_letter_lines(
     client: Client, topic: str, which: Filter | Sequence[Position]
 ) -> AsyncIterator[bytes]:
-    """A line of JSON for each whole record: those named, or all that match, newest first."""
+    """Yield one JSON line per record: for the given positions, or for all matches, newest first."""
     if not isinstance(which, Filter):
         for position in which:
             yield _line(await client.export_dead_letter(topic, position.partition, position.offset))
@@ -67,5 +70,5 @@ async def dead_letter_lines(
 
 
 def _line(record: ExportedLetter) -> bytes:
-    # ASCII, so that `cat` of the file cannot hand a terminal the control characters above 127.
+    # ASCII, so that `cat` of the file cannot send control characters above 127 to a terminal.
     return json.dumps(record.model_dump(mode="json")).encode() + b"\n"

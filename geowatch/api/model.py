@@ -1,4 +1,4 @@
-"""The bases of every body that the API sends or takes."""
+"""The base classes of the API's request and response bodies."""
 
 from typing import Annotated
 
@@ -10,13 +10,13 @@ Reason = Annotated[str, Field(max_length=500)]
 
 
 class Reply(BaseModel):
-    """Unknown is None. Fields that a newer exporter adds are ignored."""
+    """A response body. An unknown value is None. Fields that a newer exporter adds are ignored."""
 
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
 
 class Request(BaseModel):
-    """A misspelt field is an error, lest `dry_run` be lost to a typo."""
+    """A request body. An unknown field is an error, so that a typo in `dry_run` cannot start a replay."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
@@ -26,7 +26,7 @@ class Failure(Reply):
 
 
 class Identity(Reply):
-    """Who the caller is, and what it may do."""
+    """The caller's name and scopes, and the exporter's version."""
 
     name: str
     scopes: list[Scope]

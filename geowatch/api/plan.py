@@ -1,4 +1,4 @@
-"""A change to a topic's salted set, with what it is predicted to do."""
+"""The models for a plan."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ Outcome = Literal["changes", "even", "waiting", "cannot_help"]
 
 
 class Prediction(Reply):
-    """What the change does to another topic, which inherits the keys."""
+    """The predicted skew of a downstream topic that keeps the same keys."""
 
     topic: str
     cv_before: float | None
@@ -17,8 +17,15 @@ class Prediction(Reply):
 
 
 class Plan(Reply):
+    """A change to the salted set, with its predicted effect.
+
+    `cv` is the standard deviation of the partitions' rates divided by their mean. `peak` is the highest rate
+    divided by the mean.
+    """
+
     topic: str | None = None
     base_version: int
+    """The version of the salted set that the plan was made for."""
     partitions: int
     cv_before: float | None = None
     cv_after: float | None = None
@@ -26,9 +33,9 @@ class Plan(Reply):
     peak_after: float | None = None
     rates_before: list[float] = []
     rates_after: list[float] = []
-    """Records a second, by partition; empty where nothing can be predicted."""
+    """The predicted records per second of each partition. Empty if no prediction is possible."""
     spread_share: float | None = None
-    """The part of the traffic that is in cells spread over several keys."""
+    """The share of the traffic in cells that are split or salted by entity, 0 to 1."""
     changes: list[Entry] = []
     removals: list[str] = []
     places: dict[str, str] = {}
@@ -36,13 +43,13 @@ class Plan(Reply):
     window_seconds: float = 0
     sampled_records: int = 0
     outcome: Outcome | None = None
-    """Tells an empty plan's causes apart; None for changes that a person chose."""
+    """`changes`, or else why the plan is empty. Null for changes that a user chose."""
     summary: str = ""
     advice: list[str] = []
-    """Where salting cannot help, why not and what would."""
+    """If salting cannot help: why not, and what to do instead."""
     groups: list[str] = []
     costs: list[str] = []
-    """What order is given up, and what else changes for consumers."""
+    """Which record order is lost, and what else changes for consumers."""
     downstream: list[Prediction] = []
     why: Reason | None = None
-    """Set by whoever applies the plan; kept in the history."""
+    """A reason, given by the user who applies the plan. It is stored in the history."""

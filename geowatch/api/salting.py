@@ -1,4 +1,4 @@
-"""The salted set, its history, and requests to change it."""
+"""The models for the salted set, its history, and requests to change it."""
 
 from datetime import datetime
 from typing import Literal, get_args
@@ -13,7 +13,7 @@ ADOPTION_STATES: tuple[AdoptionState, ...] = get_args(AdoptionState)
 
 
 class Salted(Reply):
-    """What producers follow. It changes only with `version`."""
+    """A topic's salted set, which producers follow. Every change increases `version`."""
 
     topic: str
     version: int
@@ -26,13 +26,15 @@ class EntryAdoption(Reply):
     place: str | None = None
     rate: float | None = None
     salted_share: float | None = None
-    """The part of the cell's traffic that arrives with this entry's salts."""
+    """The share of the cell's traffic that has this entry's salts, 0 to 1."""
     state: AdoptionState = "unknown"
     flag: str | None = None
-    """Why the entry may no longer do what it was planned for."""
+    """A warning that the entry may no longer have its planned effect."""
 
 
 class Adoption(Reply):
+    """How much of the traffic follows the salted set, and the predicted and measured skew."""
+
     topic: str
     version: int
     state: AdoptionState
@@ -41,7 +43,7 @@ class Adoption(Reply):
     measured_cv: float | None = None
     entries: list[EntryAdoption]
     notes: list[str] = []
-    """What needs care, such as a stored record that cannot be read."""
+    """Warnings, for example about a stored record that cannot be read."""
 
 
 class Change(Reply):
@@ -53,22 +55,22 @@ class Change(Reply):
     changed: list[str] = []
     removed: list[str] = []
     restores: int | None = None
-    """For an undo, the version that it went back to."""
+    """For an undo, the version that it restored."""
 
 
 class Changes(Reply):
     topic: str
     changes: list[Change]
-    """Newest first."""
+    """The changes to the salted set, newest first."""
 
 
 class Promotion(Request):
-    """Whatever is left out, the planner chooses."""
+    """How to salt one cell. The planner chooses `by` and `salts` if they are omitted."""
 
     by: By | None = None
     salts: list[Salt] | None = Field(default=None, min_length=1, max_length=MAX_SALTS)
     separator: Literal[":", "#"] | None = None
-    """Left out, that of the cell's present entry, else `:`."""
+    """The character between cell and salt. The default is that of the cell's current entry, or `:`."""
     pinned_until: AwareDatetime | None = None
     why: Reason | None = None
 
@@ -83,7 +85,7 @@ class Spot(Coordinates):
 
 
 class Crowd(Coordinates):
-    """Traffic that is expected around a point."""
+    """Traffic expected at a point and in `ring` rings of cells around it, in records per second."""
 
     ring: int = Field(default=0, ge=0, le=10)
     rate: float = Field(gt=0, le=1e9)
@@ -91,7 +93,7 @@ class Crowd(Coordinates):
 
 
 class Proposal(Request):
-    """Changes to preview as a plan, which can then be applied."""
+    """Changes to preview as a plan. `promote` salts cells, and `demote` removes them from the set."""
 
     promote: dict[str, Promotion] = Field(default={}, max_length=100)
     demote: list[str] = Field(default=[], max_length=1000)
@@ -101,7 +103,7 @@ class Proposal(Request):
 
 class Undo(Request):
     base_version: int | None = None
-    """Where given, the undo is refused unless the set is still at this version."""
+    """If given, the undo is refused unless the salted set is still at this version."""
     why: Reason | None = None
 
 
@@ -109,7 +111,7 @@ class Destination(Reply):
     key: str
     partition: int | None
     lags: dict[str, int | None] = {}
-    """By group."""
+    """The lag of each consumer group on this partition."""
 
 
 class Location(Reply):
@@ -117,4 +119,8 @@ class Location(Reply):
     cell: str
     place: str
     destinations: list[Destination]
-    """Several where the cell is salted by entity and none was named, or partitioners are mixed."""
+    """The keys and partitions for this point.
+
+    There are several if the cell is salted by entity and no entity was given, or if producers use different
+    partitioners.
+    """

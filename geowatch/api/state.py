@@ -1,4 +1,4 @@
-"""Lag, skew and verdicts."""
+"""The models for lag, skew and verdicts."""
 
 from datetime import datetime
 from typing import Literal
@@ -27,7 +27,7 @@ SEVERITY: tuple[Verdict, ...] = (
     "unknown",
     "healthy",
 )
-"""Worst first."""
+"""The verdicts, worst first."""
 
 
 class BrokerState(Reply):
@@ -41,7 +41,7 @@ _EVERY_FIELD: dict[type, set[str]] = {}
 
 
 class _Row(Reply):
-    """One for every partition. They share pydantic's set of given fields, which is half of each."""
+    """A per-partition model. Instances share one pydantic set of field names, which halves their memory."""
 
     def model_post_init(self, _: object) -> None:
         kind = type(self)
@@ -52,28 +52,30 @@ class _Row(Reply):
 class PartitionState(_Row):
     partition: int
     label: str | None = None
-    """The partition's own name, where it has one."""
+    """The partition's name, if it has one."""
     start_offset: int | None
     end_offset: int | None
     rate: float | None
-    """Records a second."""
+    """Records written per second."""
 
 
 class PartitionLag(_Row):
+    """One group's lag on one partition, in records and as the age of the first uncommitted record."""
+
     partition: int
     committed: int | None
     lag: int | None
     lag_seconds: float | None
     lag_seconds_at_least: bool = False
-    """`lag_seconds` is only a lower bound."""
+    """True if `lag_seconds` is only a lower bound."""
     consume_rate: float | None = None
     trend: Literal["growing", "steady", "shrinking"] | None = None
     falling_behind: bool = False
     catch_up_seconds: float | None = None
     retention_seconds: float | None = None
-    """Until retention deletes unread records."""
+    """The time until retention deletes records that the group has not read."""
     lost: int | None = None
-    """Records deleted before the group read them."""
+    """The number of records that were deleted before the group read them."""
     rewinds: int = 0
     owner: str | None = None
 
@@ -86,7 +88,7 @@ class GroupState(Reply):
     lag_seconds: float | None = None
     members: int | None = None
     left: bool = False
-    """The group's members now read other topics only, so its lag here is no cause for alarm."""
+    """True if the group's members now read only other topics, so that its lag here is not a problem."""
     partitions: list[PartitionLag]
 
 
@@ -94,20 +96,22 @@ class TopicState(Reply):
     topic: str
     rate: float | None = None
     skew_cv: float | None
+    """The standard deviation of the partitions' rates divided by their mean."""
     peak_ratio: float | None = None
+    """The busiest partition's rate divided by the mean."""
     skewed: bool | None = None
     compacted: bool | None = None
     notes: list[str] = []
-    """What is missing or needs care, as sentences."""
+    """Warnings about missing data or other problems, as sentences."""
     partitions: list[PartitionState]
     groups: list[GroupState]
 
 
 class State(Reply):
     generated_at: datetime
-    """When the topics' figures were read. It stands still while the broker is down."""
+    """When the topics were last polled. It does not advance while the broker is down."""
     age_seconds: float = 0
-    """Their age at the time of the reply, by the exporter's clock."""
+    """The time from `generated_at` to this response, by the exporter's clock."""
     interval: float
     broker: BrokerState
     notes: list[str] = []
@@ -121,7 +125,7 @@ class GroupHistory(Reply):
 
 
 class History(Reply):
-    """The last hour of a topic or of one partition, oldest first. Every list matches `times`."""
+    """The last hour of a topic or partition, oldest first. Each series has one value for each of `times`."""
 
     topic: str
     partition: int | None = None

@@ -1,4 +1,4 @@
-"""HTTP calls to the exporter, with every failure turned into one of the project's errors."""
+"""Makes HTTP calls to the exporter, and turns every failure into a `GeowatchError`."""
 
 import ssl
 from collections.abc import Mapping
@@ -37,20 +37,23 @@ class Transport:
     async def fetch(
         self, method: str, path: str, query: Mapping[str, Any] | None = None, body: BaseModel | None = None
     ) -> bytes:
-        """`path` lies under `/api/v1` and is already quoted. None values are left out of the query."""
+        """Send a request.
+
+        `path` is under `/api/v1` and already quoted. None values in `query` are omitted.
+        """
         base = URL(self.endpoint.url)
         url = URL(f"{base}/api/v1{path}", encoded=True)
         params = {name: str(value) for name, value in (query or {}).items() if value is not None}
         content = body.model_dump(mode="json", exclude_none=True) if body else None
         try:
-            async with self._opened().request(
+            async with self._open_session().request(
                 method, url, params=params, json=content, allow_redirects=False
             ) as response:
                 data = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unreachable(self._why_unreachable(method, error)) from None
         if response.status >= 300:
-            raise _ERRORS.get(response.status, Unavailable)(self._complaint(response.status, data))
+            raise _ERRORS.get(response.status, Unavailable)(self._error_message(response.status, data))
         return data
 
     async def call(
@@ -69,7 +72,7 @@ class Transport:
                 f"{self.endpoint.url} does not answer as a geowatch exporter of this version: check the URL."
             ) from None
 
-    def _opened(self) -> aiohttp.ClientSession:
+    def _open_session(self) -> aiohttp.ClientSession:
         if self._session is None:
             token, ca_file = self.endpoint.token, self.endpoint.ca_file
             try:
@@ -91,10 +94,10 @@ class Transport:
             return (
                 f"No exporter answers at {url}: start one, name another with --url, or try `geowatch demo`."
             )
-        doubt = "" if method == "GET" else " The change may have been made: look before you repeat it."
-        return f"The exporter at {url} did not finish its answer.{doubt}"
+        warning = "" if method == "GET" else " The change may have been made: check before you repeat it."
+        return f"The exporter at {url} did not finish its answer.{warning}"
 
-    def _complaint(self, status: int, data: bytes) -> str:
+    def _error_message(self, status: int, data: bytes) -> str:
         try:
             return Failure.model_validate_json(data).error
         except ValidationError:

@@ -1,4 +1,4 @@
-"""What the validator's workers are doing."""
+"""The models for the validator's state."""
 
 from typing import Literal
 
@@ -14,14 +14,14 @@ class Worker(Reply):
     rate: float | None = None
     error: str | None = None
     salted_version: int | None = None
-    """Of the set that it applies, with `rekey`."""
+    """The version of the salted set that the worker uses. Null without `rekey`."""
 
 
 class RuleCount(Reply):
     rule: str
     mode: Literal["reject", "warn", "off"]
     total: int
-    """Events that failed it, whether rejected or only warned of."""
+    """The number of events that failed the rule, including those that only got a warning."""
     rate: float | None
 
 
@@ -29,13 +29,15 @@ class Layer(Reply):
     source: str
     areas: int
     age_seconds: float
-    """Since the layer in use was read."""
+    """The time since the areas in use were read."""
     error: str | None = None
     """Why the last refresh failed or was refused."""
     refused: bool = False
 
 
 class ValidatorState(Reply):
+    """The validator's state. Counts are since the exporter started; rates are events per second."""
+
     input_topic: str
     output_topic: str
     dlq_topic: str
@@ -43,7 +45,7 @@ class ValidatorState(Reply):
     shadow: bool = False
     rekey: bool = False
     paused: bool = False
-    """The breaker is open, or the guard has refused the first layer."""
+    """True if the breaker is open, or if the guard has refused the first areas layer."""
     pause_reason: str | None = None
     valid: int = 0
     rejected: int = 0
@@ -55,11 +57,13 @@ class ValidatorState(Reply):
     delivery_errors: int = 0
     rate_history: list[float] = []
     rejected_rate_history: list[float] = []
-    """Recent rates, oldest first."""
+    """The recent rates of rejected events, oldest first."""
     rules: list[RuleCount] = []
     workers: list[Worker] = []
     layer: Layer | None = None
 
 
 class Refresh(Request):
+    """Reloads the areas. With `force`, they are accepted even if they would reject many more events."""
+
     force: bool = False

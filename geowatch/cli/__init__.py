@@ -1,1 +1,1 @@
-"""The command line: one module per command."""
+"""The `geowatch` command line."""

@@ -1,36 +1,44 @@
-"""`geowatch cells`: the places behind a topic's traffic."""
+"""`geowatch cells`, `locate` and `map`: the commands that show where a topic's traffic comes from."""
 
+import sys
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from geowatch.cli import options
-from geowatch.cli.output import print_json, print_table, say
+from geowatch.cli.output import UNKNOWN, print_json, print_table, say
 from geowatch.commandline import command_line
 from geowatch.text import compact, counted, duration
 
 if TYPE_CHECKING:
     from geowatch.api.cells import Cell, Cells, PartitionShare
     from geowatch.api.client import Client
+    from geowatch.api.salting import Destination, Location
 
 _PARTITIONS_SHOWN = 3
 
-app = command_line()
+cells_app = command_line()
+locate_app = command_line()
+map_app = command_line()
 
 
-@app.command(epilog="Example: geowatch cells --topic spatial.validated --partition 4")
+@cells_app.command(epilog="Example: geowatch cells --topic spatial.validated --partition 4")
 def cells(
     topic: options.Topic = None,
     partition: Annotated[
-        int | None, typer.Option("--partition", "-p", min=0, metavar="N", help="Only the cells seen there.")
+        int | None,
+        typer.Option("--partition", "-p", min=0, metavar="N", help="Only cells on this partition."),
     ] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, metavar="N", help="How many to list.")] = 20,
     as_json: options.Json = False,
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """List the cells behind a topic's traffic, hottest first."""
+    """List the cells of a topic, busiest first."""
 
     async def fetch(client: "Client") -> "Cells":
         return await client.cells(await options.choose_topic(client, topic), limit, partition)
@@ -53,15 +61,10 @@ def _show(found: "Cells", partition: int | None) -> None:
         print_table(columns, [_row(cell, partition) for cell in found.cells])
     if found.keys:
         say()
-        rows = [
-            [
-                "(no key)" if key.key is None else key.key,
-                compact(key.rate),
-                f"{key.share:.1%}",
-                _on(key.partitions),
-            ]
-            for key in found.keys
-        ]
+        rows = []
+        for key in found.keys:
+            name = "(no key)" if key.key is None else key.key
+            rows.append([name, compact(key.rate), f"{key.share:.1%}", _partitions(key.partitions)])
         print_table(["KEY", ">RATE/S", ">SHARE", "PARTITIONS"], rows)
 
 
@@ -76,7 +79,7 @@ def _heading(found: "Cells") -> str:
 
 
 def _row(cell: "Cell", partition: int | None) -> list[str | None]:
-    here = [one.of_partition for one in cell.partitions if one.partition == partition]
+    here = [item.of_partition for item in cell.partitions if item.partition == partition]
     share = here[0] if here else cell.share
     return [
         cell.cell,
@@ -87,13 +90,93 @@ def _row(cell: "Cell", partition: int | None) -> list[str | None]:
         None if cell.fair_shares is None else f"{cell.fair_shares:.2f}",
         cell.trend,
         f"{cell.salted_share:.0%}",
-        _on(cell.partitions),
+        _partitions(cell.partitions),
     ]
 
 
-def _on(partitions: Sequence["PartitionShare"]) -> str:
+def _partitions(partitions: Sequence["PartitionShare"]) -> str:
     if len(partitions) == 1:
         return str(partitions[0].partition)
-    shown = [f"{one.partition} ({one.share:.0%})" for one in partitions[:_PARTITIONS_SHOWN]]
+    shown = [f"{item.partition} ({item.share:.0%})" for item in partitions[:_PARTITIONS_SHOWN]]
     rest = len(partitions) - len(shown)
     return ", ".join(shown) + (f" and {rest} more" if rest else "")
+
+
+# A negative number looks like an option, so unknown options are accepted as arguments.
+@locate_app.command(
+    context_settings={"ignore_unknown_options": True, "help_option_names": ["-h", "--help"]},
+    epilog="Example: geowatch locate 40.758 -73.985",
+)
+def locate(
+    point: Annotated[list[str], typer.Argument(metavar="LAT LON", show_default=False)],
+    entity: Annotated[
+        str | None, typer.Option(metavar="ID", help="The entity's id, for a cell salted by entity.")
+    ] = None,
+    topic: options.Topic = None,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    token_file: options.TokenFile = None,
+) -> None:
+    """Show a point's cell, key and partition, and the lag of that partition."""
+    lat, lon = options.parse_point(" ".join(point))
+
+    async def work(client: "Client") -> "Location":
+        return await client.locate(await options.choose_topic(client, topic), lat, lon, entity)
+
+    location = options.with_client(url, token_file, work)
+    if as_json:
+        print_json(location)
+        return
+    say(f"{location.place}: cell {location.cell} of {location.topic}")
+    rows = [(item.key, item.partition, _lags(item)) for item in location.destinations]
+    print_table(["KEY", ">PARTITION", "LAG"], rows)
+
+
+def _lags(destination: "Destination") -> str | None:
+    lags = destination.lags.items()
+    return ", ".join(f"{group} {UNKNOWN if lag is None else f'{lag:,}'}" for group, lag in lags) or None
+
+
+class Format(StrEnum):
+    html = "html"
+    geojson = "geojson"
+
+
+@map_app.command(epilog="Example: geowatch map --topic spatial.validated --output hot-cells.html")
+def export_map(
+    topic: options.Topic = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="- for standard output. Default: a new file here."
+        ),
+    ] = None,
+    format: Annotated[
+        Format | None, typer.Option(help="Default: by the file's extension, else html.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    token_file: options.TokenFile = None,
+) -> None:
+    """Write the hot cells as a web page or as GeoJSON."""
+    from geowatch.api.export import new_file, unused_path
+
+    by_ending = Format.geojson if output and output.suffix.lower() in (".geojson", ".json") else Format.html
+    kind = (format or by_ending).value
+
+    async def fetch(client: "Client") -> tuple[str, bytes]:
+        name = await options.choose_topic(client, topic)
+        return name, await client.map(name, "html" if kind == "html" else "geojson")
+
+    name, content = options.with_client(url, token_file, fetch)
+    if output == Path("-"):
+        sys.stdout.buffer.write(content)
+        return
+    path = (output or unused_path(Path.cwd(), name, "map", f".{kind}", datetime.now(UTC))).absolute()
+    with new_file(path, overwrite=force) as file:
+        file.write(content)
+    if as_json:
+        print_json({"topic": name, "format": kind, "path": str(path)})
+    else:
+        say(str(path))

@@ -1,4 +1,4 @@
-"""`geowatch dlq`: dead letters, from browsing to replay."""
+"""The commands and flags of `geowatch dlq`. Each imports `deadletters` late, so that help starts quickly."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -44,10 +44,10 @@ def summary(
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """Count the letters by rule, over time."""
-    from geowatch.cli.letters import browsing
+    """Count the dead letters by rule, over time."""
+    from geowatch.cli import deadletters
 
-    options.with_client(url, token_file, lambda client: browsing.summary(client, topic, as_json))
+    options.with_client(url, token_file, lambda client: deadletters.summary(client, topic, as_json))
 
 
 @app.command("list", epilog="Example: geowatch dlq list --rule STR_AOI_001 --since 1h")
@@ -58,26 +58,26 @@ def list_letters(
     key: Key = None,
     text: Text = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="How many to show.")] = 20,
-    cursor: Annotated[str | None, typer.Option(help="Go on from the `next` of an earlier --json.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print letters as they come.")] = False,
+    cursor: Annotated[str | None, typer.Option(help="Continue from the `next` of an earlier --json.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new letters.")] = False,
     topic: Topic = None,
     as_json: options.Json = False,
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """List letters, newest first."""
-    from geowatch.cli.letters import browsing, choosing
+    """List dead letters, newest first."""
+    from geowatch.cli import deadletters
 
-    wanted = choosing.wanted(rule, since, until, key, text)
+    wanted = deadletters.parse_filter(rule, since, until, key, text)
     if follow and cursor:
         raise BadInput("--follow shows the newest letters: leave out --cursor.")
     if follow:
         options.with_client(
-            url, token_file, lambda client: browsing.follow(client, topic, wanted, limit, as_json)
+            url, token_file, lambda client: deadletters.follow(client, topic, wanted, limit, as_json)
         )
     else:
         options.with_client(
-            url, token_file, lambda client: browsing.page(client, topic, wanted, limit, cursor, as_json)
+            url, token_file, lambda client: deadletters.page(client, topic, wanted, limit, cursor, as_json)
         )
 
 
@@ -89,11 +89,11 @@ def show(
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """Show one letter: its source, headers and payload."""
-    from geowatch.cli.letters import browsing, choosing
+    """Show one dead letter: its source, headers and payload."""
+    from geowatch.cli import deadletters
 
-    position = choosing.position(letter)
-    options.with_client(url, token_file, lambda client: browsing.show(client, topic, position, as_json))
+    position = deadletters.parse_position(letter)
+    options.with_client(url, token_file, lambda client: deadletters.show(client, topic, position, as_json))
 
 
 @app.command(epilog="Example: geowatch dlq replay --rule STR_AOI_001 --dry-run")
@@ -107,11 +107,11 @@ def replay(
     everything: Annotated[bool, typer.Option("--all", help="Every letter in the topic.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be sent, and stop.")] = False,
     include_failing: Annotated[
-        bool, typer.Option("--include-failing", help="Also those that would not pass, or cannot be checked.")
+        bool, typer.Option("--include-failing", help="Also send letters that are invalid or unchecked.")
     ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Also those that were replayed before.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Also send letters replayed before.")] = False,
     rate: Annotated[
-        float | None, typer.Option(help="Records a second, below the exporter's own limit.")
+        float | None, typer.Option(help="Records per second, below the exporter's own limit.")
     ] = None,
     why: Annotated[str | None, typer.Option(help="A reason, for the exporter's log.")] = None,
     topic: Topic = None,
@@ -119,27 +119,20 @@ def replay(
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """Send letters that would now pass back to their source. Ctrl-C cancels the job."""
+    """Send dead letters that are now valid back to their source topic. Ctrl-C cancels the replay."""
     from geowatch.api.deadletters import ReplayRequest
-    from geowatch.cli.changing import request
-    from geowatch.cli.letters import choosing, replaying
+    from geowatch.cli import deadletters
 
-    wanted = choosing.wanted(rule, since, until, key, text).model_dump(exclude_none=True)
+    wanted = deadletters.parse_filter(rule, since, until, key, text).model_dump(exclude_none=True)
     if not (letters or wanted or everything or dry_run):
-        raise BadInput("Say which letters: name them, filter with --rule, --since or --until, or pass --all.")
+        raise BadInput("Choose letters: name them, filter with --rule, --since or --until, or pass --all.")
     if everything and (letters or wanted):
         raise BadInput("--all means every letter: leave it out, or leave out the letters and filters.")
-    records = [choosing.position(letter) for letter in letters] if letters else None
-    choices = {
-        "dry_run": dry_run,
-        "include_failing": include_failing,
-        "force": force,
-        "rate": rate,
-        "why": why,
-    }
-    body = request(ReplayRequest, records=records, **wanted, **choices)
+    records = [deadletters.parse_position(letter) for letter in letters] if letters else None
+    flags = {"dry_run": dry_run, "include_failing": include_failing, "force": force}
+    body = options.request(ReplayRequest, records=records, rate=rate, why=why, **wanted, **flags)
     raise typer.Exit(
-        options.with_client(url, token_file, lambda client: replaying.run(client, topic, body, as_json))
+        options.with_client(url, token_file, lambda client: deadletters.replay(client, topic, body, as_json))
     )
 
 
@@ -152,9 +145,9 @@ def jobs(
     token_file: options.TokenFile = None,
 ) -> None:
     """List this exporter's replays, or cancel one."""
-    from geowatch.cli.letters import replaying
+    from geowatch.cli import deadletters
 
-    options.with_client(url, token_file, lambda client: replaying.jobs(client, topic, cancel, as_json))
+    options.with_client(url, token_file, lambda client: deadletters.jobs(client, topic, cancel, as_json))
 
 
 @app.command(epilog="Example: geowatch dlq export --rule STR_AOI_001 -o letters.csv")
@@ -180,15 +173,17 @@ def export(
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """Write whole letters, newest first."""
-    from geowatch.cli.letters import choosing, exporting
+    """Export complete dead letters, newest first."""
+    from geowatch.cli import deadletters
 
-    wanted = choosing.wanted(rule, since, until, key, text)
+    wanted = deadletters.parse_filter(rule, since, until, key, text)
     if letters and wanted.model_dump(exclude_none=True):
         raise BadInput("Name letters or filter them, not both.")
     if as_json and form == "csv" and output is None:
-        raise BadInput("--json and --format csv both want standard output: give the CSV a file with -o.")
-    which = [choosing.position(letter) for letter in letters] if letters else wanted
+        raise BadInput("--json and --format csv both use standard output: give the CSV a file with -o.")
+    which = [deadletters.parse_position(letter) for letter in letters] if letters else wanted
     as_csv = form == "csv" or (form is None and output is not None and output.suffix.lower() == ".csv")
-    target = exporting.Target(output, as_csv, force)
-    options.with_client(url, token_file, lambda client: exporting.run(client, topic, which, target, as_json))
+    target = deadletters.ExportTarget(output, as_csv, force)
+    options.with_client(
+        url, token_file, lambda client: deadletters.export(client, topic, which, target, as_json)
+    )

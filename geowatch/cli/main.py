@@ -1,6 +1,6 @@
-"""`geowatch`: the dashboard, and a command for each thing that it does."""
+"""The `geowatch` command, which opens the dashboard or runs a subcommand."""
 
-import importlib
+import pkgutil
 import sys
 from typing import Annotated, Any
 
@@ -11,11 +11,20 @@ from geowatch.cli import options
 from geowatch.commandline import Version, command_line, run_command_line
 from geowatch.errors import BadInput
 
-COMMANDS = ("status", "cells", "plan", "salt", "map", "locate", "dlq", "validate", "feed", "advise", "demo")
+COMMANDS = {
+    "status": "status:app",
+    "cells": "cells:cells_app",
+    "plan": "salt:plan_app",
+    "salt": "salt:salt_app",
+    "map": "cells:map_app",
+    "locate": "cells:locate_app",
+    **{name: f"{name}:app" for name in ("dlq", "validate", "feed", "advise", "demo")},
+}
+"""The module in `geowatch.cli` and the Typer app of each command."""
 
 
-class _Commands(TyperGroup):
-    """Imports `geowatch.cli.<name>`, whose `app` is the command, only when it is asked for."""
+class _LazyCommands(TyperGroup):
+    """Imports a command's module only when it is used, to keep start-up fast."""
 
     def list_commands(self, ctx: Any) -> list[str]:
         return list(COMMANDS)
@@ -23,12 +32,12 @@ class _Commands(TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
             return None
-        command = typer.main.get_command(importlib.import_module(f"geowatch.cli.{cmd_name}").app)
+        command = typer.main.get_command(pkgutil.resolve_name(f"geowatch.cli.{COMMANDS[cmd_name]}"))
         command.name = cmd_name
         return command
 
 
-app = command_line(cls=_Commands, add_completion=True)
+app = command_line(cls=_LazyCommands, add_completion=True)
 
 
 @app.callback(invoke_without_command=True, epilog="Example: geowatch --url http://127.0.0.1:10190")
@@ -39,9 +48,9 @@ def geowatch(
     read_only: Annotated[bool, typer.Option("--read-only", help="Turn the dashboard's actions off.")] = False,
     _version: Version = False,
 ) -> None:
-    """Find the place that floods a partition, and fix it. With no command, open the dashboard."""
+    """Find the place that overloads a partition, and fix it. With no command, open the dashboard."""
     given = {"url": url, "token_file": token_file}
-    options.before_the_command = {name: str(value) for name, value in given.items() if value}
+    options.global_flags = {name: str(value) for name, value in given.items() if value}
     if context.invoked_subcommand is not None:
         if read_only:
             raise BadInput("--read-only is for the dashboard: to limit commands, use a read-only token.")

@@ -1,4 +1,4 @@
-"""Options that several commands take, and what they lead to."""
+"""The options that several commands share, and helpers that parse them."""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 
 def not_empty(text: str | None) -> str | None:
-    """A script's unset variable must not pass for a name."""
+    """Refuse an empty value, which is usually an unset variable in a script."""
     if text == "":
         raise typer.BadParameter("it is empty")
     return text
@@ -39,15 +39,38 @@ Topic = Annotated[
     typer.Option("--topic", "-t", callback=not_empty, help="Needed when several topics are watched."),
 ]
 
-before_the_command: dict[str, str] = {}
-"""`--url` and `--token-file` where they stand before the command's name."""
+global_flags: dict[str, str] = {}
+"""The values of `--url` and `--token-file` that were given before the command's name."""
+
+
+def request(model: Callable[..., Result], **fields: object) -> Result:
+    """Build a request body from flags. An invalid flag raises BadInput with a one-line message."""
+    from pydantic import ValidationError
+
+    try:
+        return model(**fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BadInput(f"{first['loc'][0]}: {first['msg']}.") from None
+
+
+def parse_point(text: str) -> tuple[float, float]:
+    """Parse latitude and longitude. It also accepts the form that maps copy: `40.758, -73.985`."""
+    from geowatch.spatial.grids import check_point
+
+    try:
+        lat, lon = map(float, text.replace(",", " ").replace("−", "-").split())
+    except ValueError:
+        raise BadInput(f"Give latitude and longitude in degrees, as in 40.758 -73.985, not: {text}") from None
+    check_point(lat, lon)
+    return lat, lon
 
 
 def endpoint(url: str | None, token_file: Path | None) -> "Endpoint":
     from geowatch.api.endpoint import find_endpoint
 
-    file = token_file or before_the_command.get("token_file")
-    return find_endpoint(url or before_the_command.get("url"), Path(file) if file else None)
+    file = token_file or global_flags.get("token_file")
+    return find_endpoint(url or global_flags.get("url"), Path(file) if file else None)
 
 
 def with_client(
@@ -72,21 +95,21 @@ async def validator_of(client: "Client") -> "ValidatorState | None":
 
 
 async def choose_topic(client: "Client", topic: str | None) -> str:
-    """The named topic; else the only one, the only one with a `skewed` group, or the validator's output.
+    """Return the named topic, or else the only one, or else the only one with a `skewed` group.
 
-    The last holds only where the validator's input is the one other topic: the two are then one stream.
+    If the only topics are the validator's input and output, they are one stream, and the output is chosen.
     """
     if topic is not None:
         return topic
     topics = (await client.state()).topics
     if not topics:
         raise Unavailable("The exporter sees no topic yet: `geowatch status` says why.")
-    skewed = [one for one in topics if any(group.verdict == "skewed" for group in one.groups)]
+    skewed = [state for state in topics if any(group.verdict == "skewed" for group in state.groups)]
     for candidates in (topics, skewed):
         if len(candidates) == 1:
             return candidates[0].topic
     validator = await validator_of(client)
-    if validator and {one.topic for one in topics} == {validator.input_topic, validator.output_topic}:
+    if validator and {state.topic for state in topics} == {validator.input_topic, validator.output_topic}:
         return validator.output_topic
-    names = ", ".join(one.topic for one in topics[:10]) + (", …" if len(topics) > 10 else "")
+    names = ", ".join(state.topic for state in topics[:10]) + (", …" if len(topics) > 10 else "")
     raise BadInput(f"Several topics are watched: choose one with --topic ({names}).")

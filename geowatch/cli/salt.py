@@ -1,59 +1,112 @@
-"""`geowatch salt`: the salted set, cell by cell."""
+"""`geowatch plan` and `geowatch salt`: the commands that show and change the salted set."""
 
 import re
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from geowatch.cli import options
-from geowatch.cli.changing import (
-    Why,
-    figure,
-    parse_point,
-    request,
-    salted_topic,
-    show_outcome,
-    spell_salts,
-    topic_to_salt,
-)
-from geowatch.cli.output import print_json, print_table, say
+from geowatch.cli.output import figure, print_json, print_table, say
 from geowatch.commandline import command_line
 from geowatch.errors import BadInput
-from geowatch.text import compact
+from geowatch.text import compact, counted, duration
+from geowatch.textfile import read_text
 
 if TYPE_CHECKING:
     from geowatch.api.client import Client
-    from geowatch.api.salting import Adoption, Change, Crowd, Proposal
+    from geowatch.api.plan import Plan
+    from geowatch.api.salting import Adoption, Change, Crowd, EntryAdoption, Proposal, Salted
+    from geowatch.keys.salted import Entry
 
-app = command_line(
+MAX_PLAN_BYTES = 4 << 20
+_SALTS_SHOWN = 8
+_MAX_TOPICS_QUERIED = 20
+_SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([mhd])")
+_UNITS = {"m": "minutes", "h": "hours", "d": "days"}
+
+plan_app = command_line()
+salt_app = command_line(
     help="Add, remove and list salted cells; see the history, and undo.",
     no_args_is_help=True,
     epilog="Example: geowatch salt list",
 )
 
+
+def _check_why(why: str | None) -> str | None:
+    if why is not None and len(why) > 500:
+        raise typer.BadParameter("at most 500 characters")
+    return why and why.encode(errors="replace").decode()
+
+
+Why = Annotated[
+    str | None, typer.Option("--why", metavar="TEXT", callback=_check_why, help="A reason, for the history.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change and its cost, and stop.")]
 
-_SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([mhd])")
-_UNITS = {"m": "minutes", "h": "hours", "d": "days"}
+
+@plan_app.command(epilog='Example: geowatch plan --apply --why "Friday night in Midtown"')
+def plan(
+    topic: options.Topic = None,
+    apply: Annotated[bool, typer.Option("--apply", help="Make the changes.")] = False,
+    require: Annotated[
+        Literal["none", "entity", "cell"] | None,
+        typer.Option(help="The order that changes must keep. Default: the exporter's setting."),
+    ] = None,
+    saved: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="Use a plan that --json printed earlier.")
+    ] = None,
+    why: Why = None,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    token_file: options.TokenFile = None,
+) -> None:
+    """Show the fewest salts that would balance a topic's partitions. With --apply, store them."""
+    if saved and require:
+        raise BadInput("--require applies only to a new plan: leave out --require or --from.")
+    reviewed = _read_plan(saved) if saved else None
+
+    async def work(client: "Client") -> None:
+        name = await topic_to_salt(client, topic or (reviewed.topic if reviewed else None))
+        chosen = reviewed or await client.plan(name, require)
+        salted = await client.apply(name, chosen, why) if apply else None
+        _show_outcome(chosen, salted, as_json, "add --apply to do it")
+
+    options.with_client(url, token_file, work)
 
 
-@app.command(epilog="Example: geowatch salt add --at 40.7505,-73.9934 --ring 1 --rate 4000 --pin 6h")
+def _read_plan(path: Path) -> "Plan":
+    from pydantic import ValidationError
+
+    from geowatch.api.plan import Plan
+
+    try:
+        return Plan.model_validate_json(read_text(path, MAX_PLAN_BYTES))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the file"
+        raise BadInput(
+            f"{path} is not a plan from `geowatch plan --json` ({where}: {first['msg']})."
+        ) from None
+
+
+@salt_app.command(epilog="Example: geowatch salt add --at 40.7505,-73.9934 --ring 1 --rate 4000 --pin 6h")
 def add(
     cells: Annotated[list[str] | None, typer.Argument(metavar="[CELL]...", show_default=False)] = None,
     by: Annotated[
         Literal["entity", "child"] | None,
-        typer.Option(help="What picks the salt. Default: the planner's choice."),
+        typer.Option(help="Salt by entity, or split by child cell. Default: the planner's choice."),
     ] = None,
     salts: Annotated[str | None, typer.Option(metavar="N,N", help="Default: the planner's choice.")] = None,
-    at: Annotated[str | None, typer.Option(metavar="LAT,LON", help="Salt ahead of a crowd here.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="LAT,LON", help="Salt for a crowd expected here.")] = None,
     ring: Annotated[
         int | None, typer.Option(help="With --at: rings of neighbouring cells. Default: 0.")
     ] = None,
-    rate: Annotated[float | None, typer.Option(help="With --at: the crowd's events a second.")] = None,
+    rate: Annotated[float | None, typer.Option(help="With --at: the crowd's events per second.")] = None,
     pin: Annotated[
         str | None,
-        typer.Option(metavar="UNTIL", help="Keep plans from removing it: 6h, or 2030-01-01T02:00Z."),
+        typer.Option(metavar="UNTIL", help="Stop plans from removing it: 6h, or 2030-01-01T02:00Z."),
     ] = None,
     why: Why = None,
     dry_run: DryRun = False,
@@ -70,13 +123,15 @@ def add(
     if not cells and (by or salts):
         raise BadInput("--by and --salts are for named cells; a crowd's salts are planned.")
     until = None if pin is None else parse_until(pin, datetime.now(UTC))
-    promotion = request(Promotion, by=by, salts=_parse_salts(salts), pinned_until=until, why=why)
+    promotion = options.request(Promotion, by=by, salts=_parse_salts(salts), pinned_until=until, why=why)
     crowd = _crowd(at, ring, rate, until)
-    proposal = request(Proposal, promote=dict.fromkeys(cells or (), promotion), crowd=crowd)
-    options.with_client(url, token_file, lambda client: _make(client, topic, proposal, why, dry_run, as_json))
+    proposal = options.request(Proposal, promote=dict.fromkeys(cells or (), promotion), crowd=crowd)
+    options.with_client(
+        url, token_file, lambda client: _change(client, topic, proposal, why, dry_run, as_json)
+    )
 
 
-@app.command(epilog='Example: geowatch salt remove 872a100d2ffffff --why "the concert is over"')
+@salt_app.command(epilog='Example: geowatch salt remove 872a100d2ffffff --why "the concert is over"')
 def remove(
     cells: Annotated[list[str], typer.Argument(metavar="CELL...", show_default=False)],
     why: Why = None,
@@ -86,14 +141,16 @@ def remove(
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """Give cells their bare keys again."""
+    """Remove cells from the salted set, so that they use unsalted keys again."""
     from geowatch.api.salting import Proposal
 
-    proposal = request(Proposal, demote=cells)
-    options.with_client(url, token_file, lambda client: _make(client, topic, proposal, why, dry_run, as_json))
+    proposal = options.request(Proposal, demote=cells)
+    options.with_client(
+        url, token_file, lambda client: _change(client, topic, proposal, why, dry_run, as_json)
+    )
 
 
-@app.command(epilog="Example: geowatch salt undo --dry-run")
+@salt_app.command(epilog="Example: geowatch salt undo --dry-run")
 def undo(
     why: Why = None,
     dry_run: DryRun = False,
@@ -102,21 +159,23 @@ def undo(
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """Take back the last change. Each further undo goes one change further back."""
+    """Revert the last change. Each further undo reverts the change before that."""
     from geowatch.api.salting import Proposal
 
     proposal = Proposal(undo=True)
-    options.with_client(url, token_file, lambda client: _make(client, topic, proposal, why, dry_run, as_json))
+    options.with_client(
+        url, token_file, lambda client: _change(client, topic, proposal, why, dry_run, as_json)
+    )
 
 
-@app.command("list", epilog="Example: geowatch salt list --topic spatial.validated")
+@salt_app.command("list", epilog="Example: geowatch salt list --topic spatial.validated")
 def list_cells(
     topic: options.Topic = None,
     as_json: options.Json = False,
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """The salted cells, and whether producers follow them."""
+    """List the salted cells, and whether producers follow them."""
 
     async def work(client: "Client") -> "Adoption":
         return await client.adoption(await salted_topic(client, topic))
@@ -124,21 +183,21 @@ def list_cells(
     (print_json if as_json else _show_adoption)(options.with_client(url, token_file, work))
 
 
-@app.command(epilog="Example: geowatch salt history --topic spatial.validated")
+@salt_app.command(epilog="Example: geowatch salt history --topic spatial.validated")
 def history(
     topic: options.Topic = None,
     as_json: options.Json = False,
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """Who changed the salted set, when and why; newest first."""
+    """Show who changed the salted set, when and why, newest first."""
 
     async def work(client: "Client") -> None:
         past = await client.changes(await salted_topic(client, topic))
         if as_json:
             print_json(past)
         elif past.changes:
-            rows = [(one.version, _time(one.when), one.who, _cells(one), one.why) for one in past.changes]
+            rows = [(row.version, _time(row.when), row.who, _cells(row), row.why) for row in past.changes]
             print_table([">VERSION", "WHEN", "WHO", "CELLS", "WHY"], rows)
         else:
             say(f"The salted set of {past.topic} has never been changed.")
@@ -146,7 +205,7 @@ def history(
     options.with_client(url, token_file, work)
 
 
-async def _make(
+async def _change(
     client: "Client", topic: str | None, proposal: "Proposal", why: str | None, dry_run: bool, as_json: bool
 ) -> None:
     from geowatch.api.salting import Undo
@@ -160,11 +219,11 @@ async def _make(
         salted = await client.undo(name, Undo(base_version=plan.base_version, why=why))
     else:
         salted = await client.apply(name, plan, why)
-    show_outcome(plan, salted, as_json, "leave out --dry-run to do it", undone=proposal.undo)
+    _show_outcome(plan, salted, as_json, "leave out --dry-run to do it", undone=proposal.undo)
 
 
 def parse_until(text: str, now: datetime) -> datetime:
-    """A time without an offset is refused: the operator, the exporter and the crowd may be in three zones."""
+    """Parse `--pin`. A time needs a UTC offset: user, exporter and crowd may be in different time zones."""
     try:
         span = _SPAN.fullmatch(text.strip())
         until = now + timedelta(**{_UNITS[span[2]]: float(span[1])}) if span else datetime.fromisoformat(text)
@@ -191,9 +250,9 @@ def _crowd(at: str | None, ring: int | None, rate: float | None, until: datetime
             raise BadInput("--ring and --rate describe a crowd: say where it is with --at LAT,LON.")
         return None
     if rate is None:
-        raise BadInput("A crowd needs --rate, its expected events a second.")
-    lat, lon = parse_point(at)
-    return request(Crowd, lat=lat, lon=lon, ring=ring or 0, rate=rate, pinned_until=until)
+        raise BadInput("A crowd needs --rate, its expected events per second.")
+    lat, lon = options.parse_point(at)
+    return options.request(Crowd, lat=lat, lon=lon, ring=ring or 0, rate=rate, pinned_until=until)
 
 
 def _time(moment: datetime | None) -> str | None:
@@ -206,22 +265,109 @@ def _cells(change: "Change") -> str:
     return " ".join(cells[:3]) + (f" and {len(cells) - 3:,} more" if len(cells) > 3 else "")
 
 
+def _adoption_row(adoption: "EntryAdoption") -> tuple[str | None, ...]:
+    entry, rate = adoption.entry, None if adoption.rate is None else compact(adoption.rate)
+    traffic = rate, figure(adoption.salted_share, ".0%"), adoption.state
+    return (
+        entry.cell,
+        adoption.place,
+        entry.kind,
+        _salts(entry),
+        *traffic,
+        entry.who,
+        _time(entry.pinned_until),
+    )
+
+
 def _show_adoption(report: "Adoption") -> None:
     say(f"{report.topic}, version {report.version}: {report.summary}")
     if report.entries:
         say(f"Skew (CV): predicted {figure(report.predicted_cv)}, measured {figure(report.measured_cv)}.\n")
-        rows = [
-            (
-                *(one.entry.cell, one.place, one.entry.kind, spell_salts(one.entry)),
-                *(
-                    None if one.rate is None else compact(one.rate),
-                    figure(one.salted_share, ".0%"),
-                    one.state,
-                ),
-                *(one.entry.who, _time(one.entry.pinned_until)),
-            )
-            for one in report.entries
-        ]
+        rows = map(_adoption_row, report.entries)
         print_table(["CELL", "PLACE", "KIND", "SALTS", ">RATE", ">SALTED", "FOLLOWED", "WHO", "PINNED"], rows)
-    for note in [*report.notes, *(f"{one.entry.cell}: {one.flag}" for one in report.entries if one.flag)]:
+    for note in [*report.notes, *(f"{row.entry.cell}: {row.flag}" for row in report.entries if row.flag)]:
         say(f"! {note}")
+
+
+async def topic_to_salt(client: "Client", topic: str | None) -> str:
+    """Choose the topic to salt.
+
+    The default is never a validator's output without `rekey`, where salting has no effect.
+    """
+    chosen = await options.choose_topic(client, topic)
+    validator = None if topic else await options.validator_of(client)
+    if validator and chosen == validator.output_topic and not validator.rekey:
+        return validator.input_topic
+    return chosen
+
+
+async def salted_topic(client: "Client", topic: str | None) -> str:
+    """Return the named topic, or else the only one whose salted set was ever changed.
+
+    Skew cannot decide this: a fixed topic is no longer skewed, and an undo must not go to another topic that
+    is.
+    """
+    if topic is not None:
+        return topic
+    watched = [state.topic for state in (await client.state()).topics]
+    changed = watched
+    if len(watched) <= _MAX_TOPICS_QUERIED:
+        changed = [name for name in watched if (await client.salted(name)).version]
+    if len(changed) > 1:
+        raise BadInput(f"More than one topic may be salted: choose one with --topic, such as {changed[0]}.")
+    return changed[0] if changed else await topic_to_salt(client, None)
+
+
+def _salts(entry: "Entry") -> str:
+    more = len(entry.salts) - _SALTS_SHOWN
+    return ",".join(map(str, entry.salts[:_SALTS_SHOWN])) + (f" +{more}" if more > 0 else "")
+
+
+def _show_plan(plan: "Plan") -> None:
+    say(f"{plan.topic}: {plan.summary}" if plan.topic else plan.summary)
+    if plan.changes or plan.removals:
+        rows: list[tuple[str | None, ...]] = []
+        rows += [(new.kind, new.cell, plan.places.get(new.cell), _salts(new)) for new in plan.changes]
+        rows += [("remove", cell, plan.places.get(cell), "") for cell in plan.removals]
+        say()
+        print_table(["CHANGE", "CELL", "PLACE", "SALTS"], rows)
+        if plan.cv_before is not None:
+            say()
+            _show_prediction(plan)
+    elif plan.sampled_records:
+        say(_sample_size(plan))
+    for title, sentences in (("Costs", plan.costs), ("Advice", plan.advice)):
+        if sentences:
+            say("\n".join([f"\n{title}:", *(f"  - {sentence}" for sentence in sentences)]))
+    if plan.groups and plan.costs:
+        say(f"\nGroups affected: {', '.join(plan.groups)}")
+
+
+def _show_prediction(plan: "Plan") -> None:
+    rows = [
+        ("skew (CV)", plan.cv_before, plan.cv_after),
+        ("busiest / mean", plan.peak_before, plan.peak_after),
+    ]
+    rows += [(f"skew of {other.topic}", other.cv_before, other.cv_after) for other in plan.downstream]
+    print_table(["", ">BEFORE", ">AFTER"], [(name, figure(old), figure(new)) for name, old, new in rows])
+    say(f"{_sample_size(plan)} Traffic split or salted by entity: {figure(plan.spread_share, '.0%')}.")
+
+
+def _sample_size(plan: "Plan") -> str:
+    return f"From {counted(plan.sampled_records, 'record')} sampled over {duration(plan.window_seconds)}."
+
+
+def _show_outcome(
+    plan: "Plan", salted: "Salted | None", as_json: bool, how_to_apply: str, *, undone: bool = False
+) -> None:
+    """Print a plan and its result. `salted` is the new set, or None if the plan was not applied."""
+    if as_json:
+        print_json(salted or plan)
+        return
+    _show_plan(plan)
+    if salted is not None and salted.version != plan.base_version:
+        say(f"\nStored as version {salted.version}, with {counted(len(salted.entries), 'salted cell')}.")
+        if not undone:
+            say("`geowatch salt list` shows whether it is followed; `geowatch salt undo` reverts it.")
+    elif plan.changes or plan.removals:
+        say(f"\nNothing was changed: {how_to_apply}.")

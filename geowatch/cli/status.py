@@ -1,4 +1,4 @@
-"""`geowatch status`: the verdicts, with the exit code of a monitoring plugin."""
+"""`geowatch status`, which prints the verdicts and exits with the code of a monitoring plugin."""
 
 from enum import IntEnum
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -44,8 +44,8 @@ class StatusResult(NamedTuple):
     headline: str
 
 
-class _Plugin(TyperCommand):
-    """A mistyped flag must not exit 2, which here means critical."""
+class _PluginCommand(TyperCommand):
+    """Exits 3 (unknown) for a mistyped flag, because the usual 2 would mean critical."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         try:
@@ -57,7 +57,8 @@ class _Plugin(TyperCommand):
 
 
 @app.command(
-    cls=_Plugin, epilog="Example: geowatch status --topic spatial.validated --group dispatch --partitions"
+    cls=_PluginCommand,
+    epilog="Example: geowatch status --topic spatial.validated --group dispatch --partitions",
 )
 def status(
     topic: Annotated[str | None, typer.Option("--topic", "-t", help="Only this topic.")] = None,
@@ -69,14 +70,16 @@ def status(
 ) -> None:
     """Show each group's lag and verdict. Exits 0 (OK), 1 (warning), 2 (critical) or 3 (unknown)."""
     try:
-        state = narrowed(options.with_client(url, token_file, lambda client: client.state()), topic, group)
+        state = _filter_state(
+            options.with_client(url, token_file, lambda client: client.state()), topic, group
+        )
     except GeowatchError as error:
         if as_json:
             print_json({"error": str(error)})
         else:
             say(f"UNKNOWN: {_plain(str(error))}")
         raise typer.Exit(Level.UNKNOWN) from None
-    level, headline = outcome(state)
+    level, headline = _worst_result(state)
     if as_json:
         print_json(state)
     else:
@@ -85,13 +88,13 @@ def status(
     raise typer.Exit(level)
 
 
-def narrowed(state: "State", topic: str | None, group: str | None) -> "State":
+def _filter_state(state: "State", topic: str | None, group: str | None) -> "State":
     if topic is None and group is None:
         return state
-    topics = [one for one in state.topics if topic in (None, one.topic)]
+    topics = [found for found in state.topics if topic in (None, found.topic)]
     if group is not None:
-        kept = [(one, [each for each in one.groups if each.group == group]) for one in topics]
-        topics = [one.model_copy(update={"groups": groups}) for one, groups in kept if groups]
+        kept = [(found, [reader for reader in found.groups if reader.group == group]) for found in topics]
+        topics = [found.model_copy(update={"groups": groups}) for found, groups in kept if groups]
     if not topics and state.broker.up:
         named = " on ".join(f"{kind} {name}" for kind, name in (("group", group), ("topic", topic)) if name)
         raise NotFound(
@@ -100,8 +103,8 @@ def narrowed(state: "State", topic: str | None, group: str | None) -> "State":
     return state.model_copy(update={"topics": topics, "notes": []})
 
 
-def outcome(state: "State") -> StatusResult:
-    """A known trouble outranks an unknown one. A group that has left its topic counts for nothing."""
+def _worst_result(state: "State") -> StatusResult:
+    """Return the worst result. A known problem ranks above unknown. Groups that left a topic are ignored."""
     from geowatch.api.state import SEVERITY
 
     if not state.broker.up:
@@ -119,9 +122,9 @@ def outcome(state: "State") -> StatusResult:
     ]
     found += [StatusResult(Level.UNKNOWN, note) for note in state.notes]
     if not groups:
-        found.append(StatusResult(Level.UNKNOWN, "No consumer group is seen, so there is no lag to judge."))
+        found.append(StatusResult(Level.UNKNOWN, "No consumer group is seen, so the lag is unknown."))
     found.append(StatusResult(Level.OK, f"{counted(len(groups), 'group')} keeping up."))
-    return min(found, key=lambda one: WORST_FIRST.index(one.level))
+    return min(found, key=lambda result: WORST_FIRST.index(result.level))
 
 
 def _print_state(state: "State", partitions: bool) -> None:
@@ -141,7 +144,10 @@ def _print_state(state: "State", partitions: bool) -> None:
             if partitions:
                 _print_partitions(topic, group)
         if partitions and not topic.groups:
-            rows = [(_label(p), _figure(p.rate), p.end_offset) for p in topic.partitions]
+            rows = [
+                (_label(partition), _figure(partition.rate), partition.end_offset)
+                for partition in topic.partitions
+            ]
             print_table((">PARTITION", ">IN/S", ">END"), rows)
 
 
@@ -158,7 +164,7 @@ def _traffic(topic: "TopicState") -> str:
 def _lag(group: "GroupState") -> str:
     words = "lag unknown" if group.lag is None else f"lag {group.lag:,}"
     if group.partitions and group.lag_seconds:
-        words += f" ({_age(max(group.partitions, key=lambda one: one.lag_seconds or 0))})"
+        words += f" ({_age(max(group.partitions, key=lambda lag: lag.lag_seconds or 0))})"
     return words if group.members is None else f"{words}, {counted(group.members, 'member')}"
 
 
@@ -166,36 +172,36 @@ def _print_partitions(topic: "TopicState", group: "GroupState") -> None:
     columns = "PARTITION IN/S OUT/S COMMITTED END LAG AGE TREND CATCH-UP RETENTION LOST REWINDS"
     rows = [
         (
-            _label(log),
-            _figure(log.rate),
-            _figure(one.consume_rate),
-            one.committed,
-            log.end_offset,
-            one.lag,
-            _age(one),
-            one.trend,
-            _time(one.catch_up_seconds),
-            _time(one.retention_seconds),
-            one.lost,
-            one.rewinds,
-            one.owner and _plain(one.owner),
+            _label(partition),
+            _figure(partition.rate),
+            _figure(lag.consume_rate),
+            lag.committed,
+            partition.end_offset,
+            lag.lag,
+            _age(lag),
+            lag.trend,
+            _time(lag.catch_up_seconds),
+            _time(lag.retention_seconds),
+            lag.lost,
+            lag.rewinds,
+            lag.owner and _plain(lag.owner),
         )
-        for log, one in zip(topic.partitions, group.partitions, strict=True)
+        for partition, lag in zip(topic.partitions, group.partitions, strict=True)
     ]
     print_table([*(f">{title}" for title in columns.split()), "OWNER"], rows)
 
 
 def _plain(text: str) -> str:
-    """Nagios and its kin take whatever follows a `|` for performance data."""
+    """Make text printable, and replace `|`, after which Nagios expects performance data."""
     return printable(text).replace("|", "¦")
 
 
-def _label(log: "PartitionState") -> str | int:
-    return _plain(log.label) if log.label else log.partition
+def _label(partition: "PartitionState") -> str | int:
+    return _plain(partition.label) if partition.label else partition.partition
 
 
-def _age(one: "PartitionLag") -> str | None:
-    return f">{_time(one.lag_seconds)}" if one.lag_seconds_at_least else _time(one.lag_seconds)
+def _age(lag: "PartitionLag") -> str | None:
+    return f">{_time(lag.lag_seconds)}" if lag.lag_seconds_at_least else _time(lag.lag_seconds)
 
 
 def _time(seconds: float | None) -> str | None:

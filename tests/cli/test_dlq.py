@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from geowatch.cli.letters.exporting import csv_line
+from geowatch.cli.deadletters import csv_line
 from geowatch.cli.main import main
 from geowatch.errors import BadInput
 from geowatch.text import parse_moment
@@ -29,7 +29,7 @@ def write(scene, letters):
     async def written():
         async with scene.backend.settings.connect() as broker:
             found = await broker.write(scene.dlq, letters)
-            return [f"{one.partition}:{broker.spell_position(one.position)}" for one in found]
+            return [f"{record.partition}:{broker.spell_position(record.position)}" for record in found]
 
     return asyncio.run(written())
 
@@ -111,7 +111,7 @@ def test_a_script_may_leave_parameters_blank_and_pass_records_on_as_they_came(sc
     assert records[0]["rule"] == "SCRIPT"
 
 
-def test_an_export_is_private_and_replaces_no_file_unasked(scene, dlq, tmp_path):
+def test_an_export_is_private_and_replaces_no_file_without_force(scene, dlq, tmp_path):
     write(
         scene, [scene.letter(0, "EXPORTED", b"@SUM(1)", key=NASTY, reason="+1"), scene.letter(3, "EXPORTED")]
     )
@@ -128,7 +128,7 @@ def test_an_export_is_private_and_replaces_no_file_unasked(scene, dlq, tmp_path)
 
 @pytest.mark.parametrize("text", ["=1", " =1", "\t=1", "-1", "a;=1", 'a;"=1', "a\n=1", "a,=1", "\uff1d1"])
 @pytest.mark.parametrize("delimiter", ",;")
-def test_no_cell_starts_a_formula_whatever_parts_the_cells(text, delimiter):
+def test_no_cell_starts_a_formula_with_either_delimiter(text, delimiter):
     (cells,) = csv.reader(io.StringIO(csv_line([0, text]).decode()), delimiter=delimiter)
     assert not any(cell.lstrip(' "').startswith(("=", "-", "\t", "\uff1d")) for cell in cells)
 

@@ -5,7 +5,7 @@ from tests.support.pipeline import CELLS, event
 from tests.support.waiting import eventually
 
 
-async def test_maps_are_written_by_their_ending_and_replace_no_file_unasked(
+async def test_maps_are_written_by_their_extension_and_replace_no_file_without_force(
     embedded, name, start_exporter, tmp_path
 ):
     embedded.create_topic(name, 2)
@@ -26,4 +26,6 @@ async def test_maps_are_written_by_their_ending_and_replace_no_file_unasked(
     refused = exporter.cli("map", "-o", file)
     assert (refused.returncode, file.read_text()) == (2, "mine") and "exists" in refused.stderr
     assert exporter.cli("map", "-o", file, "--force").returncode == 0
-    assert [one["properties"]["cell"] for one in json.loads(file.read_text())["features"]] == [CELLS[0]]
+    assert [feature["properties"]["cell"] for feature in json.loads(file.read_text())["features"]] == [
+        CELLS[0]
+    ]

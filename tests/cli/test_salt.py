@@ -7,9 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 from geowatch.cli import options
-from geowatch.cli.changing import parse_point, salted_topic, topic_to_salt
 from geowatch.cli.main import app
-from geowatch.cli.salt import parse_until
+from geowatch.cli.options import parse_point
+from geowatch.cli.salt import parse_until, salted_topic, topic_to_salt
 from geowatch.errors import BadInput
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -48,7 +48,7 @@ def test_wrong_flags_are_explained(arguments, words, monkeypatch):
     assert words in str(refusal)
 
 
-class Versions(dict):
+class FakeClient(dict):
     """A client whose topics are all skewed, and have these versions of their sets."""
 
     async def state(self):
@@ -59,27 +59,27 @@ class Versions(dict):
         return SimpleNamespace(version=self[topic])
 
 
-class Validated(Versions):
+class FakeValidatorClient(FakeClient):
     """The validator's two topics, with no group to tell them apart."""
 
     def __init__(self, rekey, **more):
-        super().__init__(raw=0, fit=0, **more)
-        self._validator = SimpleNamespace(input_topic="raw", output_topic="fit", rekey=rekey)
+        super().__init__(raw=0, valid=0, **more)
+        self._validator = SimpleNamespace(input_topic="raw", output_topic="valid", rekey=rekey)
 
     async def validator(self):
         return self._validator
 
 
-@pytest.mark.parametrize(("rekey", "salted"), [(True, "fit"), (False, "raw")])
+@pytest.mark.parametrize(("rekey", "salted"), [(True, "valid"), (False, "raw")])
 async def test_of_a_validators_topics_the_one_whose_set_has_an_effect_is_salted(rekey, salted):
-    client = Validated(rekey)
-    assert await options.choose_topic(client, None) == await topic_to_salt(client, "fit") == "fit"
+    client = FakeValidatorClient(rekey)
+    assert await options.choose_topic(client, None) == await topic_to_salt(client, "valid") == "valid"
     assert await topic_to_salt(client, None) == await salted_topic(client, None) == salted
     with pytest.raises(BadInput, match="--topic"):
-        await topic_to_salt(Validated(rekey, other=0), None)
+        await topic_to_salt(FakeValidatorClient(rekey, other=0), None)
 
 
 async def test_an_undo_goes_to_the_only_changed_topic_and_never_guesses():
-    assert await salted_topic(Versions(raw=0, fit=3), None) == "fit"
+    assert await salted_topic(FakeClient(raw=0, valid=3), None) == "valid"
     with pytest.raises(BadInput, match="--topic"):
-        await salted_topic(Versions(raw=1, fit=3), None)
+        await salted_topic(FakeClient(raw=1, valid=3), None)

@@ -90,9 +90,9 @@ def test_a_mistyped_command_is_unknown_and_not_critical(status, arguments):
 
 
 def test_an_exporter_that_is_not_there_is_unknown():
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{not_listening.getsockname()[1]}"
         result = CliRunner().invoke(app, ["status", "--json", "--url", url], catch_exceptions=False)
     assert result.exit_code == 3
     assert url in json.loads(result.stdout)["error"]

@@ -62,7 +62,7 @@ def added_rejection_share(samples: Sequence[LayerComparison]) -> float:
 
 
 async def compare_layers(broker: Broker, topic: str, new: Checker, old: Checker | None) -> float:
-    """Return the share of the topic's traffic that is outside `new`, minus the share outside `old`, if any.."""
+    """Return the share of traffic that is outside `new`, minus the share outside `old` if given."""
     known = await broker.topics([topic])
     watermarks = await broker.watermarks(known)
     if known and not watermarks:

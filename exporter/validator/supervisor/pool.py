@@ -145,10 +145,8 @@ class WorkerPool:
         """Start, stop and reconfigure workers to match `config`. None stops all of them."""
         async with self._lock:
             previous, self._config = self._config, config
-            keeps_workers = (
-                previous is not None and config is not None and previous.restart_keys == config.restart_keys
-            )
-            await self._shrink_to(config.settings.workers if config and keeps_workers else 0)
+            reusable = previous and config and previous.restart_keys == config.restart_keys
+            await self._shrink_to(config.settings.workers if config and reusable else 0)
             if config is None:
                 return
             config = config._replace(serial=next(self._serials))

@@ -35,6 +35,7 @@ BISECT_SECONDS = 60
 """For this long after the broker refuses a write, writes are bisected to find the refused records."""
 PAUSE_SECONDS = 30
 RETRY_BACKOFF = (0.1, 2.0)
+
 Result = TypeVar("Result")
 
 
@@ -70,6 +71,11 @@ class BreakerTripped(GeowatchError):
 
 
 class WorkerLoop:
+    """Validates the partitions that the group assigns to this worker.
+
+    After an error it rewinds and retries.
+    """
+
     def __init__(self, broker: Broker, config: WorkerConfig, member: str) -> None:
         self._broker = broker
         settings = config.settings
@@ -152,10 +158,10 @@ class WorkerLoop:
         config, previous = self._config, self._applied_config
         if config is previous:
             return
-        same_layer = previous is not None and previous.pickled_areas == config.pickled_areas
-        areas = (
-            self._checker.areas if same_layer else await asyncio.to_thread(pickle.loads, config.pickled_areas)
-        )
+        if previous is not None and previous.pickled_areas == config.pickled_areas:
+            areas = self._checker.areas
+        else:
+            areas = await asyncio.to_thread(pickle.loads, config.pickled_areas)
         settings, rekey = config.settings, self._rekeyer is not None
         entity_field = config.entity_field if rekey else None
         self._checker: Checker = Checker(settings, areas, entities=rekey, entity_field=entity_field)
@@ -197,11 +203,8 @@ class WorkerLoop:
             batch.rekeyed = self._rekeyer.apply(copies, batch.outcomes, output)
         valid = batch.valid(copies)
         letters = [batch.letter(index, dlq, self._source) for index in batch.failures]
-        if (
-            time.monotonic() >= self._bisect_until
-            and output.is_within_limit(valid)
-            and dlq.is_within_limit(letters)
-        ):
+        within_limits = output.is_within_limit(valid) and dlq.is_within_limit(letters)
+        if within_limits and time.monotonic() >= self._bisect_until:
             await self._consumer.produce_and_commit({output.topic: valid, dlq.topic: letters})
         else:
             await self._produce_bisecting(batch, copies, output, dlq)
@@ -219,9 +222,8 @@ class WorkerLoop:
         unsent = await produce_accepted(self._consumer, dlq.topic, letters)
         batch.pointers.update(unsent)
         if unsent:
-            await self._consumer.produce(
-                dlq.topic, [batch.letter(index, dlq, self._source) for index in unsent]
-            )
+            pointers = [batch.letter(index, dlq, self._source) for index in unsent]
+            await self._consumer.produce(dlq.topic, pointers)
 
     def _check_breaker(self, batch: ValidatedBatch) -> None:
         if reason := self._breaker.trip_reason(len(batch), len(batch.failures)):

@@ -1,0 +1,328 @@
+"""Does the work of `geowatch dlq`: browsing, replaying and exporting dead letters."""
+
+import asyncio
+import codecs
+import contextlib
+import csv
+import io
+import re
+import signal
+import sys
+from base64 import b64decode
+from collections.abc import Container, Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from geowatch.api.client import Client
+from geowatch.api.deadletters import (
+    ExportedLetter,
+    Filter,
+    Job,
+    Letter,
+    LetterDetail,
+    Page,
+    PageQuery,
+    Position,
+    ReplayRequest,
+    Source,
+)
+from geowatch.api.export import dead_letter_lines, new_file
+from geowatch.cli.options import request
+from geowatch.cli.output import UNKNOWN, print_json, print_table, say
+from geowatch.commandline import CANNOT_RUN, complain
+from geowatch.errors import BadInput, NotFound
+from geowatch.text import counted, duration, parse_moment, printable
+
+NO_MATCH = "No dead letter matches: `geowatch dlq summary` shows the rules and times of the letters."
+_POSITION = re.compile(r"([0-9]{1,9}):([0-9]{1,20}(?:-[0-9]{1,20})?)")
+_BARS = "▁▂▃▄▅▆▇█"
+_PAGE = 1000
+_FOLLOW_PAGE = 100
+_FOLLOW_SECONDS = 1
+_MAX_FOLLOWED = 10_000
+_POLL_SECONDS = 0.3
+_EXIT_CODES = {"done": 0, "cancelled": 1, "failed": CANNOT_RUN}
+_COLUMNS = ("LETTER", "TIME (UTC)", "RULE", "REPLAYED", "KEY", "REASON")
+_CSV_COLUMNS = (
+    *("partition", "offset", "time", "rule", "reason", "replayed", "retry_count"),
+    *("source_topic", "source_partition", "source_offset", "size", "key", "value"),
+)
+_CELL_CHARS = 16_000
+"""The limit of a CSV cell. It stays under Excel's 32,767 characters, even after quoting."""
+_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@\uff1d\uff0b\uff0d\uff20])")
+"""Finds the start of a formula. Some locales split cells at semicolons, even inside a quoted cell."""
+
+
+async def choose_topic(client: Client, topic: str | None) -> str:
+    if topic is not None:
+        return topic
+    names = [found.topic for found in (await client.dead_letter_topics()).topics]
+    if not names:
+        raise NotFound("The exporter has no dead-letter topic: add [validator] or [[dead_letters.topics]].")
+    if len(names) > 1:
+        raise BadInput(f"There are several dead-letter topics: choose one with --topic ({', '.join(names)}).")
+    return names[0]
+
+
+def parse_filter(
+    rule: str | None, since: str | None, until: str | None, key: str | None, text: str | None
+) -> Filter:
+    for flag, value in (("--rule", rule), ("--key", key), ("--text", text)):
+        if value == "":
+            raise BadInput(f"{flag} is empty, which every letter would match: fill it in, or leave it out.")
+    now = datetime.now(UTC)
+    start, end = (None if time is None else parse_moment(time, now) for time in (since, until))
+    return request(Filter, rule=rule, since=start, until=end, key=key, text=text)
+
+
+def parse_position(text: str) -> Position:
+    match = _POSITION.fullmatch(text)
+    if match is None:
+        raise BadInput(
+            f"{printable(text, 60)} is not a letter: write PARTITION:OFFSET, as `dlq list` shows it."
+        )
+    return Position(partition=int(match[1]), offset=int(match[2]) if match[2].isdigit() else match[2])
+
+
+def _position(letter: Letter | Position) -> str:
+    return f"{letter.partition}:{letter.offset}"
+
+
+async def summary(client: Client, topic: str | None, as_json: bool) -> None:
+    topic = await choose_topic(client, topic)
+    counts = await client.dead_letter_summary(topic)
+    for _ in range(20):
+        if not counts.counting:
+            break
+        counts = await client.dead_letter_summary(topic)
+    if as_json:
+        return print_json(counts)
+    total = counts.counted if counts.records is None else counts.records
+    part = f"; these are the newest {counts.counted:,}" if counts.counted < total else ""
+    say(f"{printable(topic)} holds {counted(total, 'dead letter')}{part}.")
+    if counts.rules:
+        rows = [
+            (series.rule, f"{series.total:,}", f"{series.total / counts.counted:.0%}", _bars(series.counts))
+            for series in counts.rules
+        ]
+        span = duration(len(counts.times) * counts.bucket_seconds)
+        print_table(("RULE", ">LETTERS", ">SHARE", f"LAST {span}"), rows)
+    return None
+
+
+async def page(
+    client: Client, topic: str | None, wanted: Filter, limit: int, cursor: str | None, as_json: bool
+) -> None:
+    """Print up to `limit` letters. One request scans a limited number of records, so it may take several."""
+    topic = await choose_topic(client, topic)
+    letters: list[Letter] = []
+    scanned = 0
+    while True:
+        query = PageQuery(**dict(wanted), limit=min(limit - len(letters), _PAGE), cursor=cursor)
+        found = await client.dead_letters(topic, query)
+        letters += found.records
+        cursor, scanned = found.next, scanned + found.scanned
+        if cursor is None or len(letters) >= limit:
+            break
+    if as_json:
+        print_json(Page(records=letters, next=cursor, scanned=scanned))
+    elif not letters:
+        say(NO_MATCH if wanted != Filter() else f"{printable(topic)} holds no dead letters.")
+    else:
+        print_table(_COLUMNS, map(_row, letters))
+        if cursor:
+            print("There may be more: raise --limit.", file=sys.stderr)
+
+
+async def follow(client: Client, topic: str | None, wanted: Filter, limit: int, as_json: bool) -> None:
+    """Keep printing new letters, oldest first, as `tail -f` does."""
+    topic = await choose_topic(client, topic)
+    recent = (await client.dead_letters(topic, PageQuery(**dict(wanted), limit=_PAGE))).records
+    seen, fresh = dict.fromkeys(map(_position, reversed(recent))), recent[:limit]
+    while True:
+        for letter in reversed(fresh):
+            seen[_position(letter)] = None
+            if as_json:
+                print_json(letter)
+            else:
+                say("  ".join(UNKNOWN if cell is None else printable(cell) for cell in _row(letter)))
+        sys.stdout.flush()
+        seen = dict.fromkeys(list(seen)[-2 * _MAX_FOLLOWED :])
+        await asyncio.sleep(_FOLLOW_SECONDS)
+        fresh = await _newer(client, topic, wanted, seen)
+
+
+async def _newer(client: Client, topic: str, wanted: Filter, seen: Container[str]) -> list[Letter]:
+    fresh: list[Letter] = []
+    cursor = None
+    while len(fresh) < _MAX_FOLLOWED:
+        found = await client.dead_letters(topic, PageQuery(**dict(wanted), limit=_FOLLOW_PAGE, cursor=cursor))
+        unseen = [letter for letter in found.records if _position(letter) not in seen]
+        fresh += unseen
+        if (cursor := found.next) is None or len(unseen) < _FOLLOW_PAGE:
+            return fresh
+    print("Letters arrive faster than they can be listed, so some are skipped.", file=sys.stderr)
+    return fresh
+
+
+async def show(client: Client, topic: str | None, position: Position, as_json: bool) -> None:
+    letter = await client.dead_letter(await choose_topic(client, topic), position.partition, position.offset)
+    if as_json:
+        return print_json(letter)
+    source = letter.source
+    facts = {
+        "Letter": _position(letter),
+        "Time": letter.time and f"{_time(letter.time)} UTC",
+        "Rule": letter.rule,
+        "Reason": letter.reason,
+        "Source": source
+        and f"{source.topic}, partition {_or_unknown(source.partition)}, offset {_or_unknown(source.offset)}",
+        "Key": letter.key,
+        "Size": counted(letter.size, "byte"),
+        "Retries": letter.retry_count,
+        "Replayed": _replayed(letter),
+    }
+    for label, fact in facts.items():
+        say(f"{label:<9} {printable(_or_unknown(fact))}")
+    say("\nHeaders")
+    for name, value in letter.headers:
+        say(printable(f"  {name}: {_or_unknown(value)}"))
+    return say(f"\n{_payload(letter)}")
+
+
+def _payload(letter: LetterDetail) -> str:
+    if letter.withheld:
+        return "The key, the payload and other headers need a token with the payloads scope."
+    if letter.pointer:
+        return "The event was too large to copy: it is only at its source."
+    if letter.payload is None:
+        return "There is no payload."
+    cut = (
+        f"\nTruncated: `geowatch dlq export {_position(letter)}` gives all of it." if letter.truncated else ""
+    )
+    return f"Payload ({letter.payload_format})\n{letter.payload}{cut}"
+
+
+def _row(letter: Letter) -> tuple[str | None, ...]:
+    key = letter.key and printable(letter.key, 40)
+    time = _time(letter.time) if letter.time else None
+    return _position(letter), time, letter.rule, _replayed(letter), key, letter.reason
+
+
+def _replayed(letter: Letter) -> str | None:
+    return {True: "yes", False: "no", None: None}[letter.replayed]
+
+
+def _or_unknown(value: object) -> str:
+    return UNKNOWN if value is None else str(value)
+
+
+def _time(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S}"
+
+
+def _bars(counts: Sequence[int]) -> str:
+    """Draw a sparkline with two buckets per character, so that the table fits 80 columns."""
+    pairs = [sum(counts[index : index + 2]) for index in range(0, len(counts), 2)]
+    return "".join(_BARS[(count * len(_BARS) - 1) // max(pairs)] if count else "·" for count in pairs)
+
+
+async def replay(client: Client, topic: str | None, body: ReplayRequest, as_json: bool) -> int:
+    """Start a replay, wait for its end, and return the exit code."""
+    topic = await choose_topic(client, topic)
+    # The job runs in the exporter, so exiting would not stop it. A second Ctrl-C does exit.
+    interrupted = asyncio.Event()
+
+    def interrupt() -> None:
+        interrupted.set()
+        loop.remove_signal_handler(signal.SIGINT)
+
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGINT, interrupt)
+    job = await client.replay(topic, body)
+    while job.state == "running":
+        _show_progress(job)
+        await asyncio.sleep(_POLL_SECONDS)
+        job = await (client.cancel_replay if interrupted.is_set() else client.replay_job)(topic, job.id)
+    _show_progress(job)
+    if as_json:
+        print_json(job)
+    else:
+        say(NO_MATCH if job.state == "done" and not job.matched else job.summary)
+        if job.refused:
+            say(f"Refused: {' '.join(map(_position, job.refused))}")
+    if job.error:
+        complain(job.error)
+    return _EXIT_CODES[job.state]
+
+
+async def jobs(client: Client, topic: str | None, cancel: str | None, as_json: bool) -> None:
+    topic = await choose_topic(client, topic)
+    if cancel is not None:
+        await client.cancel_replay(topic, cancel)
+    found = await client.replays(topic)
+    if as_json:
+        print_json(found)
+    elif not found.jobs:
+        say("This exporter has run no replay since it started.")
+    else:
+        rows = [
+            (job.id, f"{job.started_at:%Y-%m-%d %H:%M:%S}", job.who, job.state, job.error or job.summary)
+            for job in found.jobs
+        ]
+        print_table(("JOB", "STARTED (UTC)", "WHO", "STATE", "RESULT"), rows)
+
+
+def _show_progress(job: Job) -> None:
+    """Redraw the progress line on the terminal, or clear it when the job has ended."""
+    if sys.stderr.isatty():
+        note = " (waiting for another exporter)" if job.waiting else " (slowed by lag)" if job.slowed else ""
+        line = f"{job.progress:4.0%}  {job.sent:,} {'to send' if job.dry_run else 'sent'}{note}"
+        print(f"\r\x1b[K{line if job.state == 'running' else ''}", end="", file=sys.stderr, flush=True)
+
+
+class ExportTarget(NamedTuple):
+    path: Path | None
+    as_csv: bool
+    overwrite: bool
+
+
+async def export(
+    client: Client, topic: str | None, which: Filter | Sequence[Position], target: ExportTarget, as_json: bool
+) -> None:
+    """Write JSON Lines, which keep every byte, or CSV, in which no cell can run as a formula."""
+    topic, path, count = await choose_topic(client, topic), target.path, 0
+    opened = new_file(path, private=True, overwrite=target.overwrite) if path else None
+    with opened or contextlib.nullcontext(sys.stdout.buffer) as file:
+        # Excel reads a file as UTF-8 only if it starts with a byte order mark.
+        head = (codecs.BOM_UTF8 if path else b"") + csv_line(_CSV_COLUMNS) if target.as_csv else b""
+        async for line in dead_letter_lines(client, topic, which):
+            row = csv_line(_csv_cells(ExportedLetter.model_validate_json(line))) if target.as_csv else line
+            file.write(head + row)
+            head, count = b"", count + 1
+        file.write(head)
+    if path and as_json:
+        print_json({"path": str(path), "records": count})
+    elif path:
+        say(f"Wrote {counted(count, 'dead letter')} to {printable(str(path))}.")
+
+
+def csv_line(cells: Iterable[object]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_safe_cell, cells))
+    return line.getvalue().encode()
+
+
+def _safe_cell(cell: object) -> str:
+    text = "" if cell is None else printable(cell if isinstance(cell, bytes) else str(cell), _CELL_CHARS)
+    return _FORMULA.sub(r"\1'", text)
+
+
+def _csv_cells(letter: ExportedLetter) -> tuple[object, ...]:
+    source = letter.source or Source(topic=None, partition=None, offset=None)
+    key, value = (encoded and b64decode(encoded) for encoded in (letter.key_base64, letter.value_base64))
+    time = letter.time and letter.time.isoformat(timespec="milliseconds")
+    failure = letter.rule, letter.reason, letter.replayed, letter.retry_count
+    origin = source.topic, source.partition, source.offset
+    return letter.partition, letter.offset, time, *failure, *origin, letter.size, key, value
