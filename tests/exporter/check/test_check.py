@@ -129,7 +129,7 @@ async def test_a_layer_that_would_reject_the_traffic_is_noticed(backend, broker,
 
 @on_embedded
 @pytest.mark.parametrize(
-    ("record", "level", "said"),
+    ("record", "level", "expected"),
     [
         (lambda n: ProducerRecord(CELLS[n], b"\0", partition=zlib.crc32(CELLS[n]) % 4), "ok", "match crc32"),
         (lambda n: ProducerRecord(CELLS[n] + b":%d" % (n % 2), b"\0"), "ok", "100% are salted"),
