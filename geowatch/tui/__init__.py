@@ -1,4 +1,4 @@
-"""The dashboard. It speaks only to the state API."""
+"""The terminal dashboard. It gets all its data from the exporter's API, and never from the broker."""
 
 import gc
 from typing import TYPE_CHECKING
@@ -19,13 +19,13 @@ def create_app(endpoint: Endpoint, read_only: bool = False) -> "Dashboard":
 
 
 def run(endpoint: Endpoint, read_only: bool = False) -> None:
-    """Take over the terminal until the user leaves."""
-    # Imports make no garbage. Collecting among them slows the start, and later holds up key presses.
+    """Run the dashboard until the user quits."""
+    # Imported objects live until exit. Scanning them for garbage slows the start and delays key presses.
     gc.disable()
     try:
         app = create_app(endpoint, read_only)
         gc.freeze()
-        gc.set_threshold(50_000)  # an answer of 5,000 cells would otherwise set off a full collection
+        gc.set_threshold(50_000)  # a response of 5,000 cells would otherwise start a full collection
     finally:
         gc.enable()
     app.run()

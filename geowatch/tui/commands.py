@@ -1,6 +1,6 @@
-"""Commands. The keys, the buttons, the key bar, the palette and the help all come from these."""
+"""Commands are the single source of the keys, buttons, key bar, command search and help page."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from textual.binding import Binding, BindingType
@@ -17,21 +17,21 @@ class Command:
     run: Callable[[], Awaitable[object] | None]
     needs: Scope | None = None
     shown: bool = True
-    """In the key bar."""
+    """Whether the key bar shows it."""
 
     @property
-    def cap(self) -> str:
+    def key_label(self) -> str:
         return {"enter": "⏎", "escape": "esc"}.get(self.key, self.key).replace("ctrl+", "^")
 
 
 class Pressed(Message):
-    """A click that stands for a key."""
+    """Tells the main screen to handle a mouse click as a press of `key`."""
 
     def __init__(self, key: str) -> None:
         super().__init__()
         self.key = key
 
 
-def in_order(actions: Iterable[tuple[str, str]]) -> list[BindingType]:
-    """Bindings that act before the next key is read, so that keys typed ahead go where they were meant to."""
+def priority_bindings(*actions: tuple[str, str]) -> list[BindingType]:
+    """Make bindings that run before the next key is read, so that keys typed ahead keep their order."""
     return [Binding(keys, action, priority=True, show=False) for keys, action in actions]

@@ -1,7 +1,7 @@
-"""Requests in the background.
+"""Runs API requests in the background.
 
 A request never touches a widget or a screen. It stores its outcome and posts `Changed`, which Textual
-drops if the listener is closing. So it does not matter when an answer arrives, or what was closed meanwhile.
+drops if the listener is closing. So a response is safe at any time, even after its screen has closed.
 """
 
 import asyncio
@@ -12,15 +12,18 @@ from textual.message import Message
 from textual.message_pump import MessagePump
 
 from geowatch.errors import GeowatchError
+from geowatch.tasks import cancel_and_wait
 
 Answer = TypeVar("Answer")
 Arguments = ParamSpec("Arguments")
 
-SETTLE = 0.08
-"""A held-down cursor key passes many rows: ask only about the one that it stops on."""
+DEBOUNCE_SECONDS = 0.08
+"""A held cursor key passes many rows. This delay avoids a request for each of them."""
 
 
 class Changed(Message, bubble=False):
+    """Tells a screen to redraw. Several queued messages count as one."""
+
     def can_replace(self, message: Message) -> bool:
         return isinstance(message, Changed)
 
@@ -31,9 +34,9 @@ class Requests:
     def __init__(self, monotonic: Callable[[], float]) -> None:
         self.monotonic = monotonic
         self.listeners: list[MessagePump] = []
-        self.pace = 1.0
+        self.poll_seconds = 1.0
         """Seconds between polls."""
-        self.paused = False
+        self.refresh_off = False
         self.open = True
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -45,7 +48,7 @@ class Requests:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def announce(self) -> None:
+    def notify(self) -> None:
         for listener in self.listeners if self.open else ():
             listener.post_message(Changed())
 
@@ -55,18 +58,18 @@ class Requests:
             task.cancel()
 
     async def close(self) -> None:
-        self.stop()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self.open = False
+        await cancel_and_wait(self._tasks)
 
 
 class BackgroundCall(Generic[Answer]):
-    """One request, never repeated by itself, and its outcome."""
+    """Runs one request in the background, and stores its value or error. It never retries."""
 
     def __init__(self, requests: Requests) -> None:
         self.value: Answer | None = None
         self.error: GeowatchError | None = None
         self.asked_at: float | None = None
-        """Set while an answer is awaited."""
+        """When the request was sent. None if no request is in flight."""
         self.answered_at = 0.0
         self._requests = requests
         self._task: asyncio.Task[None] | None = None
@@ -80,7 +83,7 @@ class BackgroundCall(Generic[Answer]):
         self._task = self._requests.spawn(lambda: self._ask(fetch))
 
     def stop(self) -> None:
-        """Keeps the last outcome."""
+        """Cancel the request, and keep the last value and error."""
         if self._task is not None:
             self._task.cancel()
         self._task = self.asked_at = None
@@ -97,14 +100,14 @@ class BackgroundCall(Generic[Answer]):
         except GeowatchError as error:
             self.error = error
         except Exception as error:
-            # Only the kind is shown: a library's message could quote a header, and so the token.
+            # Show only the type: a library's message could quote the header that holds the token.
             self.error = GeowatchError(f"The request failed unexpectedly ({type(error).__name__}).")
         self.asked_at = None
-        self._requests.announce()
+        self._requests.notify()
 
 
 class PolledResource(BackgroundCall[Answer]):
-    """A question asked again and again. A failure leaves the last answer in place."""
+    """Repeats a request at an interval. After a failure it keeps the last value."""
 
     def __init__(
         self,
@@ -114,39 +117,39 @@ class PolledResource(BackgroundCall[Answer]):
         *,
         pausable: bool = True,
     ) -> None:
-        """Polls once in `every` paces, until an answer is `final`."""
+        """Poll once in `every` poll intervals, until `final` returns true for a value."""
         super().__init__(requests)
         self._every = every
         self._final = final
         self._pausable = pausable
-        self._question: object = None
+        self._call: object = None
         self._fetch: Callable[[], Awaitable[Answer]] | None = None
 
     def follow(
         self, ask: Callable[Arguments, Awaitable[Answer]], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> None:
-        """Does nothing if this is the question already. Another question's answer is dropped at once."""
-        question = (ask, args, kwargs)
-        if question != self._question:
-            delay = SETTLE if self._task is not None else 0
+        """Poll this call. If it differs from the current call, the old value is dropped at once."""
+        call = (ask, args, kwargs)
+        if call != self._call:
+            delay = DEBOUNCE_SECONDS if self._task is not None else 0
             self.clear()
-            self._question, self._fetch = question, lambda: ask(*args, **kwargs)
+            self._call, self._fetch = call, lambda: ask(*args, **kwargs)
             self._begin(delay)
         elif self._task is None and not (
-            self._settled() or (self._pausable and self._requests.paused and self.value)
+            self._has_final_value() or (self._pausable and self._requests.refresh_off and self.value)
         ):
             self._begin(0)
 
-    def again(self) -> None:
-        """Ask now, even while paused."""
+    def poll_now(self) -> None:
+        """Poll now, even while automatic refresh is off."""
         self.stop()
         self._begin(0)
 
     def clear(self) -> None:
         super().clear()
-        self._question = self._fetch = None
+        self._call = self._fetch = None
 
-    def _settled(self) -> bool:
+    def _has_final_value(self) -> bool:
         return bool(self._final and self.value is not None and self.error is None and self._final(self.value))
 
     def _begin(self, delay: float) -> None:
@@ -156,7 +159,9 @@ class PolledResource(BackgroundCall[Answer]):
     async def _poll(self, fetch: Callable[[], Awaitable[Answer]], delay: float) -> None:
         await asyncio.sleep(delay)
         await self._ask(fetch)
-        while not self._settled():
-            await asyncio.sleep(self._requests.pace * (min(self._every, 1) if self.error else self._every))
-            if not (self._pausable and self._requests.paused):
+        while not self._has_final_value():
+            await asyncio.sleep(
+                self._requests.poll_seconds * (min(self._every, 1) if self.error else self._every)
+            )
+            if not (self._pausable and self._requests.refresh_off):
                 await self._ask(fetch)

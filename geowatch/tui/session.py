@@ -1,4 +1,4 @@
-"""What all screens share: the link to the exporter, the user's rights, and the topic in hand."""
+"""The state that all screens share: the API client, the user's scopes and the selected topic."""
 
 import getpass
 import os
@@ -18,8 +18,8 @@ from geowatch.text import duration
 from geowatch.tui.requests import PolledResource, Requests
 from geowatch.tui.theme import PLAIN, THEMES, Palette
 
-PATIENCE = 10
-"""Seconds without an answer after which the exporter counts as gone."""
+RESPONSE_TIMEOUT_SECONDS = 10
+"""The data counts as stale when a request has had no response for this long."""
 FLASH_SECONDS = 8
 
 
@@ -36,20 +36,22 @@ def _export_directory() -> Path:
 
 @dataclass(frozen=True)
 class Host:
-    """The machine that the dashboard runs on."""
+    """The clocks, login and directory of the machine that runs the dashboard. Tests replace them."""
 
     now: Callable[[], datetime] = field(default=lambda: datetime.now(UTC))
     monotonic: Callable[[], float] = time.monotonic
     login: Callable[[], str] = _login
     directory: Callable[[], Path] = _export_directory
-    pace: tuple[float, float] = (1, 2.5)
-    """The least and the most seconds between polls."""
+    poll_seconds: tuple[float, float] = (1, 2.5)
+    """The minimum and maximum seconds between polls."""
 
 
 @dataclass(frozen=True)
 class Flash:
+    """A message that shows above the key bar for a few seconds."""
+
     text: str
-    ink: str
+    style: str
     until: float
 
 
@@ -66,17 +68,17 @@ class Session:
         self.host = host or Host()
         self.palette = _palette()
         self.requests = Requests(self.host.monotonic)
-        self.requests.pace = self.host.pace[0]
+        self.requests.poll_seconds = self.host.poll_seconds[0]
         self.state: PolledResource[State] = PolledResource(self.requests)
         self.identity: Identity | None = None
         self.topic: str | None = None
         self.partition: int | None = None
-        """The partition of `topic` that the Cells screen is narrowed to."""
+        """The partition of `topic` whose cells the Cells view shows. None shows all cells."""
         self.touched = False
-        """A key has been pressed, or the mouse clicked."""
+        """Whether the user has pressed a key or clicked yet."""
         self.flash: Flash | None = None
         self.changes_made = 0
-        """Screens ask again at once when this moves."""
+        """Counts the user's changes. The screens refresh at once when it grows."""
         self._asked_read_only = read_only
 
     def start(self) -> None:
@@ -87,12 +89,12 @@ class Session:
         await self.client.close()
 
     async def _read_state(self) -> State:
-        # An exporter that was away may have come back with other tokens.
+        # The exporter may have restarted with other tokens.
         if self.identity is None or self.state.error:
             self.identity = await self.client.whoami()
         state = await self.client.state()
-        least, most = self.host.pace
-        self.requests.pace = min(max(state.interval / 2, least), most)
+        low, high = self.host.poll_seconds
+        self.requests.poll_seconds = min(max(state.interval / 2, low), high)
         return state
 
     def choose(self, topic: str | None) -> None:
@@ -102,27 +104,27 @@ class Session:
     @property
     def topic_state(self) -> TopicState | None:
         topics = self.state.value.topics if self.state.value else []
-        return next((one for one in topics if one.topic == self.topic), None)
+        return next((topic for topic in topics if topic.topic == self.topic), None)
 
     @property
     def age(self) -> float | None:
-        """Of the figures on screen. No wall clock comes into it, so clocks that disagree do no harm."""
+        """The age of the data, in seconds. It uses no wall clock, so clock differences have no effect."""
         if self.state.value is None:
             return None
         return self.state.value.age_seconds + self.host.monotonic() - self.state.answered_at
 
     @property
-    def trouble(self) -> str | None:
-        """Why the figures are stale, if they are."""
+    def stale_reason(self) -> str | None:
+        """Why the data is stale, or None if it is live."""
         state, asked_at = self.state.value, self.state.asked_at
         if self.state.error:
             return str(self.state.error)
-        if asked_at is not None and self.host.monotonic() - asked_at > PATIENCE:
+        if asked_at is not None and self.host.monotonic() - asked_at > RESPONSE_TIMEOUT_SECONDS:
             return f"The exporter at {self.client.endpoint.url} is not answering."
         if state and not state.broker.up:
             return f"The exporter cannot reach {state.broker.address}. {state.broker.error or ''}".strip()
-        if state and state.age_seconds > 3 * state.interval + PATIENCE:
-            return f"The exporter last read the broker {duration(state.age_seconds)} ago: see its log."
+        if state and state.age_seconds > 3 * state.interval + RESPONSE_TIMEOUT_SECONDS:
+            return f"The exporter last polled the broker {duration(state.age_seconds)} ago. See its log."
         return None
 
     @property
@@ -130,23 +132,26 @@ class Session:
         return self._asked_read_only or (self.identity is not None and "write" not in self.identity.scopes)
 
     def refusal(self, needs: Scope | None) -> str | None:
-        """Why an action is off. Every key, button and dialog asks here."""
+        """Why an action with this scope is not allowed now, or None.
+
+        Every key, button and dialog checks it.
+        """
         if needs is None:
             return None
         if needs == "write" and self._asked_read_only:
             return "Read-only: the dashboard was started with --read-only."
-        if self.trouble or self.identity is None:
-            return "Actions are off until the data is live again."
+        if self.stale_reason or self.identity is None:
+            return "Actions are off while the data is stale."
         if needs not in self.identity.scopes:
             prefix = "Read-only: this" if needs == "write" else "This"
             return f"{prefix} needs a token with the {needs} scope (--token-file)."
         return None
 
-    def say(self, text: str, ink: str = "good") -> None:
-        self.flash = Flash(text, ink, self.host.monotonic() + FLASH_SECONDS)
-        self.requests.announce()
+    def show_message(self, text: str, style: str = "good") -> None:
+        self.flash = Flash(text, style, self.host.monotonic() + FLASH_SECONDS)
+        self.requests.notify()
 
     def changed(self, text: str) -> None:
-        """Report a change that the exporter has made."""
+        """Report a change that the exporter has made, and make the screens refresh."""
         self.changes_made += 1
-        self.say(text)
+        self.show_message(text)

@@ -1,4 +1,4 @@
-"""Colours. Each meaning also has a word or a shape, so that nothing is lost without them."""
+"""The colour themes. Every colour's meaning also has a word or a symbol, so `NO_COLOR` loses nothing."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +13,7 @@ _ATTRIBUTES = {name: Style.parse(name) for name in ("bold", "reverse", "strike",
 
 
 class Palette:
-    """Turns a span's ink into a style. A colour's name sets the text; after `on_`, what is behind it."""
+    """Turns a span's style names into a Rich style. `bad` colours the text, and `on_bad` the background."""
 
     def __init__(self, theme: Theme, styles: Mapping[str, Style], *, coloured: bool) -> None:
         self.theme = theme
@@ -21,11 +21,11 @@ class Palette:
         self._named = {**_ATTRIBUTES, **styles}
         self._mixed: dict[str, Style] = {}
 
-    def style(self, ink: str) -> Style:
-        if ink not in self._mixed:
-            known = [self._named[name] for name in ink.split() if name in self._named]
-            self._mixed[ink] = sum(known, Style())
-        return self._mixed[ink]
+    def style(self, style: str) -> Style:
+        if style not in self._mixed:
+            known = [self._named[name] for name in style.split() if name in self._named]
+            self._mixed[style] = sum(known, Style())
+        return self._mixed[style]
 
 
 def _coloured(name: str, heat: Sequence[str], **colours: str) -> Palette:
@@ -34,12 +34,12 @@ def _coloured(name: str, heat: Sequence[str], **colours: str) -> Palette:
     colours |= {f"edge{step}": Color.parse(colour).blend(ground, 0.4).hex for step, colour in enumerate(heat)}
     signals = ("accent", "calm", "good", "warn", "bad")
     colours |= {
-        f"{ink}{fade}": Color.parse(colours[ink]).blend(ground, 0.65 * fade / FADE_STEPS).hex
-        for ink in signals
+        f"{style}{fade}": Color.parse(colours[style]).blend(ground, 0.65 * fade / FADE_STEPS).hex
+        for style in signals
         for fade in range(FADE_STEPS)
     }
-    styles = {ink: Style(color=colour) for ink, colour in colours.items()}
-    styles |= {f"on_{ink}": Style(bgcolor=colour) for ink, colour in colours.items()}
+    styles = {style: Style(color=colour) for style, colour in colours.items()}
+    styles |= {f"on_{style}": Style(bgcolor=colour) for style, colour in colours.items()}
     styles |= {"cursor": styles["on_selected"] + Style(bold=True), "resting": styles["on_raised"]}
     theme = Theme(
         name=f"geowatch-{name}",

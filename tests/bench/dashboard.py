@@ -31,7 +31,7 @@ from aiohttp import web
 from geowatch.api.model import Identity
 from geowatch.api.salting import Salted
 from tests.support.machine import free_port
-from tests.tui import scenes
+from tests.tui import incident
 
 PARTITIONS, CELLS = 1000, 5000
 KEY_SECONDS, PAINT_SECONDS, IDLE_SHARE = 0.1, 1.5, 0.05
@@ -40,19 +40,21 @@ COLOURS = re.compile(rb"\x1b\[[0-9;]*m")
 
 
 def answers():
-    """For each route, bodies to serve in turn."""
-    cells = scenes.cells(count=CELLS)
+    """Return the response bodies of each route, which the server repeats in a cycle."""
+    cells = incident.cells(count=CELLS)
     busier = [cell.model_copy(update={"rate": cell.rate * 1.1}) for cell in cells.cells]
     models = {
         "whoami": [Identity(name="bench", scopes=["read", "write"], version="1")],
-        "state": [scenes.state([rate + more for rate in RATES]) for more in (0, 150)],
-        "history": [scenes.history()],
+        "state": [incident.state([rate + more for rate in RATES]) for more in (0, 150)],
+        "history": [incident.history()],
         "cells": [cells, cells.model_copy(update={"cells": busier})],
-        "few cells": [scenes.cells(count=30)],
-        "salted": [Salted(topic=scenes.TOPIC, version=2, entries=scenes.ENTRIES)],
-        "plan": [scenes.plan().model_copy(update={"rates_before": RATES, "rates_after": RATES[::-1]})],
+        "few cells": [incident.cells(count=30)],
+        "salted": [Salted(topic=incident.TOPIC, version=2, entries=incident.ENTRIES)],
+        "plan": [incident.plan().model_copy(update={"rates_before": RATES, "rates_after": RATES[::-1]})],
     }
-    return {name: itertools.cycle([one.model_dump_json() for one in turns]) for name, turns in models.items()}
+    return {
+        name: itertools.cycle([model.model_dump_json() for model in turns]) for name, turns in models.items()
+    }
 
 
 @contextlib.asynccontextmanager
@@ -72,34 +74,34 @@ async def serving():
 
 class Terminal:
     def __init__(self, url):
-        self.ours, theirs = pty.openpty()
-        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 50, 160, 0, 0))
+        self.master_fd, child_fd = pty.openpty()
+        fcntl.ioctl(child_fd, termios.TIOCSWINSZ, struct.pack("HHHH", 50, 160, 0, 0))
         env = {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"}
         command = [sys.executable, "-m", "geowatch", "--url", url]
-        self.output, self.grew = b"", asyncio.Event()
-        self.child = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=env)
-        self.theirs = theirs
-        asyncio.get_running_loop().add_reader(self.ours, self._read)
+        self.output, self.new_output = b"", asyncio.Event()
+        self.child = subprocess.Popen(command, stdin=child_fd, stdout=child_fd, stderr=child_fd, env=env)
+        self.child_fd = child_fd
+        asyncio.get_running_loop().add_reader(self.master_fd, self._read)
 
     def _read(self):
-        self.output += os.read(self.ours, 1 << 20)
-        self.grew.set()
+        self.output += os.read(self.master_fd, 1 << 20)
+        self.new_output.set()
 
     def cpu(self):
         return sum(psutil.Process(self.child.pid).cpu_times()[:2])
 
-    async def shows(self, text):
+    async def wait_for(self, text):
         async with asyncio.timeout(60):
             while text.encode() not in COLOURS.sub(b"", self.output):
-                self.grew.clear()
-                await self.grew.wait()
+                self.new_output.clear()
+                await self.new_output.wait()
 
-    async def answers(self, key, text):
-        """Wall and CPU seconds."""
+    async def time_key(self, key, text):
+        """Press a key, and return the wall and CPU seconds until `text` shows."""
         await asyncio.sleep(0.25)
         self.output, cpu, start = b"", self.cpu(), time.perf_counter()
-        os.write(self.ours, key.encode())
-        await self.shows(text)
+        os.write(self.master_fd, key.encode())
+        await self.wait_for(text)
         return time.perf_counter() - start, self.cpu() - cpu
 
     async def idle(self, seconds):
@@ -109,49 +111,49 @@ class Terminal:
         return (self.cpu() - cpu) / (time.perf_counter() - start)
 
     def close(self):
-        asyncio.get_running_loop().remove_reader(self.ours)
+        asyncio.get_running_loop().remove_reader(self.master_fd)
         self.child.kill()
         self.child.wait()
-        os.close(self.ours)
-        os.close(self.theirs)
+        os.close(self.master_fd)
+        os.close(self.child_fd)
 
 
 async def first_paint(url):
     start = time.perf_counter()
     with contextlib.closing(Terminal(url)) as terminal:
-        await terminal.shows("of its traffic")
+        await terminal.wait_for("of its traffic")
         return time.perf_counter() - start, terminal.cpu()
 
 
-async def use(terminal, presses, idle_seconds):
+async def measure(terminal, presses, idle_seconds):
     keys, idle = {}, {}
 
     async def press(name, key, text):
-        keys.setdefault(name, []).append(await terminal.answers(key, text))
+        keys.setdefault(name, []).append(await terminal.time_key(key, text))
 
-    await terminal.shows("Behind partition 0")
+    await terminal.wait_for("Top cells on partition 0")
     idle["Streams"] = await terminal.idle(idle_seconds)
-    os.write(terminal.ours, b"\t")
+    os.write(terminal.master_fd, b"\t")
     for n in range(1, presses + 1):
-        await press("next partition", "j", f"Behind partition {n} ")
+        await press("next partition", "j", f"Top cells on partition {n} ")
     await press("switch screen", "2", "Export map")
-    await terminal.shows("5,000")
+    await terminal.wait_for("5,000")
     idle["Cells"] = await terminal.idle(idle_seconds)
-    for cell in scenes.cells(count=presses + 1).cells[1:]:
+    for cell in incident.cells(count=presses + 1).cells[1:]:
         await press("next cell", "j", f"{cell.lat:.4f}, {cell.lon:.4f}")
     for _ in range(presses // 5):
         await press("switch screen", "1", "All partitions")
         await press("switch screen", "2", "Export map")
         await press("open the plan", "a", "Cancel")
-        await terminal.shows("Predicted")
+        await terminal.wait_for("Predicted")
         await press("close it", "\r", "PLACE")
     await press("sort cells", "s", "PLACE↑")
     for arrow in "↓↑" * (presses // 10):
         await press("sort cells", "S", f"PLACE{arrow}")
-    await terminal.answers("/", "words to look for")
+    await terminal.time_key("/", "words to search for")
     for n, letter in enumerate("district 12", 1):
         if letter == " ":
-            os.write(terminal.ours, b" ")
+            os.write(terminal.master_fd, b" ")
         else:
             await press("filter cells", letter, "5,000 /" + "district 12"[:n])
     return keys, idle
@@ -162,7 +164,7 @@ def verdict(met):
 
 
 def report(name, timings, target):
-    """Judged by the 95th percentile of wall time."""
+    """Print the timings. The target applies to the 95th percentile of wall time."""
     wall = sorted(seconds for seconds, _ in timings)
     high = wall[round(0.95 * (len(wall) - 1))]
     figures = (statistics.median(wall), high, wall[-1], statistics.fmean(cpu for _, cpu in timings), target)
@@ -175,7 +177,7 @@ async def main(quick):
     async with serving() as url:
         paints = [await first_paint(url) for _ in range(2 if quick else 5)]
         with contextlib.closing(Terminal(url)) as terminal:
-            keys, idle = await use(terminal, 10 if quick else 40, 5 if quick else 20)
+            keys, idle = await measure(terminal, 10 if quick else 40, 5 if quick else 20)
     print(
         f"{'milliseconds':16}{'n':>4}",
         *(f"{title:>7}" for title in ("median", "p95", "most", "CPU", "target")),

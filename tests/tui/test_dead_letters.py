@@ -14,37 +14,37 @@ from geowatch.api import deadletters as dlq
 from geowatch.errors import BadInput
 from geowatch.tui.dialogs.export import scp_line
 from geowatch.tui.query import parse_filter, with_rule
-from tests.tui import scenes
-from tests.tui.driving import fixed_host, seated
-from tests.tui.staged import Staged
+from tests.tui import incident
+from tests.tui.driver import fixed_host, open_dashboard
+from tests.tui.fake_client import FakeClient
 
 
 @pytest.mark.parametrize(
     ("typed", "fields"),
     [
         ("rule:STR_AOI_001 no area", {"rule": "STR_AOI_001", "text": "no area"}),
-        ('key:"a b" since:15m', {"key": "a b", "since": scenes.ago(900)}),
-        ("since:23:00 until:03:00", {"since": scenes.ago(4.25 * 3600), "until": scenes.ago(900)}),
+        ('key:"a b" since:15m', {"key": "a b", "since": incident.ago(900)}),
+        ("since:23:00 until:03:00", {"since": incident.ago(4.25 * 3600), "until": incident.ago(900)}),
         ("until:2026-02-01T10:00+01:00", {"until": datetime(2026, 2, 1, 9, tzinfo=UTC)}),
         ("since:2026-02-01", {"since": datetime(2026, 2, 1, tzinfo=UTC)}),
         ("monkey:1 EPSG:3857", {"text": "monkey:1 EPSG:3857"}),
     ],
 )
 def test_filters(typed, fields):
-    assert parse_filter(typed, scenes.NOW) == dlq.Filter(**fields)
+    assert parse_filter(typed, incident.NOW) == dlq.Filter(**fields)
 
 
 @pytest.mark.parametrize(
     "typed", ["rule:", "rule:a rule:b", "since:soon", "since:25:00", "since:999999d", "x" * 1001]
 )
-def test_a_filter_that_cannot_be_meant_is_refused(typed):
+def test_an_invalid_filter_is_refused(typed):
     with pytest.raises(BadInput):
-        parse_filter(typed, scenes.NOW)
+        parse_filter(typed, incident.NOW)
 
 
 @given(st.text(min_size=1, max_size=30))
 def test_any_rule_can_be_put_in_a_filter(rule):
-    assert parse_filter(with_rule("rule:old key:k", rule), scenes.NOW) == dlq.Filter(rule=rule, key="k")
+    assert parse_filter(with_rule("rule:old key:k", rule), incident.NOW) == dlq.Filter(rule=rule, key="k")
 
 
 def test_the_scp_line_is_one_argument_whatever_the_path():
@@ -55,81 +55,83 @@ def test_the_scp_line_is_one_argument_whatever_the_path():
     ]
 
 
-async def open_letters(seat):
-    await seat.press("4")
-    await seat.sees("Letter 0@249", "Payload")
+async def open_letters(ui):
+    await ui.press("4")
+    await ui.wait_for("Dead letter 0@249", "Payload")
 
 
 async def test_pages_and_filters():
-    client = Staged()
-    async with seated(client) as seat:
-        await open_letters(seat)
-        await seat.press("]")
-        await seat.sees("Page 2", "Letter 0@149")
-        await seat.press("[")
-        await seat.sees("Page 1", "Letter 0@249")
-        await seat.press("/")
-        await seat.type("since:1x")
-        await seat.press("enter")
-        await seat.sees("1x is not a time")
-        await seat.press("backspace")
-        await seat.type("h")
-        await seat.press("enter")
-        await seat.sees("Page 1 · since:1h")
-        await seat.press("shift+tab", "enter")
-        await seat.sees("rule:STR_AOI_001 since:1h", "Letter 0@248")
-    assert client.asked("dead_letters")[-1][1] == dlq.PageQuery(rule="STR_AOI_001", since=scenes.ago(3600))
+    client = FakeClient()
+    async with open_dashboard(client) as ui:
+        await open_letters(ui)
+        await ui.press("]")
+        await ui.wait_for("Page 2", "Dead letter 0@149")
+        await ui.press("[")
+        await ui.wait_for("Page 1", "Dead letter 0@249")
+        await ui.press("/")
+        await ui.type("since:1x")
+        await ui.press("enter")
+        await ui.wait_for("1x is not a time")
+        await ui.press("backspace")
+        await ui.type("h")
+        await ui.press("enter")
+        await ui.wait_for("Page 1 · since:1h")
+        await ui.press("shift+tab", "enter")
+        await ui.wait_for("rule:STR_AOI_001 since:1h", "Dead letter 0@248")
+    assert client.calls_to("dead_letters")[-1][1] == dlq.PageQuery(
+        rule="STR_AOI_001", since=incident.ago(3600)
+    )
 
 
-async def test_a_scan_that_finds_nothing_within_its_budget_offers_to_go_on():
+async def test_a_scan_that_finds_nothing_within_its_budget_offers_to_continue():
     def sparse(_topic, query):
         step = int(query.cursor or 0)
-        return dlq.Page(records=[scenes.letter(7)] * (step == 7), next=str(step + 1), scanned=1000)
+        return dlq.Page(records=[incident.letter(7)] * (step == 7), next=str(step + 1), scanned=1000)
 
-    async with seated(Staged(dead_letters=sparse)) as seat:
-        await seat.press("4")
-        await seat.sees("No match among the 5,000 scanned")
-        await seat.press("]")
-        await seat.sees("Letter 0@7")
+    async with open_dashboard(FakeClient(dead_letters=sparse)) as ui:
+        await ui.press("4")
+        await ui.wait_for("No match in 5,000 dead letters")
+        await ui.press("]")
+        await ui.wait_for("Dead letter 0@7")
 
 
-async def test_the_list_holds_still_unless_it_is_followed():
-    client = Staged()
-    async with seated(client, host=fixed_host(pace=0.05)) as seat:
-        await open_letters(seat)
-        client.letters.insert(0, scenes.letter(250))
-        polls = len(client.asked("replays"))
-        await seat.until(lambda: len(client.asked("replays")) > polls + 2)
-        assert len(client.asked("dead_letters")) == 1
-        await seat.press("f")
-        await seat.sees("Following", "Letter 0@250")
-        client.letters.insert(0, scenes.letter(251))
-        await seat.sees("Letter 0@251")
-        await seat.press("j")
-        await seat.sees("Page 1", "Letter 0@250")
+async def test_the_list_does_not_move_unless_it_is_tailed():
+    client = FakeClient()
+    async with open_dashboard(client, host=fixed_host(poll_seconds=0.05)) as ui:
+        await open_letters(ui)
+        client.letters.insert(0, incident.letter(250))
+        polls = len(client.calls_to("replays"))
+        await ui.wait_until(lambda: len(client.calls_to("replays")) > polls + 2)
+        assert len(client.calls_to("dead_letters")) == 1
+        await ui.press("f")
+        await ui.wait_for("Tailing", "Dead letter 0@250")
+        client.letters.insert(0, incident.letter(251))
+        await ui.wait_for("Dead letter 0@251")
+        await ui.press("j")
+        await ui.wait_for("Page 1", "Dead letter 0@250")
 
 
 async def test_a_replay_sends_what_its_dry_run_showed():
-    client = Staged()
-    async with seated(client, host=fixed_host(pace=0.1)) as seat:
-        await open_letters(seat)
-        seat.send("space", "j", "space", "r")
-        await seat.sees("Replay 2 dead letters", "Replay 150 events")
-        await seat.press("shift+tab", "shift+tab", "space")
-        await seat.until(lambda: len(client.asked("replay")) == 2)
-        await seat.press("tab", "tab")
-        await seat.confirm()
-        await seat.sees("Replaying", "40%")
-        client.answers["replays"] = dlq.Jobs(jobs=[scenes.job(False, "running")])
-        await seat.close_dialog()
-        await seat.sees("J Replaying: 60 sent")
-        await seat.press("J")
-        await seat.confirm()
-        await seat.until(lambda: (scenes.DLQ, "real") in client.asked("cancel_replay"))
-        client.answers["replay_job"] = scenes.job(False, "cancelled")
-        await seat.sees("Stopped")
+    client = FakeClient()
+    async with open_dashboard(client, host=fixed_host(poll_seconds=0.1)) as ui:
+        await open_letters(ui)
+        ui.send("space", "j", "space", "r")
+        await ui.wait_for("Replay 2 dead letters", "Replay 150 dead letters")
+        await ui.press("shift+tab", "shift+tab", "space")
+        await ui.wait_until(lambda: len(client.calls_to("replay")) == 2)
+        await ui.press("tab", "tab")
+        await ui.confirm()
+        await ui.wait_for("Replaying", "40%")
+        client.answers["replays"] = dlq.Jobs(jobs=[incident.job(False, "running")])
+        await ui.close_dialog()
+        await ui.wait_for("J Replaying: 60 sent")
+        await ui.press("J")
+        await ui.confirm()
+        await ui.wait_until(lambda: (incident.DLQ, "real") in client.calls_to("cancel_replay"))
+        client.answers["replay_job"] = incident.job(False, "cancelled")
+        await ui.wait_for("Replay stopped")
     records = [dlq.Position(partition=0, offset=offset) for offset in (247, 249)]
-    assert [request for _, request in client.asked("replay")] == [
+    assert [request for _, request in client.calls_to("replay")] == [
         dlq.ReplayRequest(records=records, dry_run=True),
         dlq.ReplayRequest(records=records, dry_run=True, force=True),
         dlq.ReplayRequest(records=records, force=True),
@@ -137,34 +139,34 @@ async def test_a_replay_sends_what_its_dry_run_showed():
 
 
 async def test_leaving_a_dry_run_cancels_it():
-    client = Staged(replay_job=scenes.job(True, "running"))
-    async with seated(client) as seat:
-        await open_letters(seat)
-        await seat.press("R")
-        await seat.sees("Dry run", "40%")
-        assert seat.app.screen.confirm.disabled
-        await seat.close_dialog()
-        await seat.until(lambda: client.asked("cancel_replay") == [(scenes.DLQ, "dry")])
+    client = FakeClient(replay_job=incident.job(True, "running"))
+    async with open_dashboard(client) as ui:
+        await open_letters(ui)
+        await ui.press("R")
+        await ui.wait_for("Dry run", "40%")
+        assert ui.app.screen.confirm.disabled
+        await ui.close_dialog()
+        await ui.wait_until(lambda: client.calls_to("cancel_replay") == [(incident.DLQ, "dry")])
 
 
 async def test_exports_are_private_whole_and_never_replace_a_file(tmp_path):
-    client = Staged()
-    async with seated(client, host=fixed_host(tmp_path)) as seat:
-        await open_letters(seat)
-        await seat.press("e")
-        await seat.sees("Wrote 250 dead letters")
-        await seat.close_dialog()
-        await seat.press("space", "e")
-        await seat.sees("Wrote 1 dead letter")
-        await seat.confirm()
-        await seat.sees("Sent the scp line")
+    client = FakeClient()
+    async with open_dashboard(client, host=fixed_host(tmp_path)) as ui:
+        await open_letters(ui)
+        await ui.press("e")
+        await ui.wait_for("Saved 250 dead letters")
+        await ui.close_dialog()
+        await ui.press("space", "e")
+        await ui.wait_for("Saved 1 dead letter")
+        await ui.confirm()
+        await ui.wait_for("Sent the scp command")
         marked, everything = sorted(tmp_path.iterdir())
-        assert seat.app.clipboard == scp_line("oncall@bastion", marked)
+        assert ui.app.clipboard == scp_line("oncall@bastion", marked)
         client.hold("export_dead_letter")
-        await seat.press("e")
-        await seat.until(lambda: len(client.asked("export_dead_letter")) == 2)
-        await seat.close_dialog()
-        await seat.until(lambda: sorted(tmp_path.iterdir()) == [marked, everything])
+        await ui.press("e")
+        await ui.wait_until(lambda: len(client.calls_to("export_dead_letter")) == 2)
+        await ui.close_dialog()
+        await ui.wait_until(lambda: sorted(tmp_path.iterdir()) == [marked, everything])
     assert [json.loads(line)["offset"] for line in everything.read_text().splitlines()] == [
         *range(249, -1, -1)
     ]

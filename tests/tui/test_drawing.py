@@ -10,9 +10,9 @@ from geowatch.tui.draw.cellmap import CellMap
 from geowatch.tui.draw.charts import bar, partition_chart, sparkline
 from geowatch.tui.draw.figures import percent
 from geowatch.tui.draw.history import draw_history
-from geowatch.tui.draw.lines import Span, abridged, fit, plain, width_of, wrap
-from geowatch.tui.draw.viewport import framing
-from tests.tui import scenes
+from geowatch.tui.draw.lines import Span, elide_middle, fit, plain, width_of, wrap
+from geowatch.tui.draw.viewport import fit_viewport
+from tests.tui import incident
 
 texts = st.lists(st.sampled_from([*"ab 東\x1b\n[", "e\u0301"]), max_size=40).map("".join)
 
@@ -29,12 +29,12 @@ def test_wrapping_loses_nothing_and_overruns_nothing(text, width):
     assert "".join(map(plain, lines)).replace(" ", "") == Span(text).text.replace(" ", "")
 
 
-def test_bars_tell_a_little_from_none_and_carry_the_threshold():
+def test_bars_distinguish_small_values_from_zero_and_show_the_threshold():
     assert [plain(bar(value, 100, 4)) for value in (0, 0.01, 50, 900)] == ["    ", "▪   ", "■■  ", "■■■■"]
     assert plain(bar(100, 100, 4, limit=50)) == "■■┊■"
 
 
-def test_charts_tell_unknown_from_zero():
+def test_charts_distinguish_unknown_from_zero():
     assert plain(sparkline([None, 0, 1, 100], 4)) == "·_▁▆"
 
 
@@ -55,7 +55,7 @@ def test_one_hot_partition_of_a_thousand_shows(hot):
 
 
 def test_an_outage_is_a_gap_in_the_history():
-    lag, rate, _ = map(plain, draw_history(scenes.history(), "a new group", 71, 3))
+    lag, rate, _ = map(plain, draw_history(incident.history(), "a new group", 71, 3))
     assert "····" in rate and rate.count("·") < 8
     assert set(lag[5:].split()) == {"·" * 60, "?"}
 
@@ -67,7 +67,7 @@ def cell_at(scheme, size, lat, lon, rate, place):
 
 
 def drawn(cells, scheme):
-    shaded = CellMap(cells, scheme, framing(cells, scheme, 60, 40), coloured=False)
+    shaded = CellMap(cells, scheme, fit_viewport(cells, scheme, 60, 40), coloured=False)
     return shaded, [plain(line) for line in shaded.draw(cells[0], frozenset())]
 
 
@@ -99,7 +99,7 @@ def test_cells_all_over_the_world_each_get_a_dot(scheme):
 
 
 def test_long_names_keep_their_ends():
-    assert abridged(Span("company.production.rides.validated"), 16).text == "compa….validated"
+    assert elide_middle(Span("company.production.rides.validated"), 16).text == "compa….validated"
 
 
 @pytest.mark.parametrize(("count", "hot"), [(12, 11), (256, 137), (1000, 999)])

@@ -1,4 +1,4 @@
-"""Leaving at any moment is clean: no error, no task left, and nothing asked afterwards."""
+"""Quitting at any time raises no error, leaves no task running, and sends no later request."""
 
 import asyncio
 
@@ -7,23 +7,23 @@ from textual import events
 
 from geowatch.tui.app import Dashboard
 from geowatch.tui.session import Session
-from tests.tui.driving import Seat, fixed_host, seated
-from tests.tui.staged import Staged
+from tests.tui.driver import Driver, fixed_host, open_dashboard
+from tests.tui.fake_client import FakeClient
 
-# Where to be, what shows that it is reached, and the keys on their way when the end comes.
-MOMENTS = {
+# The first keys, the text that they lead to, and the keys that are still queued at the time of quitting.
+SITUATIONS = {
     "switching": ("", "SoHo", ["2", "3", "4", "5"]),
     "opening": ("", "SoHo", ["a"]),
     "applying": ("a", "Predicted", ["tab", "enter"]),
     "closing": ("a", "Predicted", ["escape"]),
-    "choosing": (":", "Drill in", ["down", "enter"]),
-    "filtering": ("/", "words to look for", ["d", "enter"]),
+    "choosing": (":", "COMMAND", ["down", "enter"]),
+    "filtering": ("/", "words to search for", ["d", "enter"]),
     "replaying": ("4", "Payload", ["R"]),
     "exporting": ("2", "Harlem", ["e"]),
 }
 
 
-async def turns(count):
+async def yield_to_loop(count):
     for _ in range(count):
         await asyncio.sleep(0)
 
@@ -37,71 +37,71 @@ def assert_clean(app, client, before):
     assert ours == []
 
 
-@pytest.mark.parametrize("moment", MOMENTS)
-async def test_quitting_with_keys_and_answers_on_their_way(moment, tmp_path):
-    way, reached, keys = MOMENTS[moment]
+@pytest.mark.parametrize("situation", SITUATIONS)
+async def test_quitting_with_keys_and_responses_in_flight(situation, tmp_path):
+    first_keys, reached, keys = SITUATIONS[situation]
     for delay in (0, 4, 12, 40):
-        client, before = Staged(), asyncio.all_tasks()
-        async with seated(client, host=fixed_host(tmp_path, pace=0.05)) as seat:
-            await seat.press(*way)
-            await seat.sees(reached)
+        client, before = FakeClient(), asyncio.all_tasks()
+        async with open_dashboard(client, host=fixed_host(tmp_path, poll_seconds=0.05)) as ui:
+            await ui.press(*first_keys)
+            await ui.wait_for(reached)
             gate = client.hold(*client.answers)
-            seat.send(*keys)
-            await turns(delay)
+            ui.send(*keys)
+            await yield_to_loop(delay)
             gate.set()
-            seat.send("ctrl+c")
-            while seat.app.is_running:
+            ui.send("ctrl+c")
+            while ui.app.is_running:
                 await asyncio.sleep(0)
-        assert_clean(seat.app, client, before)
+        assert_clean(ui.app, client, before)
 
 
-async def test_ending_from_outside_while_a_change_completes():
-    """No key says so, and the dialog is about to close itself."""
+async def test_exiting_without_a_key_while_a_change_completes():
+    """The app exits without a key press, just as the dialog is about to close itself."""
     for delay in (0, 2, 4, 8):
-        client, before = Staged(), asyncio.all_tasks()
+        client, before = FakeClient(), asyncio.all_tasks()
         gate = client.hold("apply")
-        async with seated(client, host=fixed_host(pace=0.05)) as seat:
-            await seat.press("a")
-            await seat.confirm()
-            await seat.sees("Waiting for the broker")
+        async with open_dashboard(client, host=fixed_host(poll_seconds=0.05)) as ui:
+            await ui.press("a")
+            await ui.confirm()
+            await ui.wait_for("Waiting for the broker")
             gate.set()
-            await turns(delay)
-        assert_clean(seat.app, client, before)
+            await yield_to_loop(delay)
+        assert_clean(ui.app, client, before)
 
 
-async def test_ending_from_outside_with_keys_still_waiting():
-    client, before = Staged(), asyncio.all_tasks()
-    async with seated(client) as seat:
-        seat.send("2", "a")
-    assert_clean(seat.app, client, before)
+async def test_exiting_without_a_key_with_keys_still_waiting():
+    client, before = FakeClient(), asyncio.all_tasks()
+    async with open_dashboard(client) as ui:
+        ui.send("2", "a")
+    assert_clean(ui.app, client, before)
 
 
 async def test_whatever_comes_after_the_screens_are_closed_does_nothing():
-    client, before = Staged(), asyncio.all_tasks()
-    async with seated(client) as seat:
-        await seat.press("a")
-        await seat.sees("Predicted")
-        dialog = seat.app.screen
+    client, before = FakeClient(), asyncio.all_tasks()
+    async with open_dashboard(client) as ui:
+        await ui.press("a")
+        await ui.wait_for("Predicted")
+        dialog = ui.app.screen
     asked = len(client.calls)
     for event in (events.Key("a", "a"), events.Paste("a")):
-        await seat.app.on_event(event)
-    await seat.console.action_press("2")
-    for late in (seat.console.tick, seat.console.on_changed, dialog.on_changed, dialog.action_close):
+        await ui.app.on_event(event)
+    await ui.main_screen.action_press("2")
+    for late in (ui.main_screen.tick, ui.main_screen.on_changed, dialog.on_changed, dialog.action_close):
         late()
-    seat.session.state.again()
-    await turns(5)
+    ui.session.state.poll_now()
+    await yield_to_loop(5)
     assert len(client.calls) == asked
-    assert_clean(seat.app, client, before)
+    assert_clean(ui.app, client, before)
 
 
 async def test_quitting_while_it_starts():
     for delay in (0, 3, 10, 30):
-        client, before = Staged(), asyncio.all_tasks()
-        app = Dashboard(Session(client, host=fixed_host(pace=0.01)))
+        client, before = FakeClient(), asyncio.all_tasks()
+        app = Dashboard(Session(client, host=fixed_host(poll_seconds=0.01)))
 
         async def leave(pilot, delay=delay):
-            await turns(delay)
-            Seat(pilot.app, pilot).send("q")
+            await yield_to_loop(delay)
+            Driver(pilot.app, pilot).send("q")
 
         factory = asyncio.get_running_loop().get_task_factory()
         await app.run_async(headless=True, auto_pilot=leave)

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geowatch.tui.widgets.rows import Column, Rows, lay_out
-from tests.tui import scenes
-from tests.tui.driving import LARGE, seated
-from tests.tui.staged import Staged
+from geowatch.tui.draw.rows import Column, Rows, lay_out
+from tests.tui import incident
+from tests.tui.driver import LARGE, open_dashboard
+from tests.tui.fake_client import FakeClient
 
 NAME, SIZE = Column("NAME", 4, lambda row: row[0]), Column("SIZE", 4, lambda row: row[1], right=True)
 tables = st.dictionaries(st.sampled_from("abcdefgh"), st.none() | st.integers(0, 5)).map(
@@ -50,69 +50,75 @@ def test_unknown_sorts_last_either_way(descending, order):
     assert "".join(name for name, _ in rows.shown) == order
 
 
-def test_optional_columns_give_way_and_the_rest_share_the_room():
+def test_optional_columns_are_hidden_and_the_rest_share_the_width():
     columns = [Column("A", 5, str, grow=1), Column("B", 5, str, optional=2), Column("C", 5, str, optional=1)]
     assert [(column.title, width) for column, width in lay_out(columns, 14, 1)] == [("A", 8), ("C", 5)]
 
 
-def selected_line(seat):
-    return next(line for line in seat.text.splitlines() if "▌" in line)
+def selected_line(ui):
+    return next(line for line in ui.text.splitlines() if "▌" in line)
 
 
 async def test_a_new_worst_stream_is_pointed_out_and_not_jumped_to():
-    client = Staged()
-    async with seated(client, LARGE) as seat:
-        await seat.press("enter", "j")
-        await seat.sees("Behind partition 6")
-        state = scenes.state([900 if n == 9 else rate for n, rate in enumerate(scenes.RATES)])
-        stopped = scenes.topic("tolls", [5], [scenes.group("audit", "stopped", "Nobody reads it.", [5], 0)])
+    client = FakeClient()
+    async with open_dashboard(client, LARGE) as ui:
+        await ui.press("enter", "j")
+        await ui.wait_for("Top cells on partition 6")
+        state = incident.state([900 if n == 9 else rate for n, rate in enumerate(incident.RATES)])
+        stopped = incident.topic(
+            "tolls", [5], [incident.group("audit", "stopped", "Nobody reads it.", [5], 0)]
+        )
         client.answers["state"] = state.model_copy(update={"topics": [*state.topics, stopped]})
-        await seat.refresh()
-        await seat.sees("w goes to the worst: tolls › audit (stopped)", "Behind partition 6")
-        assert "dispatch" in selected_line(seat)
-        await seat.press("w")
-        await seat.sees("Nobody reads it.")
+        await ui.refresh()
+        await ui.wait_for("w selects the worst stream: tolls › audit (stopped)", "Top cells on partition 6")
+        assert "dispatch" in selected_line(ui)
+        await ui.press("w")
+        await ui.wait_for("Nobody reads it.")
 
 
-async def test_nothing_is_held_selected_before_there_is_a_verdict():
-    early = scenes.topic("alpha", [5], [scenes.group("first", "unknown", "Too early.", [5], 9)])
-    state = scenes.state()
-    client = Staged(state=state.model_copy(update={"topics": [early]}))
-    async with seated(client, ready="Too early.") as seat:
+async def test_the_selection_is_not_kept_before_there_is_a_verdict():
+    early = incident.topic("alpha", [5], [incident.group("first", "unknown", "Too early.", [5], 9)])
+    state = incident.state()
+    client = FakeClient(state=state.model_copy(update={"topics": [early]}))
+    async with open_dashboard(client, ready="Too early.") as ui:
         client.answers["state"] = state.model_copy(update={"topics": [early, *state.topics]})
-        await seat.refresh()
-        await seat.sees("SKEWED spatial.validated › dispatch")
+        await ui.refresh()
+        await ui.wait_for("SKEWED spatial.validated › dispatch")
 
 
 @pytest.mark.parametrize("touched", [False, True])
-async def test_the_first_trouble_is_gone_to_unless_a_key_was_pressed(touched):
-    calm = scenes.topic("alpha", [5], [scenes.group("first", "healthy", "Keeping up.", [5], 9)])
-    state = scenes.state()
-    client = Staged(state=state.model_copy(update={"topics": [calm]}))
-    async with seated(client, ready="Keeping up.") as seat:
-        await seat.press(*"h" * touched)
+async def test_the_first_unhealthy_stream_is_selected_unless_a_key_was_pressed(touched):
+    calm = incident.topic("alpha", [5], [incident.group("first", "healthy", "Keeping up.", [5], 9)])
+    state = incident.state()
+    client = FakeClient(state=state.model_copy(update={"topics": [calm]}))
+    async with open_dashboard(client, ready="Keeping up.") as ui:
+        await ui.press(*"h" * touched)
         client.answers["state"] = state.model_copy(update={"topics": [calm, *state.topics]})
-        await seat.refresh()
-        await seat.sees("Streams · 4", "HEALTHY alpha" if touched else "SKEWED spatial.validated › dispatch")
+        await ui.refresh()
+        await ui.wait_for(
+            "Streams · 4", "HEALTHY alpha" if touched else "SKEWED spatial.validated › dispatch"
+        )
 
 
-async def test_the_cell_promoted_is_the_one_selected_whatever_the_ranking_does():
-    client, cells = Staged(), scenes.cells()
-    async with seated(client) as seat:
-        await seat.press("2")
-        await seat.sees("Murray Hill")
-        await seat.press("j", "j")
+async def test_the_cell_salted_is_the_one_selected_whatever_the_ranking_does():
+    client, cells = FakeClient(), incident.cells()
+    async with open_dashboard(client) as ui:
+        await ui.press("2")
+        await ui.wait_for("Murray Hill")
+        await ui.press("j", "j")
         client.answers["cells"] = cells.model_copy(update={"cells": cells.cells[::-1]})
-        await seat.refresh()
-        await seat.until(lambda: "District 8" in seat.text and "Upper East Side" in selected_line(seat))
-        await seat.press("p")
-        await seat.sees("Promote Upper East Side", "Predicted")
+        await ui.refresh()
+        await ui.wait_until(lambda: "District 8" in ui.text and "Upper East Side" in selected_line(ui))
+        await ui.press("p")
+        await ui.wait_for("Salt Upper East Side", "Predicted")
         client.answers |= {"cells": cells.model_copy(update={"cells": cells.cells[5:]}), "preview": None}
-        await seat.refresh()
-        await seat.confirm()
-        await seat.sees("Done")
-        assert [list(proposal.promote) for _, proposal in client.asked("preview")] == [[cells.cells[2].cell]]
-        assert client.asked("apply") == [(scenes.TOPIC, scenes.plan(), None)]
-        await seat.until(lambda: "✕Upper East Side" in selected_line(seat))
-        await seat.press("p")
-        await seat.sees("Select a cell to promote.")
+        await ui.refresh()
+        await ui.confirm()
+        await ui.wait_for("Done")
+        assert [list(proposal.promote) for _, proposal in client.calls_to("preview")] == [
+            [cells.cells[2].cell]
+        ]
+        assert client.calls_to("apply") == [(incident.TOPIC, incident.plan(), None)]
+        await ui.wait_until(lambda: "✕Upper East Side" in selected_line(ui))
+        await ui.press("p")
+        await ui.wait_for("Select a cell to salt.")

@@ -1,1 +1,1 @@
-"""Dialogs. Each fixes its target when it opens, and fetches what it shows by itself."""
+"""The dialogs. Each keeps the target that it was opened for, and fetches its own data."""

@@ -1,4 +1,4 @@
-"""The frame of every dialog."""
+"""The base classes and controls of all dialogs."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -13,13 +13,13 @@ from textual.widget import Widget
 from textual.widgets import Button, Checkbox, Input
 
 from geowatch.text import printable
-from geowatch.tui.commands import in_order
+from geowatch.tui.commands import priority_bindings
 from geowatch.tui.draw.frame import dialog_header
 from geowatch.tui.draw.lines import Line, Span, joined, wrap
 from geowatch.tui.session import Session
 from geowatch.tui.widgets.canvas import MOVES, Canvas, TextPane
 
-LONGEST_REASON = 500
+MAX_REASON_CHARS = 500
 
 
 def button(label: str | Content, name: str | None = None, classes: str = "") -> Button:
@@ -41,10 +41,10 @@ def field(placeholder: str, max_length: int = 1000) -> Input:
 
 
 class Modal(ModalScreen[None]):
-    """Redraws whenever an answer arrives, for as long as it is open."""
+    """A screen above the main screen. It redraws whenever a response arrives."""
 
     AUTO_FOCUS = ""
-    BINDINGS: ClassVar[list[BindingType]] = in_order([("escape", "close")])
+    BINDINGS: ClassVar[list[BindingType]] = priority_bindings(("escape", "close"))
 
     def __init__(self, session: Session, title: str) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class Modal(ModalScreen[None]):
     def on_mount(self) -> None:
         self.session.requests.listeners.append(self)
         self.set_interval(1, self.header.redraw)
-        self.session.requests.announce()
+        self.session.requests.notify()
 
     def on_unmount(self) -> None:
         if self in self.session.requests.listeners:
@@ -79,15 +79,17 @@ class Modal(ModalScreen[None]):
         if self.alive:
             self._leaving = True
             self.dismiss()
-            self.session.requests.announce()
+            self.session.requests.notify()
 
 
 class Dialog(Modal):
-    """Text above a row of buttons. The focus starts on the one that changes nothing."""
+    """Shows text above a row of buttons. The focus starts on Cancel, so Enter alone changes nothing."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         *MOVES,
-        *in_order([("tab", "app.focus_next"), ("shift+tab", "app.focus_previous"), ("enter", "enter")]),
+        *priority_bindings(
+            ("tab", "app.focus_next"), ("shift+tab", "app.focus_previous"), ("enter", "enter")
+        ),
         ("right,l", "app.focus_next"),
         ("left,h", "app.focus_previous"),
     ]
@@ -96,7 +98,7 @@ class Dialog(Modal):
         super().__init__(session, title)
         self.body = TextPane(session, self.write, "body", spare=5 + len(fields) + bool(fields))
         self.body.can_focus = False
-        self.remark = Canvas(session, self._draw_remark, "remark")
+        self.hint = Canvas(session, self._draw_hint, "hint")
         self.form = Vertical(*fields, classes="fields")
         self.form.display = bool(fields)
         self.cancel = button("Cancel" if verb else "Close")
@@ -109,7 +111,7 @@ class Dialog(Modal):
         with self.box:
             yield self.body
             yield self.form
-            yield Horizontal(self.remark, self.cancel, self.confirm, classes="buttons")
+            yield Horizontal(self.hint, self.cancel, self.confirm, classes="buttons")
 
     def on_mount(self) -> None:
         self.set_focus(self.cancel)
@@ -117,34 +119,34 @@ class Dialog(Modal):
     def write(self, width: int) -> list[Line]:
         raise NotImplementedError
 
-    def obstacle(self) -> str | None:
-        """Why the second button is off; an empty text where that is plain to see."""
+    def disabled_reason(self) -> str | None:
+        """Why the confirm button is disabled, or None. An empty string disables it without a message."""
         return None
 
-    def proceed(self) -> None:
-        """What the second button does."""
+    def perform(self) -> None:
+        """Do the action of the confirm button."""
 
     def sync(self) -> None:
-        blocked = self.obstacle() is not None
+        blocked = self.disabled_reason() is not None
         if blocked and self.focused is self.confirm:
             self.set_focus(self.cancel)
         self.confirm.disabled = blocked
         self.body.redraw()
-        self.remark.redraw()
+        self.hint.redraw()
 
-    def _draw_remark(self, width: int, _height: int) -> list[Line]:
-        keys = [("↓", "More")] * self.body.goes_on()
+    def _draw_hint(self, width: int, _height: int) -> list[Line]:
+        keys = [("↓", "More")] * self.body.has_more()
         keys += [("tab", "Next"), ("⏎", "Press")] * self.confirm.display
         hints = (
             [Span(key, "accent bold"), Span(f" {does}", "muted")] for key, does in [*keys, ("esc", "Close")]
         )
-        return wrap(self.obstacle() or "", width, "warn", most=1) or [joined(hints, width - 1)]
+        return wrap(self.disabled_reason() or "", width, "warn", max_lines=1) or [joined(hints, width - 1)]
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self._press(event.button)
 
     def action_enter(self) -> None:
-        """A button's own Enter goes through two queues, and the keys typed after it would overtake it."""
+        """Press the focused button now. Textual's own handling is queued, so later keys could run first."""
         if not isinstance(self.focused, Button):
             raise SkipAction
         self._press(self.focused)
@@ -152,8 +154,8 @@ class Dialog(Modal):
     def _press(self, control: Button) -> None:
         if control is self.cancel:
             self.action_close()
-        elif self.alive and self.obstacle() is None:
-            self.proceed()
+        elif self.alive and self.disabled_reason() is None:
+            self.perform()
             self.sync()
 
     def on_input_submitted(self) -> None:
@@ -167,7 +169,7 @@ class Dialog(Modal):
 
 
 class TextDialog(Dialog):
-    """Something to read."""
+    """Shows text, and has only a Close button."""
 
     def __init__(self, session: Session, title: str, write: Callable[[int], list[Line]]) -> None:
         super().__init__(session, title)
@@ -178,7 +180,7 @@ class TextDialog(Dialog):
 
 
 def reason_field() -> Input:
-    return field("Reason, kept on record (optional; shift+tab comes here)", LONGEST_REASON)
+    return field("Why? This is optional and is recorded. Press shift+tab to type here.", MAX_REASON_CHARS)
 
 
 class Option(Checkbox):

@@ -1,4 +1,4 @@
-"""Writing a file on the dashboard's machine, and telling how to fetch it."""
+"""Saves a file on the machine that runs the dashboard, and shows an `scp` command to fetch it."""
 
 import shlex
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -17,8 +17,8 @@ def scp_line(login: str, path: Path) -> str:
     return f"scp {shlex.quote(f'{login}:{path}')} ."
 
 
-class Export(Dialog):
-    """Closing it early stops the export and removes the file."""
+class ExportDialog(Dialog):
+    """Saves a map or dead letters. Closing it early stops the export and removes the file."""
 
     def __init__(
         self,
@@ -29,7 +29,7 @@ class Export(Dialog):
         *,
         letters: bool,
     ) -> None:
-        super().__init__(session, title, "Copy the scp line")
+        super().__init__(session, title, "Copy scp command")
         self.path = path
         self.written: BackgroundCall[Path] = BackgroundCall(session.requests)
         self._letters = letters
@@ -43,18 +43,20 @@ class Export(Dialog):
                 file.write(piece)
                 self._count += 1
                 if self._count % 500 == 0:
-                    self.session.requests.announce()
+                    self.session.requests.notify()
         return self.path
 
     def write(self, width: int) -> list[Line]:
         what = counted(self._count, "dead letter") if self._letters else "the map"
         if self.written.error:
-            return wrap(f"Nothing was written. {self.written.error}", width, "bad")
+            return wrap(f"Nothing was saved. {self.written.error}", width, "bad")
         if self.written.value is None:
-            return wrap(f"Writing {what}…", width, "muted")
-        caution = "They hold people's locations: only you can read the file." if self._letters else ""
+            return wrap(f"Saving {what}…", width, "muted")
+        caution = (
+            "Only you can read the file, because it may contain people's locations." if self._letters else ""
+        )
         return [
-            [Span(f"Wrote {what} to", "good bold")],
+            [Span(f"Saved {what} to", "good bold")],
             *chop(str(self.path), width),
             *wrap(caution, width, "muted"),
             [],
@@ -62,16 +64,16 @@ class Export(Dialog):
             *chop(self._scp, width, "accent"),
         ]
 
-    def obstacle(self) -> str | None:
+    def disabled_reason(self) -> str | None:
         return None if self.written.value else ""
 
     def sync(self) -> None:
         relabel(self.cancel, "Cancel" if self.written.pending else "Close")
         super().sync()
 
-    def proceed(self) -> None:
+    def perform(self) -> None:
         self.app.copy_to_clipboard(printable(self._scp))
-        self.session.say("Sent the scp line to your terminal's clipboard.")
+        self.session.show_message("Sent the scp command to your terminal's clipboard.")
         self.action_close()
 
     def action_close(self) -> None:
@@ -79,15 +81,19 @@ class Export(Dialog):
         super().action_close()
 
 
-def export_map(session: Session, topic: str) -> Export:
+def export_map(session: Session, topic: str) -> ExportDialog:
     async def page() -> AsyncIterator[bytes]:
         yield await session.client.map(topic)
 
     path = unused_path(session.host.directory(), topic, "map", ".html", session.host.now())
-    return Export(session, f"Export map · {topic}", path, page, letters=False)
+    return ExportDialog(session, f"Export map · {topic}", path, page, letters=False)
 
 
-def export_letters(session: Session, topic: str, which: Filter | Sequence[Position], what: str) -> Export:
+def export_letters(
+    session: Session, topic: str, which: Filter | Sequence[Position], what: str
+) -> ExportDialog:
     path = unused_path(session.host.directory(), topic, "letters", ".jsonl", session.host.now())
     title = f"Export {what} · {topic}"
-    return Export(session, title, path, lambda: dead_letter_lines(session.client, topic, which), letters=True)
+    return ExportDialog(
+        session, title, path, lambda: dead_letter_lines(session.client, topic, which), letters=True
+    )

@@ -1,4 +1,4 @@
-"""A list to choose from by typing: the command palette, and the choice of a topic."""
+"""A dialog to search a list and choose from it: a command, a topic or a partition."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,11 +7,11 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from geowatch.tui.commands import in_order
+from geowatch.tui.commands import priority_bindings
 from geowatch.tui.dialogs.dialog import Modal, field
 from geowatch.tui.draw.lines import Span
+from geowatch.tui.draw.rows import Column
 from geowatch.tui.session import Session
-from geowatch.tui.widgets.rows import Column
 from geowatch.tui.widgets.table import Table
 
 
@@ -33,8 +33,8 @@ _COMMAND: list[Column[Choice]] = [
 
 class Picker(Modal):
     BINDINGS: ClassVar[list[BindingType]] = [
-        *in_order([("down,ctrl+n", "move(1)"), ("up,ctrl+p", "move(-1)")]),
-        *in_order([("pagedown", "move(10)"), ("pageup", "move(-10)")]),
+        *priority_bindings(("down,ctrl+n", "move(1)"), ("up,ctrl+p", "move(-1)")),
+        *priority_bindings(("pagedown", "move(10)"), ("pageup", "move(-10)")),
     ]
 
     def __init__(self, session: Session, title: str, choices: Sequence[Choice]) -> None:
@@ -58,8 +58,8 @@ class Picker(Modal):
     def sync(self) -> None:
         rows, text = self.table.rows, self.search.value
         if text != rows.filter:
-            rows.narrow(text)
-            rows.rewind()
+            rows.set_filter(text)
+            rows.select_first()
             rows.select(lambda choice: choice.name.casefold().startswith(text.casefold()))
         self.table.redraw()
 

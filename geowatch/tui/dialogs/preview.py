@@ -1,4 +1,4 @@
-"""The preview of a change to a salted set. What is applied is exactly what was shown."""
+"""Previews a change to the salted set, and applies exactly the plan that it showed."""
 
 from geowatch.api.plan import Plan
 from geowatch.api.salting import Proposal, Salted, Undo
@@ -13,11 +13,11 @@ from geowatch.tui.session import Session
 OUTDATED = "Nothing was applied: the topic or its salted set changed after this preview was made."
 
 
-class Preview(Dialog):
+class PreviewDialog(Dialog):
     def __init__(
         self, session: Session, topic: str, title: str, verb: str, proposal: Proposal | None
     ) -> None:
-        """Without a proposal, the planner's own plan."""
+        """Preview `proposal`, or the planner's own plan if it is None."""
         self.reason = reason_field()
         super().__init__(session, title, verb, self.reason)
         self.topic = topic
@@ -42,19 +42,19 @@ class Preview(Dialog):
         if error := self.plan.error or self.applied.error:
             return wrap(str(error), width, "bad")
         if self.plan.value is None:
-            return wrap("Working out what this would do…", width, "muted")
+            return wrap("Calculating the preview…", width, "muted")
         return draw_plan(self.plan.value, width, tall=self.body.tall)
 
-    def obstacle(self) -> str | None:
+    def disabled_reason(self) -> str | None:
         if self._failed:
             return self.session.refusal("read")
         if self.applied.pending:
-            return "Waiting for the broker to take it…"
+            return "Waiting for the broker to confirm…"
         if (plan := self.plan.value) is None or self.applied.value:
             return ""
         return self.session.refusal("write") if plan.changes or plan.removals else "Nothing to change."
 
-    def proceed(self) -> None:
+    def perform(self) -> None:
         if self._failed:
             self._ask()
         elif plan := self.plan.value:
@@ -70,14 +70,14 @@ class Preview(Dialog):
     def sync(self) -> None:
         if salted := self.applied.value:
             cells = counted(len(salted.entries), "salted cell")
-            self.session.changed(f"Done: version {salted.version} has {cells}. Press 3 to watch the effect.")
+            self.session.changed(f"Done: version {salted.version} has {cells}. Press 3 to see the effect.")
             self.action_close()
             return
         relabel(self.confirm, "Preview again" if self._failed else self._verb)
         super().sync()
 
     def action_close(self) -> None:
-        # A change that is on its way cannot be taken back, so stay to tell how it ended.
+        # A change in flight cannot be cancelled, so stay open to show its result.
         if not self.applied.pending:
             self.plan.stop()
             super().action_close()

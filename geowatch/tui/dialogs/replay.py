@@ -1,4 +1,4 @@
-"""Replaying dead letters: a dry run first, then the job and its progress."""
+"""Replays dead letters: it shows a dry run first, and then the progress of the real replay."""
 
 from geowatch.api.deadletters import Job, ReplayRequest
 from geowatch.text import counted
@@ -8,11 +8,16 @@ from geowatch.tui.draw.lines import Line, Span, wrap
 from geowatch.tui.requests import BackgroundCall, PolledResource
 from geowatch.tui.session import Session
 
-_STAGES = {"running": "Replaying", "done": "Finished", "cancelled": "Stopped", "failed": "Failed"}
+_STAGES = {
+    "running": "Replaying",
+    "done": "Replay finished",
+    "cancelled": "Replay stopped",
+    "failed": "Replay failed",
+}
 
 
 class ReplayProgress:
-    """A job on the exporter, followed until it ends."""
+    """Starts a replay job on the exporter, and polls it until it ends."""
 
     def __init__(self, session: Session, topic: str) -> None:
         self.begun: BackgroundCall[Job] = BackgroundCall(session.requests)
@@ -49,12 +54,12 @@ class ReplayProgress:
 
 
 class ReplayDialog(Dialog):
-    """Closing it leaves a replay running; the Dead letters screen goes on showing it."""
+    """Closing this dialog does not stop the replay. The Dead letters view still shows its progress."""
 
     def __init__(self, session: Session, topic: str, what: str, target: ReplayRequest | Job) -> None:
         self.reason = reason_field()
-        self.failing = Option("Also send those that would fail again, or cannot be checked")
-        self.again = Option("Also send those that were replayed before")
+        self.failing = Option("Also send dead letters that are still failing or cannot be checked")
+        self.again = Option("Also send dead letters that were already replayed")
         super().__init__(session, f"Replay {what} · {topic}", "Replay", self.failing, self.again, self.reason)
         self.dry = ReplayProgress(session, topic)
         self.real = ReplayProgress(session, topic)
@@ -73,15 +78,19 @@ class ReplayDialog(Dialog):
         return self.real.begun.pending or bool(self.real.job or self.real.problem)
 
     def write(self, width: int) -> list[Line]:
-        run = self.real if self._started else self.dry
-        if run.job is None:
-            waiting = "Starting…" if self._started else "Checking them under today's rules…"
-            return wrap(run.problem, width, "bad") or wrap(waiting, width, "muted")
-        stage = _STAGES[run.job.state] if self._started else "Dry run: nothing has been sent"
-        body = draw_job(run.job, width)
-        return [[Span(stage, "accent bold")], *body, *wrap(run.problem, width, "bad")]
+        replay = self.real if self._started else self.dry
+        if replay.job is None:
+            waiting = (
+                "Starting…"
+                if self._started
+                else "Dry run: checking the dead letters against the current rules…"
+            )
+            return wrap(replay.problem, width, "bad") or wrap(waiting, width, "muted")
+        stage = _STAGES[replay.job.state] if self._started else "Dry run: nothing has been sent"
+        body = draw_job(replay.job, width)
+        return [[Span(stage, "accent bold")], *body, *wrap(replay.problem, width, "bad")]
 
-    def obstacle(self) -> str | None:
+    def disabled_reason(self) -> str | None:
         if self._started:
             return self.session.refusal("write") if self.real.running else ""
         job = self.dry.job
@@ -89,7 +98,7 @@ class ReplayDialog(Dialog):
             return ""
         return self.session.refusal("write") if job.sent else "Nothing to send."
 
-    def proceed(self) -> None:
+    def perform(self) -> None:
         if self._started:
             self.real.stop()
         elif self._tried:
@@ -113,16 +122,18 @@ class ReplayDialog(Dialog):
             self.confirm.display, self.form.display = self.real.running, False
         else:
             sent = job.sent if (job := self.dry.job) and job.state == "done" else 0
-            relabel(self.confirm, f"Replay {counted(sent, 'event')}" if sent else "Replay")
+            relabel(self.confirm, f"Replay {counted(sent, 'dead letter')}" if sent else "Replay")
         super().sync()
 
     def action_close(self) -> None:
         if self.real.begun.pending or not self.alive:
             return
         self.dry.stop()
-        for run in (self.dry, self.real):
-            run.latest.stop()
+        for replay in (self.dry, self.real):
+            replay.latest.stop()
         if job := self.real.job:
-            ended = f"{_STAGES[job.state]}: {counted(job.sent, 'event')} sent."
-            self.session.changed("The replay goes on: J shows it." if self.real.running else ended)
+            ended = f"{_STAGES[job.state]}: {counted(job.sent, 'dead letter')} sent."
+            self.session.changed(
+                "The replay is still running. Press J to see it." if self.real.running else ended
+            )
         super().action_close()

@@ -1,1 +1,1 @@
-"""Pure functions from data and a size to lines of text."""
+"""Turns data and a size into lines of text. Nothing here uses a widget or does I/O."""

@@ -1,4 +1,4 @@
-"""The map: cells in their true shapes, shaded by rate, with the hottest places named."""
+"""Draws the map: cells in their true shapes, shaded by rate, with the names of the busiest places."""
 
 import math
 from collections import Counter
@@ -9,20 +9,20 @@ from rich.cells import cell_len
 from geowatch.api.cells import Cell
 from geowatch.text import compact, printable
 from geowatch.tui.draw.charts import Dot, spans
-from geowatch.tui.draw.lines import Line, Span, apart, width_of
+from geowatch.tui.draw.lines import Line, Span, justify, width_of
 from geowatch.tui.draw.viewport import KM_PER_DEGREE, Viewport, cells_under
 from geowatch.tui.theme import HEAT_STEPS
 
 Shade = tuple[int, str]
-"""A pixel's step of heat, and its colour."""
+"""A pixel's level on the colour scale, and its colour."""
 
 _SHADES = "·░░▒▒▓▓█"
-_ROOM_FOR_EDGES = 60
-"""Pixels in a cell."""
+_MIN_PIXELS_FOR_BORDERS = 60
+"""Cell borders are drawn only if some cell covers this many pixels."""
 
 
 class CellMap:
-    """Shaded once for a set of cells and a viewport; only the labels follow the selection."""
+    """The shaded map for one set of cells and one viewport. A new selection redraws only the labels."""
 
     def __init__(self, cells: Sequence[Cell], scheme: str | None, view: Viewport, *, coloured: bool) -> None:
         self.cells = cells
@@ -32,7 +32,7 @@ class CellMap:
         self._by_name = {cell.cell: cell for cell in cells}
         self._names = [list(row) for row in cells_under(view, scheme, cells[0].cell)]
         areas = Counter(name for row in self._names for name in row if name)
-        self._edged = max(areas.values(), default=0) >= _ROOM_FOR_EDGES
+        self._edged = max(areas.values(), default=0) >= _MIN_PIXELS_FOR_BORDERS
         for cell in sorted(cells, key=lambda cell: cell.rate):  # a cell smaller than a pixel still gets one
             if at := view.pixel(cell.lat, cell.lon):
                 self._names[at[1]][at[0]] = cell.cell
@@ -83,9 +83,9 @@ class CellMap:
         return [*lines, self._legend()]
 
     def _label(
-        self, dots: list[list[Dot]], taken: set[tuple[int, int]], cell: Cell, sign: str, text: str, ink: str
+        self, dots: list[list[Dot]], taken: set[tuple[int, int]], cell: Cell, sign: str, text: str, style: str
     ) -> bool:
-        """The sign on the cell's centre and the text beside it, unless that would cover another label."""
+        """Put the symbol on the cell's centre and the text beside it. Return False if there is no room."""
         if (at := self.view.pixel(cell.lat, cell.lon)) is None:
             return False
         x, row, width = at[0], at[1] // 2, self.view.width
@@ -98,7 +98,7 @@ class CellMap:
         if spots & taken:
             return False
         taken |= spots | ({(row, start - 1), (row, start + len(letters))} if text else set())
-        dots[row][start : start + len(letters)] = [(letter, ink) for letter in letters]
+        dots[row][start : start + len(letters)] = [(letter, style) for letter in letters]
         return True
 
     def _legend(self) -> Line:
@@ -110,11 +110,11 @@ class CellMap:
         length = max(n * decade for n in (1, 2, 5) if n == 1 or n * decade <= most)
         label = f"{length:g} km" if length >= 1 else f"{length * 1000:g} m"
         ruler = Span(f"├{'─' * max(round(length / km) - 2, 0)}┤ {label}", "muted")
-        return apart(key, [ruler], self.view.width)
+        return justify(key, [ruler], self.view.width)
 
 
 def _columns(text: str, room: int) -> list[str]:
-    """One item for each column, so that wide and combining characters do not shift the map."""
+    """Split text into terminal columns, so that wide and combining characters do not shift the map."""
     columns: list[str] = []
     for letter in text:
         size = cell_len(letter)

@@ -1,5 +1,6 @@
-"""Cells as rows; and keys, where the keys are not cells."""
+"""Draws the table of cells. If a topic's keys are not cells, the table lists the keys."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from geowatch.api.cells import Cell, Cells, PartitionShare, TopKey
@@ -7,48 +8,50 @@ from geowatch.text import compact, counted, duration
 from geowatch.tui.draw.charts import bar
 from geowatch.tui.draw.figures import UNKNOWN, figure, labelled, percent, times, words
 from geowatch.tui.draw.lines import Line, Span, fit, joined, wrap
-from geowatch.tui.widgets.rows import Column
+from geowatch.tui.draw.rows import Column
 
 _TRENDS = {"rising": Span("↑", "warn"), "steady": Span("→", "muted"), "falling": Span("↓", "good")}
 
 
 @dataclass(slots=True)
 class TrafficRow:
-    """Where some of the traffic comes from."""
+    """The traffic of one cell or one key."""
 
     seen: Cell | TopKey
     name: str
     place: str
     share: float | None
-    """Of the topic, or of the partition that the list is narrowed to."""
+    """Its share of the topic's traffic, or of the selected partition's."""
     top: float
-    listed: bool
-    """In the salted set."""
+    salted: bool
 
     @property
     def cell(self) -> Cell | None:
         return self.seen if isinstance(self.seen, Cell) else None
 
 
-def sources(cells: Cells, partition: int | None, salted: frozenset[str] = frozenset()) -> list[TrafficRow]:
-    def share(one: Cell | TopKey) -> float | None:
-        if partition is None:
-            return one.share
-        return next((on.of_partition for on in one.partitions if on.partition == partition), None)
+def traffic_rows(cells: Cells | None, partition: int | None, salted: Container[str] = ()) -> list[TrafficRow]:
+    if cells is None:
+        return []
 
-    top = max((share(one) or 0 for one in cells.cells or cells.keys), default=0)
+    def share(item: Cell | TopKey) -> float | None:
+        if partition is None:
+            return item.share
+        return next((on.of_partition for on in item.partitions if on.partition == partition), None)
+
+    top = max((share(item) or 0 for item in cells.cells or cells.keys), default=0)
     rows = [
         TrafficRow(cell, cell.cell, cell.place, share(cell), top, cell.cell in salted) for cell in cells.cells
     ]
     return rows or [
-        TrafficRow(key, key.key or "(no key)", "(a key)", share(key), top, False) for key in cells.keys
+        TrafficRow(key, key.key or "(no key)", "(not a cell)", share(key), top, False) for key in cells.keys
     ]
 
 
-def _share(source: TrafficRow, width: int) -> Line:
-    hot = source.cell is not None and (source.cell.fair_shares or 0) > 1
-    gauge = bar(source.share, source.top, width - 6, "bad" if hot else "calm")
-    return [*fit([figure(source.share, percent)], 5, right=True), Span(" "), *gauge]
+def _share(row: TrafficRow, width: int) -> Line:
+    hot = row.cell is not None and (row.cell.fair_shares or 0) > 1
+    gauge = bar(row.share, row.top, width - 6, "bad" if hot else "calm")
+    return [*fit([figure(row.share, percent)], 5, right=True), Span(" "), *gauge]
 
 
 def _partitions(shares: list[PartitionShare]) -> Span:
@@ -56,23 +59,23 @@ def _partitions(shares: list[PartitionShare]) -> Span:
     return Span(",".join(numbers) if len(",".join(numbers)) <= 6 else f"{numbers[0]} +{len(numbers) - 1}")
 
 
-def _busiest(source: TrafficRow) -> int | None:
-    return max(source.seen.partitions, key=lambda on: on.share).partition if source.seen.partitions else None
+def _busiest(row: TrafficRow) -> int | None:
+    return max(row.seen.partitions, key=lambda on: on.share).partition if row.seen.partitions else None
 
 
-def _place(source: TrafficRow) -> Span:
-    return Span(f"◇ {source.place}", "good") if source.listed else Span(source.place)
+def _place(row: TrafficRow) -> Span:
+    return Span(f"◇ {row.place}", "good") if row.salted else Span(row.place)
 
 
-def _fair(source: TrafficRow) -> float | None:
-    return source.cell.fair_shares if source.cell else None
+def _fair(row: TrafficRow) -> float | None:
+    return row.cell.fair_shares if row.cell else None
 
 
-def _trend(source: TrafficRow) -> str | None:
-    return source.cell.trend if source.cell else None
+def _trend(row: TrafficRow) -> str | None:
+    return row.cell.trend if row.cell else None
 
 
-PLACE: Column[TrafficRow] = Column("PLACE", 14, lambda s: s.place, _place, grow=3, most=40)
+PLACE: Column[TrafficRow] = Column("PLACE", 14, lambda s: s.place, _place, grow=3, max_width=40)
 NAME: Column[TrafficRow] = Column("CELL", 15, lambda s: s.name, lambda s: Span(s.name, "muted"), optional=2)
 RATE: Column[TrafficRow] = Column(
     "RATE/S", 7, lambda s: s.seen.rate, lambda s: figure(s.seen.rate), right=True
@@ -99,32 +102,30 @@ def nothing_seen(cells: Cells | None) -> str:
 
 
 def heading(topic: str, cells: Cells | None, selected: TrafficRow | None, width: int) -> list[Line]:
-    """How the topic is keyed, and all that is known of the selected cell."""
+    """Draw how the topic is keyed, and the details of the selected cell."""
     facts: list[Line] = [[Span(topic, "bold")]]
     if cells and cells.scheme:
         mix = ", ".join(f"{name} {percent(share)}" for name, share in (cells.partitioners or {}).items())
-        grid = f"{cells.scheme} {'' if cells.resolution is None else cells.resolution}".strip()
+        grid = f"{cells.scheme} {'' if cells.resolution is None else f'res {cells.resolution}'}".strip()
         facts += [
-            labelled(f"cells by {cells.source or 'key'}", Span(grid)),
+            labelled(f"cells from {cells.source or 'key'}:", Span(grid)),
             labelled("partitioner", words(mix or None)),
         ]
-    notes = wrap(" ".join(cells.notes), width, "warn", most=2, lead="! ") if cells and selected else []
+    notes = wrap(" ".join(cells.notes), width, "warn", max_lines=2, lead="! ") if cells and selected else []
     return [joined(facts, width), joined(_facts(selected), width) if selected else [], *notes]
 
 
-def _facts(source: TrafficRow) -> list[Line]:
-    place, fair = Span(source.place), _fair(source)
-    margin = source.cell.margin if source.cell else None
-    on = ", ".join(f"{on.partition} ({percent(on.share)})" for on in source.seen.partitions[:8])
+def _facts(row: TrafficRow) -> list[Line]:
+    place, fair = Span(row.place), _fair(row)
+    margin = row.cell.margin if row.cell else None
+    on = ", ".join(f"{on.partition} ({percent(on.share)})" for on in row.seen.partitions[:8])
     return [
         fit([place], min(place.width, 32)),
-        [Span(source.name, "accent")],
-        [figure(source.seen.rate), Span("/s" if margin is None else f" ± {compact(margin)}/s")],
+        [Span(row.name, "accent")],
+        [figure(row.seen.rate), Span("/s" if margin is None else f" ± {compact(margin)}/s")],
         []
         if fair is None
         else [Span(times(fair), "bad" if fair > 1 else ""), Span(" a fair share", "muted")],
-        labelled("salted", figure(source.cell.salted_share, percent))
-        if source.listed and source.cell
-        else [],
-        labelled("on partition", Span(on + ", …" * (len(source.seen.partitions) > 8))),
+        labelled("salted", figure(row.cell.salted_share, percent)) if row.salted and row.cell else [],
+        labelled("on partition", Span(on + ", …" * (len(row.seen.partitions) > 8))),
     ]

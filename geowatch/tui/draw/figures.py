@@ -1,4 +1,4 @@
-"""Numbers and times as spans. Unknown is a question mark, never zero."""
+"""Formats numbers and times as spans. An unknown value shows as a question mark, never as zero."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -12,12 +12,12 @@ UNKNOWN = Span("?", "muted")
 HEALTHY_CV = 0.3
 
 
-def figure(value: float | None, spell: Callable[[float], str] = compact, ink: str = "") -> Span:
-    return UNKNOWN if value is None else Span(spell(value), ink)
+def figure(value: float | None, formatter: Callable[[float], str] = compact, style: str = "") -> Span:
+    return UNKNOWN if value is None else Span(formatter(value), style)
 
 
-def words(text: str | None, ink: str = "") -> Span:
-    return UNKNOWN if text is None else Span(text, ink)
+def words(text: str | None, style: str = "") -> Span:
+    return UNKNOWN if text is None else Span(text, style)
 
 
 def per_second(rate: float) -> str:
@@ -44,16 +44,16 @@ def latency(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 10 else duration(seconds)
 
 
-def skew_ink(cv: float | None) -> str:
+def skew_style(cv: float | None) -> str:
     return "" if cv is None else "good" if cv < HEALTHY_CV else "warn" if cv <= SKEWED_CV else "bad"
 
 
 def skew(cv: float | None) -> Span:
-    return figure(cv, hundredths, skew_ink(cv))
+    return figure(cv, hundredths, skew_style(cv))
 
 
-def moment(when: datetime | None, now: datetime) -> Span:
-    """In UTC: the time for today, else the date as well."""
+def timestamp(when: datetime | None, now: datetime) -> Span:
+    """Format a time in UTC. The date shows only if it is not today."""
     if when is None:
         return UNKNOWN
     when = when.astimezone(UTC)
@@ -66,5 +66,5 @@ def labelled(label: str, *value: Span) -> Line:
     return [Span(f"{label} ", "muted"), *value]
 
 
-def badge(text: str, ink: str) -> Span:
-    return Span(f" {text} ", f"{ink} bold reverse")
+def badge(text: str, style: str) -> Span:
+    return Span(f" {text} ", f"{style} bold reverse")

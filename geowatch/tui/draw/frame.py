@@ -1,25 +1,46 @@
-"""What surrounds every screen: the tabs and the data's age, warnings, and the keys."""
+"""Draws what every view shares: the header, warnings, messages, the key bar and the help page."""
 
 from collections.abc import Sequence
 
 from geowatch.text import duration
 from geowatch.tui.commands import Command
 from geowatch.tui.draw.figures import badge
-from geowatch.tui.draw.lines import Line, Span, apart, joined, width_of, wrap
+from geowatch.tui.draw.lines import Line, Span, joined, justify, width_of, wrap
 from geowatch.tui.session import Session
 
 _NAME = Span(" geowatch  ", "accent bold")
+_NAVIGATION = [
+    ("1 to 5", "Streams, Cells, Salted set, Dead letters, Validator"),
+    ("j k ↓ ↑", "Move the selection; g goes to the top, G to the bottom"),
+    ("tab", "Go to the next panel or button"),
+    ("mouse", "Click a tab, row, heading or key; shift+drag selects text"),
+]
+_LEGEND = [
+    ("stream", "A topic and one consumer group that reads it"),
+    ("lag", "Records that the group has not consumed yet"),
+    ("behind", "The same lag, as time"),
+    ("skew", "Standard deviation of partition rates ÷ their mean; under 0.3 is healthy"),
+    ("peak", "Rate of the busiest partition ÷ the mean partition rate"),
+    ("fair", "Rate of a cell ÷ the mean partition rate (a fair share)"),
+    ("part", "The partitions that a cell is on"),
+    ("┊ ┄", "The skew threshold: twice the mean rate, or a skew of 0.5"),
+    ("? ·", "Unknown, not zero: ? in a table, · in a chart"),
+    ("≥", "At least this much"),
+    ("◇", "The cell is in the salted set"),
+    ("✕", "The selected row no longer exists"),
+    ("times", "All times are in UTC"),
+]
 
 
 def _status(session: Session) -> Line:
     line = [badge("READ-ONLY", "calm"), Span(" ")] if session.read_only else []
     if (age := session.age) is None:
-        return [*line, badge("NO DATA", "bad") if session.trouble else Span("connecting… ", "muted")]
+        return [*line, badge("NO DATA", "bad") if session.stale_reason else Span("connecting… ", "muted")]
     old = duration(max(age, 0))
-    if session.trouble:
+    if session.stale_reason:
         return [*line, badge(f"STALE {old}", "bad")]
-    if session.requests.paused:
-        return [*line, badge(f"PAUSED {old}", "warn")]
+    if session.requests.refresh_off:
+        return [*line, badge(f"REFRESH OFF {old}", "warn")]
     return [*line, Span("● ", "good"), Span(f"{old} old ", "muted")]
 
 
@@ -40,29 +61,34 @@ def header(session: Session, titles: Sequence[str], active: int, width: int) -> 
     tabs, brief = _tabs(titles, active, True), _tabs(titles, active, False)
     choices = [([_NAME, *tabs], [url, *status]), ([_NAME, *tabs], status), (tabs, status)]
     fitting = (pair for pair in choices if width_of(pair[0]) + width_of(pair[1]) < width)
-    return apart(*next(fitting, (brief, status)), width)
+    return justify(*next(fitting, (brief, status)), width)
 
 
 def dialog_header(session: Session, width: int) -> Line:
-    return apart([_NAME], _status(session), width)
+    return justify([_NAME], _status(session), width)
 
 
 def warning(session: Session, width: int) -> list[Line]:
-    if (trouble := session.trouble) is None:
+    if (stale_reason := session.stale_reason) is None:
         return []
-    state = "The figures below are old, and actions are off." if session.state.value else ""
-    return wrap(f"{trouble} {state} Trying again…", width, "bad", most=3)
+    state = "The data below is stale, and actions are off." if session.state.value else ""
+    return wrap(f"{stale_reason} {state} Trying again…", width, "bad", max_lines=3)
 
 
 def flash(session: Session, width: int) -> list[Line]:
-    return wrap(session.flash.text, width, f"{session.flash.ink} bold", most=3) if session.flash else []
+    return (
+        wrap(session.flash.text, width, f"{session.flash.style} bold", max_lines=3) if session.flash else []
+    )
 
 
 def key_bar(session: Session, own: Sequence[Command], general: Sequence[Command], width: int) -> Line:
     def hint(command: Command) -> Line:
         if session.refusal(command.needs):
-            return [Span(f"{command.cap} {command.label}", "muted strike", command.key)]
-        return [Span(command.cap, "accent bold", command.key), Span(f" {command.label}", "", command.key)]
+            return [Span(f"{command.key_label} {command.label}", "muted strike", command.key)]
+        return [
+            Span(command.key_label, "accent bold", command.key),
+            Span(f" {command.label}", "", command.key),
+        ]
 
     always = joined((hint(command) for command in general if command.key in "?q"), width)
     ranked = (
@@ -72,4 +98,19 @@ def key_bar(session: Session, own: Sequence[Command], general: Sequence[Command]
         *(c for c in general if c.key != "/"),
     )
     others = [hint(command) for command in ranked if command.shown and command.key not in "?q"]
-    return apart(joined(others, width - width_of(always) - 2), always, width)
+    return justify(joined(others, width - width_of(always) - 2), always, width)
+
+
+def draw_help(title: str, own: Sequence[Command], general: Sequence[Command], width: int) -> list[Line]:
+    sections = {
+        title: [(command.key_label, command.help) for command in own],
+        "Everywhere": [*_NAVIGATION, *((c.key_label, c.help) for c in general if not c.key.isdigit())],
+        "Words and symbols": _LEGEND,
+    }
+    lines: list[Line] = []
+    for heading, rows in sections.items():
+        lines += [[], [Span(heading, "bold")]]
+        for keys, text in rows:
+            for n, line in enumerate(wrap(text, width - 11)):
+                lines.append([Span(f"{'' if n else keys:>9}  ", "accent bold"), *line])
+    return lines[1:]

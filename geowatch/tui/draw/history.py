@@ -1,4 +1,4 @@
-"""The last hour of a stream."""
+"""Draws the lag, rate and skew of a stream over the last hour."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -10,9 +10,9 @@ from statistics import median
 from geowatch.analysis.lag.skew import SKEWED_CV
 from geowatch.api.state import History
 from geowatch.text import compact, duration
-from geowatch.tui.draw.charts import Series, ends, sparkline, time_chart
-from geowatch.tui.draw.figures import figure, hundredths, skew_ink
-from geowatch.tui.draw.lines import Line, Span, beside, fit
+from geowatch.tui.draw.charts import Series, sparkline, time_axis, time_chart
+from geowatch.tui.draw.figures import figure, hundredths, skew_style
+from geowatch.tui.draw.lines import Line, Span, fit, side_by_side
 
 _STEPS = 720
 
@@ -21,8 +21,8 @@ _STEPS = 720
 class _Track:
     name: str
     values: Series
-    ink: Callable[[float | None], str]
-    spell: Callable[[float], str] = compact
+    style: Callable[[float | None], str]
+    formatter: Callable[[float], str] = compact
     limit: float | None = None
 
     @property
@@ -30,12 +30,12 @@ class _Track:
         return self.values[-1] if self.values else None
 
 
-def span_of(history: History) -> float:
+def seconds_covered(history: History) -> float:
     return (history.times[-1] - history.times[0]).total_seconds() if history.times else 0
 
 
-def evenly(times: Sequence[datetime]) -> list[int | None]:
-    """For even steps of time, the reading that holds; None through an outage."""
+def index_by_time(times: Sequence[datetime]) -> list[int | None]:
+    """Return the index of the latest reading at each of equal time steps, or None during an outage."""
     seconds = [(time - times[0]).total_seconds() for time in times]
     usual = median(later - earlier for earlier, later in pairwise(seconds))
     moments = [seconds[-1] * step / _STEPS for step in range(_STEPS)] + [seconds[-1]]
@@ -46,30 +46,36 @@ def evenly(times: Sequence[datetime]) -> list[int | None]:
 
 
 def draw_history(history: History, group: str, width: int, height: int) -> list[Line]:
-    readings = evenly(history.times)
+    readings = index_by_time(history.times)
 
     def timed(values: Series) -> Series:
         return [None if n is None or n >= len(values) else values[n] for n in readings]
 
-    lag = next((one.lag for one in history.groups if one.group == group), [])
+    lag = next((series.lag for series in history.groups if series.group == group), [])
     tracks = [
         _Track("Lag", timed(lag), lambda _: "accent"),
         _Track("Rate", timed(history.rate), lambda _: "calm"),
-        _Track("Skew", timed(history.skew_cv), skew_ink, hundredths, SKEWED_CV),
+        _Track("Skew", timed(history.skew_cv), skew_style, hundredths, SKEWED_CV),
     ]
     if height < 6:
         return [_strip(track, width) for track in tracks]
-    each, ago = (width - 6) // 3, f"−{duration(span_of(history))}"
-    return beside([[*_chart(track, each, height - 1), ends(ago, "now", each)] for track in tracks], each)
+    each, ago = (width - 6) // 3, f"−{duration(seconds_covered(history))}"
+    return side_by_side(
+        [[*_chart(track, each, height - 1), time_axis(ago, "now", each)] for track in tracks], each
+    )
 
 
 def _strip(track: _Track, width: int) -> Line:
-    line = sparkline(track.values, max(width - 11, 1), track.ink(track.last) or "calm")
-    return [Span(f"{track.name:5}", "muted"), *line, *fit([figure(track.last, track.spell)], 6, right=True)]
+    line = sparkline(track.values, max(width - 11, 1), track.style(track.last) or "calm")
+    return [
+        Span(f"{track.name:5}", "muted"),
+        *line,
+        *fit([figure(track.last, track.formatter)], 6, right=True),
+    ]
 
 
 def _chart(track: _Track, width: int, height: int) -> list[Line]:
-    title = [Span(f"{track.name} ", "bold"), figure(track.last, track.spell, track.ink(track.last))]
+    title = [Span(f"{track.name} ", "bold"), figure(track.last, track.formatter, track.style(track.last))]
     if track.limit:
         title.append(Span(f"  ┄ {track.limit}", "warn"))
-    return [title, *time_chart(track.values, width, height - 1, track.ink, track.spell, track.limit)]
+    return [title, *time_chart(track.values, width, height - 1, track.style, track.formatter, track.limit)]

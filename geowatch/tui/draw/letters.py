@@ -1,4 +1,4 @@
-"""Dead letters: counts by rule, the list, one letter, and a replay."""
+"""Draws dead letters: counts by rule, the list, one dead letter in full, and a replay's progress."""
 
 import re
 from collections.abc import Callable
@@ -7,13 +7,12 @@ from datetime import datetime
 from geowatch.api.deadletters import Job, Letter, LetterDetail, RuleSeries, Source
 from geowatch.text import counted
 from geowatch.tui.draw.charts import sparkline
-from geowatch.tui.draw.figures import UNKNOWN, figure, moment, percent, words
+from geowatch.tui.draw.figures import UNKNOWN, figure, percent, timestamp, words
 from geowatch.tui.draw.lines import Line, Span, chop, fit, wrap
+from geowatch.tui.draw.rows import Column
 from geowatch.tui.draw.validator import MEANINGS
-from geowatch.tui.widgets.rows import Column
 
-PAYLOAD_SHOWN = 16_000
-"""Characters."""
+PAYLOAD_CHARS_SHOWN = 16_000
 LINES_SHOWN = 600
 HEADERS_SHOWN = 50
 
@@ -21,9 +20,9 @@ _JSON_NAME = re.compile(r'\s*"(?:[^"\\]|\\.)*":')
 _REPLAYED = {True: Span("yes", "good"), False: Span("no", "muted"), None: UNKNOWN}
 
 RULES: list[Column[RuleSeries]] = [
-    Column("RULE", 14, lambda r: r.rule, grow=1, most=24),
+    Column("RULE", 14, lambda r: r.rule, grow=1, max_width=24),
     Column(
-        "MEANS", 19, lambda r: MEANINGS.get(r.rule, ""), lambda r: Span(MEANINGS.get(r.rule, ""), "muted")
+        "MEANING", 19, lambda r: MEANINGS.get(r.rule, ""), lambda r: Span(MEANINGS.get(r.rule, ""), "muted")
     ),
     Column("COUNT", 6, lambda r: r.total, lambda r: figure(r.total), right=True),
     Column(
@@ -42,8 +41,8 @@ def _order(letter: Letter) -> tuple[int, int, str]:
 
 def letter_columns(now: Callable[[], datetime]) -> list[Column[Letter]]:
     return [
-        Column("TIME (UTC)", 11, lambda r: r.time, lambda r: moment(r.time, now())),
-        Column("AT", 10, _order, lambda r: Span(position(r), "muted"), optional=2),
+        Column("TIME (UTC)", 11, lambda r: r.time, lambda r: timestamp(r.time, now())),
+        Column("POSITION", 10, _order, lambda r: Span(position(r), "muted"), optional=2),
         Column("RULE", 14, lambda r: r.rule, lambda r: words(r.rule, "warn")),
         Column("REASON", 28, lambda r: r.reason, grow=1),
         Column("KEY", 15, lambda r: r.key, lambda r: Span(r.key or "", "muted"), optional=3),
@@ -60,35 +59,35 @@ def _source(source: Source | None) -> str:
     return f"{topic}, partition {partition}, offset {offset}"
 
 
-def _field(name: str, value: str, width: int, ink: str = "", most: int = 6) -> list[Line]:
-    return wrap(value, width, ink, most=most, lead=f"{name:8}")
+def _field(name: str, value: str, width: int, style: str = "", max_lines: int = 6) -> list[Line]:
+    return wrap(value, width, style, max_lines=max_lines, lead=f"{name:8}")
 
 
 def _payload(detail: LetterDetail, width: int) -> list[Line]:
     text = detail.payload or ""
     lines: list[Line] = []
-    for row in text[:PAYLOAD_SHOWN].split("\n") if text else ():
+    for row in text[:PAYLOAD_CHARS_SHOWN].split("\n") if text else ():
         name = _JSON_NAME.match(row) if detail.payload_format == "json" else None
         pieces = chop(row, width)
         if name and len(name[0]) <= len(first := pieces[0][0].text):
             pieces[0] = [Span(first[: name.end()], "calm"), Span(first[name.end() :])]
         lines += pieces
-    if detail.truncated or len(text) > PAYLOAD_SHOWN or len(lines) > LINES_SHOWN:
-        return lines[:LINES_SHOWN] + wrap("… cut short. Export (e) writes all of it.", width, "warn")
+    if detail.truncated or len(text) > PAYLOAD_CHARS_SHOWN or len(lines) > LINES_SHOWN:
+        return lines[:LINES_SHOWN] + wrap("… truncated. Export (e) saves the whole payload.", width, "warn")
     return lines
 
 
 def _kind(detail: LetterDetail) -> str:
     if detail.withheld:
-        return "needs the payloads scope"
+        return "hidden: needs a token with the payloads scope"
     if detail.pointer:
-        return "too large to copy: see the source"
+        return "too large to store: read it at its source"
     return "none" if detail.payload is None else f"{detail.payload_format}, {counted(detail.size, 'byte')}"
 
 
 def draw_letter(letter: Letter, detail: LetterDetail | None, width: int) -> list[Line]:
     lines = [
-        *_field("reason", letter.reason or "?", width, "warn", most=12),
+        *_field("reason", letter.reason or "?", width, "warn", max_lines=12),
         *_field("source", _source(letter.source), width),
         *_field("key", letter.key or "", width),
         *_field("retries", str(letter.retry_count or ""), width),
@@ -103,31 +102,35 @@ def draw_letter(letter: Letter, detail: LetterDetail | None, width: int) -> list
     lines += [[], [Span("Headers", "accent bold"), Span(f"  {len(detail.headers)}", "muted")]]
     room = min(max((len(name) for name, _ in detail.headers[:HEADERS_SHOWN]), default=0), width // 2)
     for name, value in detail.headers[:HEADERS_SHOWN]:
-        pieces = wrap("null" if value is None else value, width - room - 1, most=4) or [[]]
+        pieces = wrap("null" if value is None else value, width - room - 1, max_lines=4) or [[]]
         lines += [
             [*fit([Span("" if n else name, "muted")], room), Span(" "), *p] for n, p in enumerate(pieces)
         ]
     more = len(detail.headers) - HEADERS_SHOWN
-    return lines + wrap(f"… and {more:,} more. Export (e) writes them all." * (more > 0), width, "warn")
+    return lines + wrap(f"… and {more:,} more. Export (e) saves them all." * (more > 0), width, "warn")
 
 
 def progress(job: Job, width: int) -> Line:
-    done = f" {percent(job.progress)}" + ", slowed" * job.slowed + ", waiting its turn" * job.waiting
+    notes = ", throttled" * job.slowed + ", waiting for another replay" * job.waiting
+    done = f" {percent(job.progress)}{notes}"
     room = max(width - len(done), 4)
     filled = round(job.progress * room)
     return [Span("■" * filled, "accent"), Span("·" * (room - filled), "faint"), Span(done)]
 
 
 def draw_job(job: Job, width: int) -> list[Line]:
-    def count(number: int, what: str, ink: str = "") -> Line:
-        return [Span(f"{number:>9,}", f"{ink} bold"), Span(f"  {what}")]
+    def count(number: int, what: str, style: str = "") -> Line:
+        return [Span(f"{number:>9,}", f"{style} bold"), Span(f"  {what}")]
 
     return [
         *([progress(job, width)] if job.state == "running" else []),
         *wrap(job.error or "", width, "bad"),
         *wrap(job.summary, width),
         [],
-        count(job.matched, "match"),
+        count(job.matched, "matched"),
         count(job.sent, "would be sent" if job.dry_run else "sent", "good"),
-        *(count(number, f"left: {cause.replace('_', ' ')}", "warn") for cause, number in job.skipped.items()),
+        *(
+            count(number, f"skipped: {cause.replace('_', ' ')}", "warn")
+            for cause, number in job.skipped.items()
+        ),
     ]

@@ -1,4 +1,4 @@
-"""One group's partitions: as rows with bars, and all at once as columns."""
+"""Draws one group's partitions, as a table with bars and as a chart of all partitions."""
 
 from dataclasses import dataclass
 from statistics import fmean
@@ -9,16 +9,18 @@ from geowatch.text import compact, duration
 from geowatch.tui.draw.charts import bar, highest, partition_chart
 from geowatch.tui.draw.figures import UNKNOWN, figure, per_second, words
 from geowatch.tui.draw.lines import Line, Span, fit
+from geowatch.tui.draw.rows import Column
 from geowatch.tui.draw.streams import StreamRow
-from geowatch.tui.widgets.rows import Column
 
 _TRENDS = {"growing": ("↑", "bad"), "steady": ("→", "muted"), "shrinking": ("↓", "good")}
-_NOTABLE_SECONDS = 15
+_BEHIND_SECONDS = 15
 _FULL_BAR_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class Scale:
+    """The rate and the lag at which a bar is full."""
+
     rate: float
     lag: float
     limit: float | None
@@ -27,25 +29,25 @@ class Scale:
 
 @dataclass(frozen=True, slots=True)
 class PartitionRow:
-    log: PartitionState
+    state: PartitionState
     group: PartitionLag
     scale: Scale
 
     @property
     def number(self) -> int:
-        return self.log.partition
+        return self.state.partition
 
     @property
-    def late(self) -> bool:
-        return self.group.falling_behind or (self.group.lag_seconds or 0) >= _NOTABLE_SECONDS
+    def is_behind(self) -> bool:
+        return self.group.falling_behind or (self.group.lag_seconds or 0) >= _BEHIND_SECONDS
 
     @property
-    def rate_ink(self) -> str:
-        return "bad" if self.scale.limit and (self.log.rate or 0) > self.scale.limit else "calm"
+    def rate_style(self) -> str:
+        return "bad" if self.scale.limit and (self.state.rate or 0) > self.scale.limit else "calm"
 
     @property
-    def lag_ink(self) -> str:
-        return "bad" if self.group.falling_behind else "warn" if self.late else "calm"
+    def lag_style(self) -> str:
+        return "bad" if self.group.falling_behind else "warn" if self.is_behind else "calm"
 
 
 def skew_limit(rates: list[float | None]) -> float | None:
@@ -54,7 +56,7 @@ def skew_limit(rates: list[float | None]) -> float | None:
 
 
 def partitions_of(stream: StreamRow) -> list[PartitionRow]:
-    """Those that are late come first, by lag; then the rest, by rate."""
+    """List the partitions that are behind first, by lag, and then the others, by rate."""
     lags = {lag.partition: lag for lag in stream.group.partitions}
     rates = [partition.rate for partition in stream.topic.partitions]
     limit = skew_limit(rates)
@@ -62,25 +64,27 @@ def partitions_of(stream: StreamRow) -> list[PartitionRow]:
     longest = max(highest(lag.lag for lag in lags.values()), round(highest(rates) * _FULL_BAR_SECONDS))
     scale = Scale(max(highest(rates), limit or 0), longest, limit)
     unread = PartitionLag(partition=0, committed=None, lag=None, lag_seconds=None)
-    rows = [PartitionRow(log, lags.get(log.partition, unread), scale) for log in stream.topic.partitions]
-    return sorted(rows, key=lambda p: (-(p.group.lag or 0) * p.late, -(p.log.rate or 0), p.number))
+    rows = [
+        PartitionRow(state, lags.get(state.partition, unread), scale) for state in stream.topic.partitions
+    ]
+    return sorted(rows, key=lambda p: (-(p.group.lag or 0) * p.is_behind, -(p.state.rate or 0), p.number))
 
 
-def _gauge(value: float | None, top: float, width: int, ink: str, limit: float | None = None) -> Line:
-    return [*fit([figure(value)], 5, right=True), Span(" "), *bar(value, top, width - 6, ink, limit)]
+def _gauge(value: float | None, top: float, width: int, style: str, limit: float | None = None) -> Line:
+    return [*fit([figure(value)], 5, right=True), Span(" "), *bar(value, top, width - 6, style, limit)]
 
 
 def _rate(p: PartitionRow, width: int) -> Line:
-    return _gauge(p.log.rate, p.scale.rate, width, p.rate_ink, p.scale.limit)
+    return _gauge(p.state.rate, p.scale.rate, width, p.rate_style, p.scale.limit)
 
 
 def _lag(p: PartitionRow, width: int) -> Line:
-    return _gauge(p.group.lag, p.scale.lag, width, p.lag_ink)
+    return _gauge(p.group.lag, p.scale.lag, width, p.lag_style)
 
 
 def _behind(p: PartitionRow) -> Span:
-    ink = p.lag_ink if p.late else ""
-    return figure(p.group.lag_seconds, lambda s: "≥" * p.group.lag_seconds_at_least + duration(s), ink)
+    style = p.lag_style if p.is_behind else ""
+    return figure(p.group.lag_seconds, lambda s: "≥" * p.group.lag_seconds_at_least + duration(s), style)
 
 
 def _owner(p: PartitionRow) -> Span:
@@ -90,13 +94,13 @@ def _owner(p: PartitionRow) -> Span:
 def _trend(p: PartitionRow) -> Span:
     if p.group.trend is None:
         return UNKNOWN
-    sign, ink = _TRENDS[p.group.trend]
-    return Span(f"{sign} {p.group.trend}", ink)
+    sign, style = _TRENDS[p.group.trend]
+    return Span(f"{sign} {p.group.trend}", style)
 
 
 COLUMNS: list[Column[PartitionRow]] = [
     Column("#", 4, lambda p: p.number, lambda p: Span(str(p.number), "bold")),
-    Column("RATE/S", 18, lambda p: p.log.rate, chart=_rate, grow=3),
+    Column("RATE/S", 18, lambda p: p.state.rate, chart=_rate, grow=3),
     Column("  LAG", 14, lambda p: p.group.lag, chart=_lag, grow=2),
     Column("BEHIND", 7, lambda p: p.group.lag_seconds, _behind, right=True),
     Column("TREND", 11, lambda p: p.group.trend, _trend, optional=1),
@@ -105,15 +109,16 @@ COLUMNS: list[Column[PartitionRow]] = [
 
 
 def footnote(p: PartitionRow) -> str:
-    """What else is known of one partition, the gravest first."""
+    """Return the details of a partition that have no column, the most serious first."""
     group = p.group
     facts = [
-        p.log.label,
+        p.state.label,
         group.lost and f"{group.lost:,} lost to retention",
-        group.retention_seconds is not None and f"retention in {duration(group.retention_seconds)}",
+        group.retention_seconds is not None
+        and f"records expire unread in {duration(group.retention_seconds)}",
         group.committed is None and group.lag is not None and "never committed",
-        group.consume_rate is not None and f"read at {per_second(group.consume_rate)}",
-        group.catch_up_seconds and f"caught up in {duration(group.catch_up_seconds)}",
+        group.consume_rate is not None and f"consumed at {per_second(group.consume_rate)}",
+        group.catch_up_seconds and f"catches up in {duration(group.catch_up_seconds)}",
         group.rewinds and f"rewound {group.rewinds}×",
     ]
     return " · ".join(fact for fact in facts if isinstance(fact, str))
@@ -125,16 +130,16 @@ def legend(rows: list[PartitionRow]) -> str:
 
 
 def overview(rows: list[PartitionRow], width: int, height: int) -> list[Line]:
-    """Rate above lag, in the partitions' own order."""
+    """Draw a chart of rates above a chart of lags, in partition order."""
     if not rows or height < 6:
         return []
     rows = sorted(rows, key=lambda p: p.number)
     scale, names, half = rows[0].scale, [p.number for p in rows], height // 2 - 1
-    rates, lags = [p.log.rate for p in rows], [p.group.lag for p in rows]
+    rates, lags = [p.state.rate for p in rows], [p.group.lag for p in rows]
     return [
         [Span("Rate", "bold"), Span(f"  ┄ {SKEWED_PEAK:.0f}× the mean" if scale.limit else "", "warn")],
-        *partition_chart(rates, scale.rate, width, half, lambda n: rows[n].rate_ink, scale.limit, names),
+        *partition_chart(rates, scale.rate, width, half, lambda n: rows[n].rate_style, scale.limit, names),
         *[[] for _ in range(height % 2)],
         [Span("Lag", "bold")],
-        *partition_chart(lags, scale.lag, width, half, lambda n: rows[n].lag_ink, None, names),
+        *partition_chart(lags, scale.lag, width, half, lambda n: rows[n].lag_style, None, names),
     ]

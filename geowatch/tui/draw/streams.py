@@ -1,4 +1,4 @@
-"""Topics and groups, worst first, and the verdict on one of them."""
+"""Draws the table of topics and groups, worst first, and the verdict for the selected row."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from geowatch.api.state import SEVERITY, GroupState, State, TopicState, Verdict
 from geowatch.text import counted, duration
 from geowatch.tui.draw.figures import badge, figure, labelled, per_second, skew, times
 from geowatch.tui.draw.lines import Line, Span, joined, width_of, wrap
-from geowatch.tui.widgets.rows import Column
+from geowatch.tui.draw.rows import Column
 
 _LOOKS: dict[Verdict, tuple[str, str]] = {
     "stopped": ("■", "bad"),
@@ -20,8 +20,8 @@ _LOOKS: dict[Verdict, tuple[str, str]] = {
     "unknown": ("○", "muted"),
     "healthy": ("●", "good"),
 }
-_READABLE = 110
-"""Columns in a line of prose."""
+_MAX_TEXT_WIDTH = 110
+"""The verdict wraps at this width, because longer lines are hard to read."""
 _NO_GROUP = GroupState(
     group="", verdict="unknown", summary="No consumer group commits on this topic.", lag=None, partitions=[]
 )
@@ -29,7 +29,7 @@ _NO_GROUP = GroupState(
 
 @dataclass(frozen=True)
 class StreamRow:
-    """A group on a topic, or a topic that has none."""
+    """A consumer group on a topic, or a topic that has no group."""
 
     topic: TopicState
     group: GroupState
@@ -49,15 +49,15 @@ class StreamRow:
         return len(SEVERITY) if unread else SEVERITY.index(self.group.verdict)
 
     @property
-    def troubled(self) -> bool:
+    def unhealthy(self) -> bool:
         return self.rank < SEVERITY.index("draining")
 
     @property
     def look(self) -> tuple[str, str, str]:
-        """A sign, a word and an ink."""
-        sign, ink = _LOOKS[self.group.verdict]
-        word = "left" if self.group.left else self.group.verdict.replace("_", " ")
-        return sign, "no group" if self.group is _NO_GROUP else word, ink
+        """The symbol, word and style of the verdict."""
+        sign, style = _LOOKS[self.group.verdict]
+        word = "left topic" if self.group.left else self.group.verdict.replace("_", " ")
+        return sign, "no group" if self.group is _NO_GROUP else word, style
 
 
 def worst_first(state: State) -> list[StreamRow]:
@@ -89,27 +89,27 @@ COLUMNS: list[Column[StreamRow]] = [
 
 
 def footnote(notes: list[str], width: int) -> str:
-    """The first of the exporter's notes, where it fits in the panel's border."""
+    """Return the number of the exporter's notes, and the first note if it fits in the panel's border."""
     if not notes:
         return ""
-    brief = f"i shows {counted(len(notes), 'note')}"
+    brief = f"press i for {counted(len(notes), 'note')}"
     whole = f"{notes[0].removesuffix('.')} · {brief}"
     return whole if len(whole) <= width - 8 else brief
 
 
 def verdict(stream: StreamRow, worst: StreamRow | None, width: int) -> list[Line]:
-    """The sentence that names the cause. A worse stream than the selected one is never left unmentioned."""
-    _, word, ink = stream.look
+    """Draw the verdict and its cause. If another stream is worse, add a line that names it."""
+    _, word, style = stream.look
     topic = stream.topic
-    title = [badge(word.upper(), ink), Span(f" {stream.name}", "bold"), Span("   ")]
+    title = [badge(word.upper(), style), Span(f" {stream.name}", "bold"), Span("   ")]
     facts = [
         labelled("rate", figure(topic.rate, per_second)),
         labelled("skew", skew(topic.skew_cv)),
         labelled("peak", _peak(topic)),
     ]
-    sentence = wrap(stream.group.summary, min(width, _READABLE), most=4)
+    sentence = wrap(stream.group.summary, min(width, _MAX_TEXT_WIDTH), max_lines=4)
     lines = [title + joined(facts, width - width_of(title)), *sentence]
-    if worst is not None and worst.troubled and worst.rank < stream.rank:
-        text = f" goes to the worst: {worst.name} ({worst.look[1]})"
+    if worst is not None and worst.unhealthy and worst.rank < stream.rank:
+        text = f" selects the worst stream: {worst.name} ({worst.look[1]})"
         lines.append([Span("w", "accent bold", "w"), Span(text, worst.look[2], "w")])
     return lines

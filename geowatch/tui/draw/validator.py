@@ -1,16 +1,16 @@
-"""The validator's figures."""
+"""Draws the validator's status, totals, rates, rules and workers."""
 
 from geowatch.api.validator import RuleCount, ValidatorState, Worker
 from geowatch.text import compact, counted, duration
 from geowatch.tui.draw.charts import time_chart
 from geowatch.tui.draw.figures import badge, figure, labelled, latency, per_second, percent
-from geowatch.tui.draw.lines import Line, Span, beside, joined, wrap
-from geowatch.tui.widgets.rows import Column
+from geowatch.tui.draw.lines import Line, Span, joined, side_by_side, wrap
+from geowatch.tui.draw.rows import Column
 
 MEANINGS = {
     "STR_LIMIT_001": "too large",
     "STR_PARSE_001": "not JSON",
-    "STR_SCHEMA_001": "a bad field",
+    "STR_SCHEMA_001": "invalid field",
     "STR_CRS_001": "not WGS 84",
     "STR_RANGE_001": "out of range",
     "STR_GEOM_001": "unreadable geometry",
@@ -24,7 +24,7 @@ def _condition(state: ValidatorState) -> Span:
     if state.paused:
         return badge("PAUSED", "bad")
     if not state.workers:
-        return badge("NO WORKERS HERE", "muted")
+        return badge("NO WORKERS", "muted")
     if any(worker.error for worker in state.workers):
         return badge("FAILING", "bad")
     return badge("SHADOW", "warn") if state.shadow else badge("VALIDATING", "good")
@@ -35,27 +35,27 @@ def heading(state: ValidatorState, width: int) -> list[Line]:
     facts = [labelled("rejects to", Span(state.dlq_topic)), labelled("group", Span(state.group))]
     problems = [
         state.pause_reason or "",
-        "Shadow mode: events are checked and counted, and none is held back." * state.shadow,
+        "Shadow mode: events are checked and counted, but none is rejected." * state.shadow,
         f"Areas: {state.layer.error}" if state.layer and state.layer.error else "",
         *(f"Worker {worker.number}: {worker.error}" for worker in state.workers if worker.error),
         f"{counted(state.delivery_errors, 'delivery error')} so far." * bool(state.delivery_errors),
     ]
-    lines = [line for text in problems for line in wrap(text, width, "warn", most=2, lead="! ")]
+    lines = [line for text in problems for line in wrap(text, width, "warn", max_lines=2, lead="! ")]
     title = joined([route, *facts, [Span("rekeying", "accent")] * state.rekey], width) or route
     return [title, *lines[:4]]
 
 
 def tiles(state: ValidatorState, width: int) -> list[Line]:
     def tile(name: str, value: Span, *detail: Span) -> list[Line]:
-        return [[Span(name, "muted")], [Span(value.text, f"{value.ink} bold")], list(detail)]
+        return [[Span(name, "muted")], [Span(value.text, f"{value.style} bold")], list(detail)]
 
     layer, alarming = state.layer, (state.rejected_share or 0) > 0.1
     blocks = [
-        tile("THROUGHPUT", figure(state.rate, per_second, "calm"), Span(f"{compact(state.valid)} passed")),
+        tile("THROUGHPUT", figure(state.rate, per_second, "calm"), Span(f"{compact(state.valid)} valid")),
         tile(
             "REJECTED",
             figure(state.rejected_share, percent, "bad" if alarming else "calm"),
-            Span(f"{compact(state.rejected)} in all"),
+            Span(f"{compact(state.rejected)} in total"),
         ),
         tile(
             "LATENCY",
@@ -64,24 +64,24 @@ def tiles(state: ValidatorState, width: int) -> list[Line]:
             figure(state.latency_p99, latency),
         ),
         tile(
-            "AREAS LAYER",
+            "AREAS",
             Span(f"{duration(layer.age_seconds)} old", "warn" if layer.error else "calm"),
             Span(counted(layer.areas, "area")),
         )
         if layer
-        else tile("AREAS LAYER", Span("none", "muted")),
+        else tile("AREAS", Span("none", "muted")),
     ]
-    return beside(blocks, (width - 6) // 4, gap=2)
+    return side_by_side(blocks, (width - 6) // 4, gap=2)
 
 
 def flow(state: ValidatorState, width: int, height: int) -> list[Line]:
     each = (width - 3) // 2
 
-    def chart(name: str, values: list[float], ink: str) -> list[Line]:
-        return [[Span(name, "bold")], *time_chart(values, each, height - 1, lambda _: ink)]
+    def chart(name: str, values: list[float], style: str) -> list[Line]:
+        return [[Span(name, "bold")], *time_chart(values, each, height - 1, lambda _: style)]
 
-    events = chart("Events a second", state.rate_history, "calm")
-    return beside([events, chart("Rejected a second", state.rejected_rate_history, "warn")], each)
+    events = chart("Events per second", state.rate_history, "calm")
+    return side_by_side([events, chart("Rejected per second", state.rejected_rate_history, "warn")], each)
 
 
 def _rule(rule: RuleCount) -> Span:
@@ -89,11 +89,15 @@ def _rule(rule: RuleCount) -> Span:
 
 
 RULES: list[Column[RuleCount]] = [
-    Column("RULE", 14, lambda r: r.rule, _rule, grow=1, most=18),
-    Column("MEANS", 19, lambda r: MEANINGS.get(r.rule, ""), grow=1, optional=1),
+    Column("RULE", 14, lambda r: r.rule, _rule, grow=1, max_width=18),
+    Column("MEANING", 19, lambda r: MEANINGS.get(r.rule, ""), grow=1, optional=1),
     Column("MODE", 6, lambda r: r.mode, lambda r: Span(r.mode, "muted" if r.mode == "reject" else "warn")),
     Column(
-        "RATE/S", 7, lambda r: r.rate, lambda r: figure(r.rate, ink="warn" if r.rate else "muted"), right=True
+        "RATE/S",
+        7,
+        lambda r: r.rate,
+        lambda r: figure(r.rate, compact, "warn" if r.rate else "muted"),
+        right=True,
     ),
     Column("TOTAL", 6, lambda r: r.total, lambda r: figure(r.total), right=True),
 ]

@@ -1,1 +1,1 @@
-"""The five screens."""
+"""The five views, one for each tab."""

@@ -1,1 +1,1 @@
-"""The few widgets that every screen is made of."""
+"""The widgets that all views and dialogs use."""

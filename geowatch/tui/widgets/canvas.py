@@ -1,4 +1,4 @@
-"""A widget that shows what a drawing function returns, and repaints only the lines that changed."""
+"""Widgets that show the lines from a drawing function, and repaint only the lines that changed."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -13,25 +13,23 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from geowatch.text import printable
-from geowatch.tui.commands import Pressed, in_order
+from geowatch.tui.commands import Pressed, priority_bindings
 from geowatch.tui.draw.lines import Line, fit, same, with_scrollbar
 from geowatch.tui.session import Session
 
 Draw = Callable[[int, int], list[Line]]
-"""From a width and a height."""
+"""Takes a width and a height."""
 
 TALL = 36
-"""The terminal height from which there is room to spare."""
+"""From this terminal height, panels get margins and larger charts."""
 FAR = 10**9
-MOVES = in_order(
-    [
-        ("j,down", "move(1)"),
-        ("k,up", "move(-1)"),
-        ("pagedown,ctrl+f", "page(1)"),
-        ("pageup,ctrl+b", "page(-1)"),
-        ("G,end", f"move({FAR})"),
-        ("g,home", f"move({-FAR})"),
-    ]
+MOVES = priority_bindings(
+    ("j,down", "move(1)"),
+    ("k,up", "move(-1)"),
+    ("pagedown,ctrl+f", "page(1)"),
+    ("pageup,ctrl+b", "page(-1)"),
+    ("G,end", f"move({FAR})"),
+    ("g,home", f"move({-FAR})"),
 )
 
 
@@ -42,7 +40,7 @@ class Canvas(Widget):
         super().__init__(id=id, classes=classes)
         self.session = session
         self.inputs: Callable[[], tuple[object, ...]] | None = None
-        """All that a costly drawing depends on. While these are the same objects it is not drawn again."""
+        """Returns the inputs of a slow drawing. It is not redrawn while these are the same objects."""
         self._draw = draw
         self._drawn: list[Line] = []
         self._strips: dict[int, Strip] = {}
@@ -53,7 +51,7 @@ class Canvas(Widget):
         self._measured: tuple[int, int, int] | None = None
         self._titles = ("", "")
 
-    def entitle(self, title: str, note: str = "") -> None:
+    def set_title(self, title: str, note: str = "") -> None:
         if (title, note) != self._titles:
             self._titles = (title, note)
             self.border_title = Content(printable(title, 200))
@@ -75,16 +73,16 @@ class Canvas(Widget):
     def tall(self) -> bool:
         return self.app.size.height >= TALL
 
-    def wanted_height(self, width: int, most: int) -> int:
-        """Under `height: auto`, in a terminal of `most` lines."""
-        return len(self._draw(width, most))
+    def wanted_height(self, width: int, max_lines: int) -> int:
+        """Return the height to use with `height: auto`, in a terminal of `max_lines` lines."""
+        return len(self._draw(width, max_lines))
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         self._measured = (width, viewport.height, self.wanted_height(width, viewport.height))
         return self._measured[2]
 
     def _paint(self, size: Size) -> list[int]:
-        """The numbers of the lines that changed."""
+        """Draw again, and return the numbers of the lines that changed."""
         lines = self._draw(size.width, size.height)[: size.height] if size.area else []
         lines = lines + [[]] * (size.height - len(lines))
         fresh = (size, self.session.palette) != (self._drawn_for, self._palette)
@@ -105,7 +103,7 @@ class Canvas(Widget):
         if y not in self._strips:
             line, width = self._drawn[y] if y < len(self._drawn) else [], self.size.width
             style = self.session.palette.style
-            segments = [Segment(span.text, self._base + style(span.ink)) for span in fit(line, width)]
+            segments = [Segment(span.text, self._base + style(span.style)) for span in fit(line, width)]
             self._strips[y] = Strip(Segment.simplify(segments), width)
         return self._strips[y]
 
@@ -123,7 +121,7 @@ class Canvas(Widget):
 
 
 class Banner(Canvas):
-    """As high as its text, and gone when there is none. A `spaced` one has a margin in a tall terminal."""
+    """A canvas as high as its text, and hidden without text. `spaced` adds a margin in tall terminals."""
 
     def __init__(
         self, session: Session, write: Callable[[int], list[Line]], id: str, *, spaced: bool = False
@@ -136,7 +134,7 @@ class Banner(Canvas):
 
 
 class Scrolling(Canvas, can_focus=True):
-    """A window on more lines than fit."""
+    """A canvas that scrolls with the keys and the mouse wheel."""
 
     BINDINGS: ClassVar[list[BindingType]] = MOVES
 
@@ -154,7 +152,7 @@ class Scrolling(Canvas, can_focus=True):
 
 
 class TextPane(Scrolling):
-    """Text to scroll through. Under `height: auto` it leaves `spare` lines of the terminal to others."""
+    """Scrollable text. With `height: auto` it leaves `spare` lines of the terminal for other widgets."""
 
     def __init__(
         self, session: Session, write: Callable[[int], list[Line]], id: str, classes: str = "", spare: int = 0
@@ -174,11 +172,11 @@ class TextPane(Scrolling):
         self._written = {}
         super().redraw()
 
-    def wanted_height(self, width: int, most: int) -> int:
-        return max(min(len(self._text(width)), most - self._spare), 1)
+    def wanted_height(self, width: int, max_lines: int) -> int:
+        return max(min(len(self._text(width)), max_lines - self._spare), 1)
 
-    def goes_on(self) -> bool:
-        """Whether there is more below."""
+    def has_more(self) -> bool:
+        """Whether there is more text below the visible lines."""
         return len(self._text(self.size.width)) > self.top + self.size.height > 0
 
     def _window(self, width: int, height: int) -> list[Line]:
@@ -189,7 +187,7 @@ class TextPane(Scrolling):
     def action_move(self, lines: int) -> None:
         self.top += lines
         self.redraw()
-        self.session.requests.announce()
+        self.session.requests.notify()
 
     def on_resize(self) -> None:
-        self.session.requests.announce()
+        self.session.requests.notify()

@@ -1,14 +1,24 @@
-"""The one table. It draws only the rows in view, so a key costs the same with ten rows or ten thousand."""
+"""The table widget. It draws only the visible rows, so its speed does not depend on the number of rows."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Generic
 
 from geowatch.tui.commands import Pressed
 from geowatch.tui.draw.figures import UNKNOWN
-from geowatch.tui.draw.lines import WIDEST, Line, Span, abridged, fit, inked, notice, plain, with_scrollbar
+from geowatch.tui.draw.lines import (
+    MAX_SPAN_CHARS,
+    Line,
+    Span,
+    centred_text,
+    elide_middle,
+    fit,
+    plain,
+    styled,
+    with_scrollbar,
+)
+from geowatch.tui.draw.rows import NO_MATCH, Column, Row, Rows, lay_out
 from geowatch.tui.session import Session
 from geowatch.tui.widgets.canvas import Scrolling
-from geowatch.tui.widgets.rows import Column, Row, Rows, lay_out
 
 GUTTER = 2
 
@@ -20,7 +30,7 @@ def _cell(column: Column[Row], row: Row, width: int) -> Line:
         return [column.draw(row)]
     if (value := column.value(row)) is None:
         return [UNKNOWN]
-    return [abridged(Span(str(value)), width) if column.names else Span(str(value))]
+    return [elide_middle(Span(str(value)), width) if column.names else Span(str(value))]
 
 
 class Table(Scrolling, Generic[Row]):
@@ -38,12 +48,12 @@ class Table(Scrolling, Generic[Row]):
         self.empty = ""
         """Shown when there are no rows."""
         self.heading_from = 0
-        """The height below which the rows get the heading's line too."""
+        """Below this height the heading is hidden, to show one more row."""
         self._top = 0
         self._gap = 1
-        self._shared_out: tuple[int, list[Column[Row]]] | None = None
+        self._layout_inputs: tuple[int, list[Column[Row]]] | None = None
         self._drawn_rows: dict[int, tuple[Row, Line]] = {}
-        """The rows in view, by their identity."""
+        """Caches the lines of the visible rows, by `id(row)`."""
         self._laid_out: list[tuple[Column[Row], int]] = []
 
     @property
@@ -52,24 +62,23 @@ class Table(Scrolling, Generic[Row]):
         return f"{shown:,} of {total:,} /{self.rows.filter}" if self.rows.filter else f"{total:,}"
 
     def as_text(self) -> str | None:
-        """The selected row, with a tab between columns."""
+        """Return the selected row, with a tab between columns."""
         if (row := self.rows.selected) is None:
             return None
         return "\t".join(
-            plain(_cell(column, row, WIDEST)) for column in self.rows.columns if not column.chart
+            plain(_cell(column, row, MAX_SPAN_CHARS)) for column in self.rows.columns if not column.chart
         )
 
-    def wanted_height(self, width: int, most: int) -> int:
-        return 1 + max(min(len(self.rows.shown), most // 4 - 3), 1)
+    def wanted_height(self, width: int, max_lines: int) -> int:
+        return 1 + max(min(len(self.rows.shown), max_lines // 4 - 3), 1)
 
     def _window(self, width: int, height: int) -> list[Line]:
         rows, headed = self.rows, height >= self.heading_from
         room = height - headed
-        if (wanted := (width, rows.telling)) != self._shared_out:
-            self._share_out(*wanted)
+        if (wanted := (width, rows.visible_columns)) != self._layout_inputs:
+            self._lay_out_columns(*wanted)
         if not rows.shown:
-            unmatched = "Nothing matches the filter: esc clears it."
-            return notice(unmatched if rows.all else self.empty, width, height)
+            return centred_text(NO_MATCH if rows.all else self.empty, width, height)
         self._top = max(min(self._top, rows.index, len(rows.shown) - room), rows.index - room + 1, 0)
         visible = range(self._top, min(self._top + room, len(rows.shown)))
         self._drawn_rows = {
@@ -78,12 +87,12 @@ class Table(Scrolling, Generic[Row]):
         lines = [self._line(n, width - 1) for n in visible]
         return [self._heading()] * headed + with_scrollbar(lines, width, self._top, len(rows.shown))
 
-    def _share_out(self, width: int, columns: list[Column[Row]]) -> None:
-        """Columns stand two apart where that costs none of them."""
-        tight, airy = (lay_out(columns, width - GUTTER - 2, gap) for gap in (1, 2))
-        fits = len(airy) == len(tight) and sum(size + 2 for _, size in airy) <= width - GUTTER
-        self._gap, self._laid_out = (2, airy) if fits else (1, tight)
-        self._shared_out, self._drawn_rows = (width, columns), {}
+    def _lay_out_columns(self, width: int, columns: list[Column[Row]]) -> None:
+        """Choose the column widths. The gap is two spaces, or one if two would hide a column."""
+        tight, loose = (lay_out(columns, width - GUTTER - 2, gap) for gap in (1, 2))
+        fits = len(loose) == len(tight) and sum(size + 2 for _, size in loose) <= width - GUTTER
+        self._gap, self._laid_out = (2, loose) if fits else (1, tight)
+        self._layout_inputs, self._drawn_rows = (width, columns), {}
 
     def _cells(self, row: Row) -> Line:
         if id(row) in self._drawn_rows:
@@ -108,21 +117,23 @@ class Table(Scrolling, Generic[Row]):
         line = [Span("▌" if selected else " ", "accent"), Span(mark, "warn bold")]
         line = fit(line + self._cells(row), width)
         if gone:
-            line = inked(line, "muted strike")
+            line = styled(line, "muted strike")
         return (
-            inked(line, "cursor" if self.has_focus or not self.can_focus else "resting") if selected else line
+            styled(line, "cursor" if self.has_focus or not self.can_focus else "resting")
+            if selected
+            else line
         )
 
     def watch_has_focus(self, _has_focus: bool) -> None:
         super().watch_has_focus(_has_focus)
-        self.session.requests.announce()
+        self.session.requests.notify()
 
     def action_move(self, lines: int) -> None:
         self.rows.move(lines)
-        self.session.requests.announce()
+        self.session.requests.notify()
 
     def sort_by_next(self) -> None:
-        """Each column in view in turn, then the table's own order again."""
+        """Sort by the next visible column. After the last column, restore the original order."""
         turns = [None, *(column for column, _ in self._laid_out if column.title)]
         now = turns.index(self.rows.sorted_by) if self.rows.sorted_by in turns else 0
         column = turns[(now + 1) % len(turns)]
@@ -147,5 +158,5 @@ class Table(Scrolling, Generic[Row]):
                 self.rows.sort(
                     column, not self.rows.descending if again else bool(column.right or column.chart)
                 )
-                self.session.requests.announce()
+                self.session.requests.notify()
                 return

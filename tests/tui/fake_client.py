@@ -1,4 +1,4 @@
-"""An exporter whose answers a test sets, and that can be held up or taken away at any moment."""
+"""A fake API client. A test sets its responses, and can delay them or make them fail at any time."""
 
 import asyncio
 
@@ -6,18 +6,18 @@ from geowatch.api import deadletters as dlq
 from geowatch.api.endpoint import Endpoint
 from geowatch.api.model import Identity
 from geowatch.api.salting import Salted
-from tests.tui import scenes
+from tests.tui import incident
 
 
 def _page(letters, query):
     start = int(query.cursor or 0)
-    found = [one for one in letters if query.rule in (None, one.rule)]
+    found = [letter for letter in letters if query.rule in (None, letter.rule)]
     end = start + query.limit
     return found[start:end], str(end) if end < len(found) else None
 
 
-class Staged:
-    """Stands in for the client. An answer is a value, an exception, or a function of the arguments."""
+class FakeClient:
+    """Records calls. Each answer is a value, an exception, or a function of the call's arguments."""
 
     endpoint = Endpoint("http://exporter:10190")
 
@@ -26,36 +26,36 @@ class Staged:
         self.failure = None
         self.held = {}
         self.closed = False
-        self.letters = [scenes.letter(offset) for offset in reversed(range(250))]
-        salted = Salted(topic=scenes.TOPIC, version=3, entries=scenes.ENTRIES)
+        self.letters = [incident.letter(offset) for offset in reversed(range(250))]
+        salted = Salted(topic=incident.TOPIC, version=3, entries=incident.ENTRIES)
         self.answers = {
             "whoami": Identity(name="oncall", scopes=["read", "payloads", "write"], version="1"),
-            "state": scenes.state(),
-            "history": scenes.history,
-            "cells": lambda topic, _limit, partition: scenes.cells(topic, partition),
+            "state": incident.state(),
+            "history": incident.history,
+            "cells": lambda topic, _limit, partition: incident.cells(topic, partition),
             "map": b"<html>the map</html>",
-            "plan": scenes.plan(),
-            "preview": scenes.plan(),
+            "plan": incident.plan(),
+            "preview": incident.plan(),
             "apply": salted,
             "undo": salted,
-            "salted": salted.model_copy(update={"entries": scenes.ENTRIES[1:]}),
-            "adoption": scenes.adoption(),
-            "changes": scenes.changes(),
-            "validator": scenes.validator(),
-            "refresh_areas": scenes.validator(),
+            "salted": salted.model_copy(update={"entries": incident.ENTRIES[1:]}),
+            "adoption": incident.adoption(),
+            "changes": incident.changes(),
+            "validator": incident.validator(),
+            "refresh_areas": incident.validator(),
             "dead_letter_topics": dlq.DeadLetterTopics(
-                topics=[dlq.DeadLetterTopic(topic=scenes.DLQ, records=250)]
+                topics=[dlq.DeadLetterTopic(topic=incident.DLQ, records=250)]
             ),
-            "dead_letter_summary": scenes.summary(),
+            "dead_letter_summary": incident.summary(),
             "dead_letters": self._dead_letters,
-            "dead_letter": lambda _topic, _partition, offset: scenes.detail(scenes.letter(offset)),
+            "dead_letter": lambda _topic, _partition, offset: incident.detail(incident.letter(offset)),
             "export_dead_letters": self._export,
-            "export_dead_letter": lambda _topic, _partition, offset: self._whole(scenes.letter(offset)),
-            "replay": lambda _topic, request: scenes.job(request.dry_run, "running"),
+            "export_dead_letter": lambda _topic, _partition, offset: self._whole(incident.letter(offset)),
+            "replay": lambda _topic, request: incident.job(request.dry_run, "running"),
             "replay_job": lambda _topic, job: (
-                scenes.job(True) if job == "dry" else scenes.job(False, "running")
+                incident.job(True) if job == "dry" else incident.job(False, "running")
             ),
-            "cancel_replay": scenes.job(False, "cancelled"),
+            "cancel_replay": incident.job(False, "cancelled"),
             "replays": dlq.Jobs(jobs=[]),
             **answers,
         }
@@ -81,12 +81,12 @@ class Staged:
         return answer
 
     def hold(self, *names):
-        """Calls of these wait until the returned event is set."""
+        """Make calls of these methods wait until the returned event is set."""
         gate = asyncio.Event()
         self.held |= dict.fromkeys(names, gate)
         return gate
 
-    def asked(self, name):
+    def calls_to(self, name):
         return [call[1:] for call in self.calls if call[0] == name]
 
     def _dead_letters(self, _topic, query):
@@ -95,7 +95,7 @@ class Staged:
 
     def _export(self, _topic, query):
         records, following = _page(self.letters, query.model_copy(update={"limit": 100}))
-        return dlq.ExportPage(records=[self._whole(one) for one in records], next=following)
+        return dlq.ExportPage(records=[self._whole(letter) for letter in records], next=following)
 
     def _whole(self, letter):
         return dlq.ExportedLetter(

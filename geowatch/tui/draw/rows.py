@@ -1,4 +1,4 @@
-"""A table's rows, order and selection, apart from any widget."""
+"""The columns, rows, sort order, filter and selection of a table, without any widget."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -7,41 +7,42 @@ from typing import Any, Generic, TypeVar
 from geowatch.tui.draw.lines import Line, Span
 
 Row = TypeVar("Row")
+NO_MATCH = "Nothing matches the filter. Press esc to clear it."
 
 
 @dataclass(frozen=True)
 class Column(Generic[Row]):
     title: str
     width: int
-    """The least that it needs."""
+    """The minimum width."""
     value: Callable[[Row], Any]
-    """What it sorts by; None is unknown. The filter searches it, unless it is a figure or a chart."""
+    """The sort key; None is unknown. The filter searches it, except in numeric and chart columns."""
     draw: Callable[[Row], Span] | None = None
-    """By default, the value."""
+    """Formats the cell. Without it, the cell shows the value."""
     chart: Callable[[Row, int], Line] | None = None
-    """In place of `draw`, for what fills the column's width."""
+    """Replaces `draw` for content that needs the column's width."""
     right: bool = False
-    """Aligned right, and sorted largest first."""
+    """Whether it is numeric: aligned right, and sorted largest first."""
     names: bool = False
-    """A value that is too long loses its middle, not its end."""
+    """Whether a long value is shortened in the middle instead of at the end."""
     grow: int = 0
     """Its share of the spare width."""
-    most: int = 1000
+    max_width: int = 1000
     optional: int = 0
-    """When width is short, the highest number goes first."""
+    """If space is short, the column with the highest number is hidden first. 0 is never hidden."""
     if_known: bool = False
-    """Left out while no row has a value, as where the broker does not tell."""
+    """Whether to hide the column if no row has a value. Some brokers do not report owners, for example."""
 
 
 def lay_out(columns: Sequence[Column[Row]], width: int, gap: int) -> list[tuple[Column[Row], int]]:
-    """The columns that fit, each with its width."""
+    """Return the columns that fit, each with its width."""
     kept = list(columns)
     while (spare := width - sum(c.width + gap for c in kept) + gap) < 0 and any(c.optional for c in kept):
         kept.remove(max(kept, key=lambda column: column.optional))
     widths = [column.width for column in kept]
-    while spare > 0 and (growing := [n for n, c in enumerate(kept) if c.grow and widths[n] < c.most]):
+    while spare > 0 and (growing := [n for n, c in enumerate(kept) if c.grow and widths[n] < c.max_width]):
         for n in growing:
-            more = min(kept[n].grow, spare, kept[n].most - widths[n])
+            more = min(kept[n].grow, spare, kept[n].max_width - widths[n])
             widths[n] += more
             spare -= more
     return list(zip(kept, widths, strict=True))
@@ -53,7 +54,7 @@ def _mentions(values: list[object], words: list[str]) -> bool:
 
 
 class Rows(Generic[Row]):
-    """The selection is a key, never a position. If its row leaves the data, the row stays, marked as gone."""
+    """Tracks the selection by key, not by position. A selected row that disappears stays, marked `gone`."""
 
     def __init__(self, columns: Sequence[Column[Row]], key: Callable[[Row], Hashable]) -> None:
         self.columns = columns
@@ -62,8 +63,8 @@ class Rows(Generic[Row]):
         self.shown: list[Row] = []
         self.index = 0
         self.gone = False
-        self.chosen = False
-        """The user has put the selection where it is."""
+        self.user_moved = False
+        """Whether the user has moved the selection."""
         self.filter = ""
         self.sorted_by: Column[Row] | None = None
         self.descending = False
@@ -79,14 +80,14 @@ class Rows(Generic[Row]):
         return None if self.gone else self.selected
 
     @property
-    def telling(self) -> list[Column[Row]]:
-        """The columns that are worth their room."""
+    def visible_columns(self) -> list[Column[Row]]:
+        """The columns to show: all except `if_known` columns that have no value."""
         return [c for c in self.columns if not c.if_known or any(c.value(r) is not None for r in self.all)]
 
     def update(self, rows: Sequence[Row], subject: object = None) -> None:
-        """Fresh rows of the same `subject` keep the selection; another subject starts at the top."""
+        """Replace the rows. The same `subject` keeps the selection; a new one selects the first row."""
         if subject != self._subject:
-            self._subject, self.shown, self.index, self.chosen = subject, [], 0, False
+            self._subject, self.shown, self.index, self.user_moved = subject, [], 0, False
         elif rows is self.all:
             return
         self.all = rows
@@ -103,10 +104,10 @@ class Rows(Generic[Row]):
         if self.gone and target != self.index:
             del self.shown[self.index]
             target, self.gone = target - (target > self.index), False
-        self.index, self.chosen = target, True
+        self.index, self.user_moved = target, True
 
-    def rewind(self) -> None:
-        """Back to the first row, as if nothing had been selected."""
+    def select_first(self) -> None:
+        """Select the first row, and drop a row that is `gone`."""
         self._arrange()
 
     def select(self, wanted: Callable[[Row], bool]) -> bool:
@@ -115,14 +116,14 @@ class Rows(Generic[Row]):
             self.move(found - self.index)
         return found is not None
 
-    def narrow(self, text: str) -> None:
+    def set_filter(self, text: str) -> None:
         held, self.filter = self.current, text
         self._arrange()
         if held is not None:
             self._find(self.key(held))
 
     def sort(self, column: Column[Row] | None, descending: bool) -> None:
-        """None is the order that the rows came in."""
+        """Sort by a column. `None` restores the original order."""
         self.sorted_by, self.descending = column, descending
         self._arrange()
 

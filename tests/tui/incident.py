@@ -1,4 +1,4 @@
-"""A fixed incident: one topic flooded by a city centre, and a stale areas layer."""
+"""API responses for a fixed incident: Midtown skews one topic, and the areas layer is out of date."""
 
 import json
 import math
@@ -48,7 +48,7 @@ def group(name, verdict, summary, rates, capacity):
         )
         for n, rate in enumerate(rates)
     ]
-    lag, seconds = sum(one.lag for one in lags), max(one.lag_seconds for one in lags)
+    lag, seconds = sum(partition.lag for partition in lags), max(partition.lag_seconds for partition in lags)
     return GroupState(
         group=name, verdict=verdict, summary=summary, lag=lag, lag_seconds=seconds, members=3, partitions=lags
     )
@@ -181,7 +181,7 @@ def adoption():
         EntryAdoption(entry=ENTRIES[0], place="Midtown", rate=527, salted_share=1, state="full"),
         EntryAdoption(entry=ENTRIES[1], place="Chelsea", rate=237, salted_share=0.6, state="partial"),
     ]
-    summary = "Only some producers follow the set, so Chelsea's events are in no order."
+    summary = "Only some producers follow the salted set, so Chelsea's events are out of order."
     return Adoption(
         topic=TOPIC,
         version=2,
@@ -250,16 +250,23 @@ def letter(offset):
     )
 
 
-def detail(one):
+def detail(dead_letter):
     point = {"type": "Point", "coordinates": [-73.7781, 40.6413]}
-    event = {"event_id": f"e{one.offset}", "ts": "2026-03-01T03:14:00Z", "crs": 4326, "geometry": point}
-    headers = [("rule", one.rule), ("source_topic", "spatial.raw"), ("trace", None)]
+    event = {
+        "event_id": f"e{dead_letter.offset}",
+        "ts": "2026-03-01T03:14:00Z",
+        "crs": 4326,
+        "geometry": point,
+    }
+    headers = [("rule", dead_letter.rule), ("source_topic", "spatial.raw"), ("trace", None)]
     payload = json.dumps(event, indent=2)
-    return dlq.LetterDetail(**one.model_dump(), headers=headers, payload=payload, payload_format="json")
+    return dlq.LetterDetail(
+        **dead_letter.model_dump(), headers=headers, payload=payload, payload_format="json"
+    )
 
 
 DRY_RUN = (
-    "Of 250 letters, 180 would now pass and 150 would be sent to spatial.raw. "
+    "Of 250 dead letters, 180 are now valid and 150 would be sent to spatial.raw. "
     "They are 1 s to 4 min old and will arrive out of order, after newer events."
 )
 
@@ -282,5 +289,5 @@ def job(dry_run, state="done"):
         else {"still_failing": 70, "already_replayed": 30},
         oldest=ago(250),
         newest=ago(1),
-        summary="Sent 60 of 100 letters to spatial.raw." if running else DRY_RUN,
+        summary="Sent 60 of 100 dead letters to spatial.raw." if running else DRY_RUN,
     )

@@ -1,4 +1,4 @@
-"""Using the dashboard as a person does: by its keys, and by what the screen says."""
+"""Drives the dashboard in tests as a user does: it presses keys and reads the screen."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from textual.keys import key_to_character
 from geowatch.tui.app import Dashboard
 from geowatch.tui.session import Host, Session
 from tests.support.waiting import eventually
-from tests.tui import scenes
+from tests.tui import incident
 
 SMALL, LARGE = (80, 24), (160, 50)
 
@@ -24,23 +24,27 @@ class Clock:
         return self.seconds
 
 
-def fixed_host(directory=Path("/srv/oncall"), clock=None, pace=3600):
+def fixed_host(directory=Path("/srv/oncall"), clock=None, poll_seconds=3600):
     """By default nothing is polled twice, so a screen changes only when the test changes it."""
     return Host(
-        lambda: scenes.NOW, clock or Clock(), lambda: "oncall@bastion", lambda: directory, (pace, pace)
+        lambda: incident.NOW,
+        clock or Clock(),
+        lambda: "oncall@bastion",
+        lambda: directory,
+        (poll_seconds, poll_seconds),
     )
 
 
-class Seat:
+class Driver:
     def __init__(self, app, pilot):
         self.app = app
         self.pilot = pilot
         self.session = app.session
-        self.console = app.screen_stack[0]
+        self.main_screen = app.screen_stack[0]
 
     @property
     def view(self):
-        return self.console.view
+        return self.main_screen.view
 
     @property
     def strips(self):
@@ -52,73 +56,73 @@ class Seat:
         return "\n".join(strip.text.rstrip() for strip in self.strips) + "\n"
 
     @property
-    def prose(self):
+    def flat_text(self):
         """The screen with borders and line breaks taken out, for finding a sentence that wraps."""
         return " ".join(self.text.replace("│", " ").split())
 
     def send(self, *keys):
-        """All at once, as over a slow link."""
+        """Queue all keys at once, as a slow connection delivers them."""
         for key in keys:
             character = key if len(key) == 1 else key_to_character(key)
             self.app.post_message(events.Key(_NAMES.get(key, key), character))
 
     async def press(self, *keys):
-        """Each key after the one before has been handled."""
+        """Press each key after the previous one has been handled."""
         for key in keys:
             self.send(key)
-            await self.settle()
+            await self.process_events()
 
-    async def settle(self):
+    async def process_events(self):
         await self.pilot.pause(0)
         await self.pilot.pause(0)
 
-    async def until(self, condition, **options):
+    async def wait_until(self, condition, **options):
         def holds():
             assert self.app.is_running, "the dashboard ended"
             return condition()
 
         return await eventually(holds, lambda: f"\n{self.text}", every=0.02, **options)
 
-    async def sees(self, *texts, **options):
-        await self.until(lambda: all(text in self.prose for text in texts), **options)
+    async def wait_for(self, *texts, **options):
+        await self.wait_until(lambda: all(text in self.flat_text for text in texts), **options)
 
-    async def loses(self, text):
-        await self.until(lambda: text not in self.prose)
+    async def wait_until_gone(self, text):
+        await self.wait_until(lambda: text not in self.flat_text)
 
     async def type(self, text):
         self.send(*text)
-        await self.until(lambda: getattr(self.app.focused, "value", "").endswith(text))
+        await self.wait_until(lambda: getattr(self.app.focused, "value", "").endswith(text))
 
     async def confirm(self):
         """Tab to the dialog's second button, once it is on, and press it."""
         dialog = self.app.screen
-        await self.until(lambda: not dialog.confirm.disabled and dialog.focused is dialog.cancel)
+        await self.wait_until(lambda: not dialog.confirm.disabled and dialog.focused is dialog.cancel)
         await self.press("tab")
-        await self.until(lambda: dialog.focused is dialog.confirm)
+        await self.wait_until(lambda: dialog.focused is dialog.confirm)
         await self.press("enter")
 
     async def close_dialog(self):
         await self.press("escape")
-        await self.until(lambda: self.app.screen is self.console)
+        await self.wait_until(lambda: self.app.screen is self.main_screen)
 
     async def refresh(self):
-        """Ask again, and wait until the answers are on screen."""
-        feeds = [self.session.state, *self.view.feeds]
-        for feed in feeds:
-            feed.again()
+        """Poll now, and wait until the responses are on screen."""
+        resources = [self.session.state, *self.view.resources]
+        for resource in resources:
+            resource.poll_now()
         await asyncio.sleep(0)
         await asyncio.sleep(0)
-        await self.until(lambda: all(feed.asked_at is None for feed in feeds))
-        await self.settle()
+        await self.wait_until(lambda: all(resource.asked_at is None for resource in resources))
+        await self.process_events()
 
-    def where(self, text):
-        """The position of the first place that shows `text`."""
+    def position_of(self, text):
+        """Return the column and row where `text` first shows."""
         return next((line.index(text), y) for y, line in enumerate(self.text.split("\n")) if text in line)
 
     async def click(self, text):
-        await self.sees(text)
-        await self.pilot.click(offset=self.where(text))
-        await self.settle()
+        await self.wait_for(text)
+        await self.pilot.click(offset=self.position_of(text))
+        await self.process_events()
 
 
 _NAMES = {
@@ -134,15 +138,15 @@ _NAMES = {
 
 
 @contextlib.asynccontextmanager
-async def seated(client, size=SMALL, host=None, *, read_only=False, ready="Streams"):
+async def open_dashboard(client, size=SMALL, host=None, *, read_only=False, ready="Streams"):
     app = Dashboard(Session(client, read_only=read_only, host=host or fixed_host()))
     async with app.run_test(size=size) as pilot:
-        seat = Seat(app, pilot)
+        ui = Driver(app, pilot)
         try:
-            await seat.until(lambda: seat.session.state.value or seat.session.state.error)
-            await seat.settle()
-            await seat.sees(ready)
-            yield seat
+            await ui.wait_until(lambda: ui.session.state.value or ui.session.state.error)
+            await ui.process_events()
+            await ui.wait_for(ready)
+            yield ui
         finally:
             # As outside a test, the app stops taking messages before its screens are closed.
             app.exit()
