@@ -1,7 +1,8 @@
-"""The daemon's services, and who is given whom."""
+"""Builds the daemon's services. Each service calls only those that are built before it."""
 
 from exporter.deadletters.service import DeadLetters
 from exporter.maps import Maps
+from exporter.monitor.remedy import CellFacts
 from exporter.monitor.service import Monitor
 from exporter.runtime.daemon import Daemon
 from exporter.runtime.service import Service
@@ -15,21 +16,19 @@ from geowatch.config.loader import Sources
 
 class Assembly:
     def __init__(self, config: Config, broker: Broker) -> None:
-        self.monitor = Monitor(config, broker)
-        self.validator = Validator(config, broker)
-        self.traffic = Sampling(config, broker, self.monitor, self.validator)
-        self.salting = Salting(config, broker, self.monitor, self.traffic)
-        self.dead_letters = DeadLetters(config, broker, self.monitor, self.validator)
-        self.monitor.hot_cell = self.traffic.hot_cell
-        self.monitor.salted_set = self.salting.known
+        facts = CellFacts()
+        self.monitor = Monitor(config, broker, facts)
+        validator = Validator(config, broker)
+        self.sampling = Sampling(config, broker, self.monitor, validator, facts)
+        salting = Salting(config, broker, self.monitor, self.sampling, facts)
         # The validator comes first: if it refuses a reload for its areas, no service has changed yet.
         self.services: list[Service] = [
-            self.validator,
+            validator,
             self.monitor,
-            self.traffic,
-            self.salting,
-            self.dead_letters,
-            Maps(config, broker, self.traffic, self.salting, self.validator),
+            self.sampling,
+            salting,
+            DeadLetters(config, broker, self.monitor, validator),
+            Maps(config, broker, self.sampling, salting, validator),
         ]
 
 

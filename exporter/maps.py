@@ -24,10 +24,10 @@ class MapQuery(Request):
 
 class Maps(Service):
     def __init__(
-        self, config: Config, broker: Broker, traffic: Sampling, salting: Salting, validator: Validator
+        self, config: Config, broker: Broker, sampling: Sampling, salting: Salting, validator: Validator
     ) -> None:
         super().__init__(config, broker)
-        self._traffic = traffic
+        self._sampling = sampling
         self._salting = salting
         self._validator = validator
 
@@ -37,7 +37,7 @@ class Maps(Service):
 
     async def _map(self, call: ApiRequest[MapQuery, Empty]) -> RawResponse:
         topic = call.path["topic"]
-        cells = await self._traffic.cells(topic, self.config.map.cells)
+        cells = await self._sampling.cells(topic, self.config.map.cells)
         return await asyncio.to_thread(self._draw, cells, self._salting.known(topic), call.query)
 
     def _draw(self, cells: Cells, salted: SaltedSet | None, query: MapQuery) -> RawResponse:

@@ -1,1 +1,1 @@
-"""Lag, rates and verdicts, from polls of the broker."""
+"""Polls the broker for lag and rates, and gives each group a verdict."""

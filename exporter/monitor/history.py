@@ -1,4 +1,4 @@
-"""A topic's last hour, in a fixed number of evenly spaced points."""
+"""Keeps a topic's last hour, in a fixed number of evenly spaced points."""
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""Looks at the first waiting record, where the polls cannot tell whether there is one or how old it is."""
+"""Fetches the first unread record, if the polls cannot tell whether there is one or how old it is."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial

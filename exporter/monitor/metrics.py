@@ -1,4 +1,4 @@
-"""A snapshot as Prometheus series. What is unknown has no series."""
+"""Turns a snapshot into Prometheus series. An unknown value has no series."""
 
 import platform
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""One poll's questions to the broker. Only the topics and their offsets are essential."""
+"""Sends one poll's requests to the broker. Only the topics and their offsets are required."""
 
 import asyncio
 import time

@@ -6,7 +6,7 @@ import gc
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -17,7 +17,7 @@ from exporter.http.route import ApiRequest, Empty, Route
 from exporter.monitor.lookups import LookupKey, Lookups
 from exporter.monitor.metrics import PollStats, daemon_metrics, stream_metrics
 from exporter.monitor.poller import Poll, PolledTopic, Poller
-from exporter.monitor.remedy import HotCell, choose_remedy
+from exporter.monitor.remedy import CellFacts, choose_remedy
 from exporter.monitor.snapshot import Snapshot, WatchedTopic
 from exporter.monitor.topic import TopicTracker
 from exporter.monitor.watchlist import Watchlist
@@ -26,13 +26,10 @@ from geowatch.analysis.lag.progress import Timing
 from geowatch.analysis.lag.summary import Remedy
 from geowatch.api.model import Request
 from geowatch.api.state import BrokerState, History, State
-from geowatch.brokers import Broker, BrokerError, Partition, RequiredAccess, TopicLimits
+from geowatch.brokers import Broker, BrokerError, RequiredAccess, TopicLimits
 from geowatch.config.daemon import Config
 from geowatch.errors import NotFound, Unavailable
-from geowatch.keys.salted import SaltedSet
 from geowatch.text import printable
-
-__all__ = ["HotCell", "Monitor"]
 
 log = logging.getLogger(__name__)
 
@@ -49,12 +46,11 @@ class HistoryQuery(Request):
 
 
 class Monitor(Service):
-    def __init__(self, config: Config, broker: Broker) -> None:
+    def __init__(self, config: Config, broker: Broker, facts: CellFacts | None = None) -> None:
         super().__init__(config, broker)
         self.snapshot: Snapshot | None = None
         """While the broker is down it keeps the last figures, with `state.broker.up` false."""
-        self.hot_cell: Callable[[Partition], HotCell | None] = lambda _: None
-        self.salted_set: Callable[[str], SaltedSet | None] = lambda _: None
+        self._facts = facts or CellFacts()
         self.turned_at = time.monotonic()
         """When the poll loop last came round, whether or not the broker answered."""
         self._polled = asyncio.Event()
@@ -194,7 +190,7 @@ class Monitor(Service):
         topics = {}
         for name in names:
             one, tracker = survey.topics[name], self._trackers[name]
-            found = tracker.conclude(self._lookups, partial(self._remedy, one))
+            found = tracker.conclude(self._lookups, partial(self._remedy, one, tracker.epoch))
             topics[name] = WatchedTopic(
                 one.topic, one.streams[0], one.limits or TopicLimits(), found, tracker.epoch
             )
@@ -212,15 +208,9 @@ class Monitor(Service):
             )
         return TopicTracker(survey.topic, next(self._epochs))
 
-    def _remedy(self, survey: PolledTopic, number: int) -> Remedy:
-        try:
-            salted = self.salted_set(survey.topic.name)
-            hot = self.hot_cell(Partition(survey.topic.name, number))
-        except Exception:
-            log.exception("the summary goes without its hot cell")
-            salted = hot = None
-        cells = {entry.cell for entry in salted.entries} if salted else set()
-        return choose_remedy(survey, hot, cells)
+    def _remedy(self, polled: PolledTopic, epoch: int, number: int) -> Remedy:
+        hot = self._facts.hot.get((epoch, number)) if polled.streams[0].sample else None
+        return choose_remedy(polled, hot, self._facts.salted.get(polled.topic.name, ()))
 
     def _marked_down(self, error: str) -> Snapshot:
         broker = self._broker_state(error)

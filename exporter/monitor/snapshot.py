@@ -1,4 +1,4 @@
-"""What one poll found."""
+"""Holds the results of one poll."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Which topics and groups a config asks for."""
+"""Lists the topics and groups that a config asks to watch."""
 
 from collections.abc import Iterator
 

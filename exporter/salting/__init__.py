@@ -1,1 +1,1 @@
-"""The salted sets and changes to them."""
+"""Plans, stores and checks changes to the salted sets."""

@@ -1,4 +1,4 @@
-"""Whether producers follow a set, and whether its entries still fit their topic."""
+"""Reports whether producers follow a salted set, and whether its entries still suit the topic."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from geowatch.analysis.planning.adoption import in_force_since
-from geowatch.api.cells import Cells
+from exporter.sampling.cells import TrafficView, place_of
+from geowatch.analysis.attribution.cells import Attribution
+from geowatch.analysis.key_source import KeySource
+from geowatch.analysis.planning.adoption import following, in_force_since
 from geowatch.api.salting import ADOPTION_STATES, Adoption, AdoptionState, EntryAdoption
 from geowatch.keys.salted import Entry, SaltedSet
 from geowatch.spatial.grids import GRIDS
@@ -18,29 +20,56 @@ _SUMMARIES: Mapping[AdoptionState, str] = {
     "idle": "The salted cells have no traffic now.",
     "none": "No producer follows the salted set: give them a follower, or turn validator.rekey on.",
     "partial": "Only some producers follow, so order is broken: update the rest, or undo the change.",
-    "full": "The salted cells' traffic arrives salted.",
+    "full": "All producers follow the salted set.",
 }
 
 
-def flag(entry: Entry, partitions: int, keys: Cells | None) -> str | None:
-    """Why the entry may not do what it was planned for."""
+def measure(view: TrafficView, salted: SaltedSet) -> list[EntryAdoption]:
+    """Measure each entry on the traffic since its `when`."""
+    traffic, states = view.traffic, following(view.traffic, salted)
+    return [
+        EntryAdoption(
+            entry=entry,
+            place=place_of(traffic, entry.cell, view.places),
+            rate=traffic.rate(entry.cell) if traffic.source == "key" else None,
+            salted_share=states[entry.cell].share,
+            state=states[entry.cell].state,
+            flag=flag(entry, traffic),
+        )
+        for entry in salted.entries
+    ]
+
+
+def flag(entry: Entry, traffic: Attribution) -> str | None:
+    """Say why the entry may not do what it was planned for."""
+    partitions = traffic.sample.partitions
     if entry.partitions not in (None, partitions):
         return f"Placed for {entry.partitions} partitions, and the topic has {partitions}: plan again."
-    if keys is None:
-        return None
-    if keys.source == "key" and keys.scheme in GRIDS and keys.resolution is not None:
-        grid = GRIDS[keys.scheme]
-        if grid.size_of(entry.cell) != keys.resolution:
-            return f"The topic's keys are at {grid.size_name} {keys.resolution}, and this cell is not."
-    if keys.partitioners and entry.partitioner:
-        main = max(keys.partitioners, key=keys.partitioners.__getitem__)
+    if traffic.source == "key" and traffic.grid in GRIDS and traffic.size is not None:
+        grid = GRIDS[traffic.grid]
+        if grid.size_of(entry.cell) != traffic.size:
+            return f"The topic's keys are at {grid.size_name} {traffic.size}, and this cell is not."
+    if traffic.mix and entry.partitioner:
+        main = max(traffic.mix, key=traffic.mix.__getitem__)
         if main not in entry.partitioner:
             return f"Placed for {entry.partitioner}, and most traffic is now hashed by {main}: plan again."
     return None
 
 
+def routing_note(topic: str, source: KeySource) -> str | None:
+    """Warn if, because of the validator, this topic's set does not decide the keys that consumers get."""
+    if topic not in source.salted_sets:
+        return (
+            f"The validator writes {topic} with the keys that it reads, so this set has no effect there. "
+            f"Turn validator.rekey on, or salt {source.salted_sets[0]} and have its producers follow."
+        )
+    if source.rekeyed_to:
+        return f"The validator rekeys its output: to even out {source.rekeyed_to}, salt that topic."
+    return None
+
+
 def settling_note(salted: SaltedSet, rate_seconds: float, now: float) -> str | None:
-    """`rate_seconds` is the time over which the monitor measures rates."""
+    """Warn while the monitor's rates, which cover `rate_seconds`, include older traffic."""
     left = in_force_since(salted) + rate_seconds - now
     if left <= 0:
         return None
@@ -80,12 +109,14 @@ def adoption(
 
 
 def salted_share(entries: Iterable[EntryAdoption]) -> float | None:
-    known = [(e.rate, e.salted_share) for e in entries if e.rate and e.salted_share is not None]
+    known = [
+        (entry.rate, entry.salted_share) for entry in entries if entry.rate and entry.salted_share is not None
+    ]
     return sum(rate * share for rate, share in known) / sum(rate for rate, _ in known) if known else None
 
 
-def metrics(reports: Sequence[Adoption], sound: Mapping[str, bool]) -> Iterator[Metric]:
-    """Cells are unbounded, so the series are by topic."""
+def metrics(reports: Sequence[Adoption], readable: Mapping[str, bool]) -> Iterator[Metric]:
+    """Yield series by topic, not by cell, since the number of cells has no limit."""
 
     def gauge(name: str, meaning: str, values: Mapping[str, float | None]) -> Metric:
         family = GaugeMetricFamily(name, meaning, labels=["topic"])
@@ -95,7 +126,7 @@ def metrics(reports: Sequence[Adoption], sound: Mapping[str, bool]) -> Iterator[
         return family
 
     salted = [report for report in reports if report.entries]
-    yield gauge("geowatch_salted_set_ok", "Whether the newest salted set could be read.", sound)
+    yield gauge("geowatch_salted_set_ok", "Whether the newest salted set could be read.", readable)
     yield gauge("spatial_salted_version", "Version of the salted set.", {r.topic: r.version for r in reports})
     yield gauge(
         "spatial_salted_cells", "Cells in the salted set.", {r.topic: len(r.entries) for r in reports}

@@ -1,74 +1,135 @@
-"""Changes to a salted set: checked against the topic as it is now, signed, and stored."""
+"""Changes a salted set: checks the change against the topic, records who made it, and stores it."""
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
-from exporter.salting.drafts import Signature, checked_cell, draft
+from pydantic import ValidationError
+
 from exporter.salting.history import origin
-from exporter.salting.previews import Previews, objection
+from exporter.salting.plans import Plans, checked_cell, listed_cells, objection, refusal
 from exporter.salting.store import Store
+from exporter.sampling.cells import TrafficView
+from geowatch.analysis.planning.model import PlanResult
 from geowatch.api.plan import Plan
 from geowatch.api.salting import Proposal, Undo
 from geowatch.brokers import Broker, Denied, TopicLimits, Unsupported
 from geowatch.errors import BadInput, Conflict, NotFound
-from geowatch.keys.salted import SaltedSet
+from geowatch.keys.salted import MAX_NOTE, Entry, SaltedSet
 from geowatch.text import printable
 
 
+class Signature(NamedTuple):
+    who: str
+    when: datetime
+    why: str | None
+
+
+class Edit(NamedTuple):
+    """The part of a plan that is stored."""
+
+    changes: Sequence[Entry]
+    removals: Sequence[str]
+    partitions: int
+    predicted_cv: float | None = None
+
+    @classmethod
+    def of(cls, result: PlanResult, view: TrafficView) -> "Edit":
+        return cls(result.changes, result.removals, view.traffic.sample.partitions, result.forecast.cv_after)
+
+
 class Editor:
-    def __init__(self, broker: Broker, store: Store, previews: Previews) -> None:
+    def __init__(self, broker: Broker, store: Store, plans: Plans) -> None:
         self._broker = broker
         self._store = store
-        self._previews = previews
-        self._turn = asyncio.Lock()
-        """One change at a time, so that callers of one exporter queue instead of colliding."""
+        self._plans = plans
+        self._lock = asyncio.Lock()
+        """Makes the callers of one exporter wait for each other, so that they get no version conflict."""
 
-    async def apply(self, topic: str, plan: Plan, who: str) -> SaltedSet:
+    async def apply(self, view: TrafficView, plan: Plan, who: str) -> SaltedSet:
+        topic = view.watched.topic.name
         if plan.topic not in (None, topic):
             raise BadInput(f"This plan is for {printable(plan.topic or '', 80)}, not for {topic}.")
-        keys = await self._previews.keys(topic)
-        async with self._turn:
+        async with self._lock:
             current = await self._store.base(topic, plan.base_version)
             for cell in {entry.cell for entry in plan.changes} - current.by_cell().keys():
-                checked_cell(cell, keys.scheme if keys else None)
-            return await self._commit(current, plan, who, plan.why)
+                checked_cell(cell, view.traffic.grid)
+            edit = Edit(plan.changes, plan.removals, plan.partitions, plan.cv_after)
+            return await self._commit(current, edit, who, plan.why)
 
-    async def change(self, topic: str, proposal: Proposal, who: str, why: str | None) -> SaltedSet:
-        async with self._turn:
-            current = await self._store.base(topic)
-            return await self._commit(current, await self._previews.proposed(current, proposal), who, why)
+    async def change(self, view: TrafficView, proposal: Proposal, who: str, why: str | None) -> SaltedSet:
+        async with self._lock:
+            current = await self._store.base(view.watched.topic.name)
+            result = await self._plans.evaluate(view, current, proposal)
+            return await self._commit(current, Edit.of(result, view), who, why)
 
-    async def undo(self, topic: str, undo: Undo, who: str) -> SaltedSet:
-        async with self._turn:
-            current = await self._store.base(topic, undo.base_version)
-            target = await self._previews.undo_target(current)
-            plan = await self._previews.restoring(current, target)
+    async def undo(self, view: TrafficView, undo: Undo, who: str) -> SaltedSet:
+        async with self._lock:
+            current = await self._store.base(view.watched.topic.name, undo.base_version)
+            target, result = await self._plans.evaluate_undo(view, current)
             why = undo.why or f"Undo version {origin(current)}"
-            return await self._commit(current, plan, who, why, origin(target))
+            return await self._commit(current, Edit.of(result, view), who, why, origin(target))
 
     async def _commit(
-        self, current: SaltedSet, plan: Plan, who: str, why: str | None, restores: int | None = None
+        self, current: SaltedSet, edit: Edit, who: str, why: str | None, restores: int | None = None
     ) -> SaltedSet:
-        await self._check_topic(current.topic, plan)
-        if not plan.changes and not plan.removals and restores is None:
+        await self._check_topic(current.topic, edit)
+        if not edit.changes and not edit.removals and restores is None:
             return current
         return await self._store.commit(
-            draft(current, plan, Signature(who, datetime.now(UTC), why), restores)
+            draft(current, edit, Signature(who, datetime.now(UTC), why), restores)
         )
 
-    async def _check_topic(self, name: str, plan: Plan) -> None:
-        """Asks the broker, since the monitor's snapshot can be a poll old."""
+    async def _check_topic(self, name: str, edit: Edit) -> None:
+        """Check the topic on the broker, since the monitor's snapshot can be a poll old."""
         topic = (await self._broker.topics([name])).get(name)
         if topic is None:
             raise NotFound(f"Topic {name} no longer exists.")
-        if len(topic.partitions) != plan.partitions:
+        if len(topic.partitions) != edit.partitions:
             raise Conflict(
                 f"{name} has {len(topic.partitions)} partitions, and this change was made for "
-                f"{plan.partitions}. Plan afresh."
+                f"{edit.partitions}. Plan again."
             )
         limits = TopicLimits()
         with contextlib.suppress(Denied, Unsupported):
             limits = (await self._broker.limits([name])).get(name, limits)
-        if plan.changes and (reason := objection(topic, limits)):
+        if edit.changes and (reason := objection(topic, limits)):
             raise BadInput(reason)
+
+
+def draft(current: SaltedSet, edit: Edit, signature: Signature, restores: int | None = None) -> SaltedSet:
+    """Return the set with the changes made. It keeps the `version` that it builds on."""
+    removals = set(listed_cells(current, edit.removals))
+    entries = {cell: entry for cell, entry in current.by_cell().items() if cell not in removals}
+    touched = [*removals, *(entry.cell for entry in edit.changes)]
+    if len(set(touched)) < len(touched):
+        raise BadInput("The plan names a cell twice: keep one change or removal for each.")
+    signature = signature._replace(who=signature.who[:MAX_NOTE])
+    for entry in edit.changes:
+        entries[entry.cell] = _signed(entry, entries.get(entry.cell), signature, edit.partitions)
+    try:
+        return SaltedSet(
+            topic=current.topic,
+            version=current.version,
+            entries=tuple(entries.values()),
+            predicted_cv=edit.predicted_cv,
+            restores=restores,
+            **signature._asdict(),
+        )
+    except ValidationError as error:
+        raise refusal(error) from None
+
+
+def _signed(entry: Entry, old: Entry | None, signature: Signature, partitions: int) -> Entry:
+    """Record who changed the entry. Adoption is measured from `when`, so that changes only with the keys."""
+    same_keys = old is not None and old.routes_like(entry)
+    return entry.model_copy(
+        update={
+            "who": signature.who,
+            "when": old.when if old and same_keys else signature.when,
+            "why": entry.why or signature.why,
+            "partitions": entry.partitions or partitions,
+        }
+    )

@@ -1,4 +1,4 @@
-"""What each version changed, and which one an undo goes back to."""
+"""Lists what each version changed, and finds the version that an undo restores."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,14 +9,14 @@ from geowatch.keys.stored import StoredSet
 
 
 def difference(old: SaltedSet, new: SaltedSet) -> tuple[list[Entry], list[str]]:
-    """The entries to put, and the cells to remove, that turn one set into the other."""
+    """Return the entries to put and the cells to remove, to turn one set into the other."""
     before, after = old.by_cell(), new.by_cell()
     puts = [entry for cell, entry in after.items() if before.get(cell) != entry]
     return puts, [cell for cell in before if cell not in after]
 
 
 def changes(history: Sequence[StoredSet]) -> list[Change]:
-    """Newest first. The oldest version that is kept has nothing to be compared with."""
+    """List the changes, newest first. The oldest version that is kept has nothing to be compared with."""
     return list(_changes(history))[::-1]
 
 
@@ -44,12 +44,12 @@ def _changes(history: Sequence[StoredSet]) -> Iterator[Change]:
 
 
 def origin(salted: SaltedSet) -> int:
-    """The version in which these entries were first written."""
+    """Return the version in which these entries were first written."""
     return salted.version if salted.restores is None else salted.restores
 
 
 def undo_target(current: SaltedSet, history: Sequence[StoredSet]) -> SaltedSet:
-    """The set from before the last change that still stands, so that each undo goes one further back."""
+    """Find the set from before the last change that is not undone. Each undo goes one change further back."""
     undone = origin(current)
     if undone == 0:
         raise Conflict(f"There is no change to undo on {current.topic}.")

@@ -2,40 +2,61 @@
 
 import asyncio
 import contextlib
+import hashlib
 import time
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from prometheus_client import Metric
 
-from exporter.http.route import Route
+from exporter.http.route import ApiRequest, Empty, RawResponse, Route
+from exporter.monitor.remedy import CellFacts
 from exporter.monitor.service import Monitor
 from exporter.runtime.service import Service
-from exporter.salting import adoption
-from exporter.salting.costs import routing_note
+from exporter.salting import adoption, history
 from exporter.salting.editor import Editor
-from exporter.salting.previews import Previews
-from exporter.salting.routes import Routes
+from exporter.salting.locate import locate
+from exporter.salting.plans import Plans
 from exporter.salting.store import Store
+from exporter.sampling.cells import TrafficView
 from exporter.sampling.service import Sampling
+from geowatch.analysis.key_source import key_source
 from geowatch.analysis.lag.timeline import RATE_POLLS
-from geowatch.api.salting import Adoption
+from geowatch.api.model import Reason, Request
+from geowatch.api.plan import Plan
+from geowatch.api.salting import Adoption, Changes, Location, Promotion, Proposal, Salted, Spot, Undo
 from geowatch.brokers import Broker, RequiredAccess
 from geowatch.config.daemon import Config
 from geowatch.errors import NotFound, Unavailable
-from geowatch.keys.salted import SaltedSet
+from geowatch.keys.salted import Require, SaltedSet
+
+_TOPIC = "/topics/{topic}"
+_CELL = _TOPIC + "/salted/{cell}"
+
+
+class PlanQuery(Request):
+    require: Require | None = None
+
+
+class Why(Request):
+    why: Reason | None = None
 
 
 class Salting(Service):
-    def __init__(self, config: Config, broker: Broker, monitor: Monitor, traffic: Sampling) -> None:
+    def __init__(
+        self, config: Config, broker: Broker, monitor: Monitor, sampling: Sampling, facts: CellFacts
+    ) -> None:
         super().__init__(config, broker)
         self._monitor = monitor
-        self._traffic = traffic
+        self._sampling = sampling
+        self._facts = facts
         self._store = Store(broker, config.salting)
-        self._previews = Previews(config.validator, monitor, traffic, self._store)
+        self._plans = Plans(config, sampling, self._store)
+        self._editor = Editor(broker, self._store, self._plans)
         self._reports: list[Adoption] = []
 
     def known(self, topic: str) -> SaltedSet | None:
-        """The set as last read, from memory; None until it has been read."""
+        """Return the set as last read, from memory; None until it has been read."""
         return self._store.known(topic)
 
     async def run(self) -> None:
@@ -46,16 +67,44 @@ class Salting(Service):
     async def reload(self, config: Config) -> None:
         await super().reload(config)
         self._store.reconfigure(config.salting)
-        self._previews.validator = config.validator
+        self._plans.config = config
 
     def metrics(self) -> Iterable[Metric]:
         topics = self._topics()
-        sound = {topic: self.known(topic) is not None and not self._store.problem(topic) for topic in topics}
-        return adoption.metrics([report for report in self._reports if report.topic in topics], sound)
+        readable = {
+            topic: self.known(topic) is not None and not self._store.problem(topic) for topic in topics
+        }
+        return adoption.metrics([report for report in self._reports if report.topic in topics], readable)
 
-    def routes(self) -> Iterable[Route]:
-        editor = Editor(self.broker, self._store, self._previews)
-        return Routes(self._monitor, self._traffic, self._store, self._previews, editor, self._report).all()
+    def routes(self) -> list[Route]:
+        def read(name: str, summary: str, handler: Any, reply: Any, **more: Any) -> Route:
+            return Route("GET", f"{_TOPIC}/{name}", summary, handler, reply, **more)
+
+        def write(method: Any, path: str, summary: str, handler: Any, **more: Any) -> Route:
+            return Route(method, path, summary, handler, Salted, scope="write", **more)
+
+        return [
+            read("salted", "The salted set, with an ETag", self._salted, Salted),
+            read("changes", "Who changed the salted set, when and why", self._changes, Changes, costly=True),
+            read("adoption", "Whether producers follow the salted set", self._adoption, Adoption),
+            read("locate", "A point's cell, key, partition and lag", self._locate, Location, query=Spot),
+            read(
+                "plan", "The changes that would even it out", self._plan, Plan, query=PlanQuery, costly=True
+            ),
+            Route(
+                "POST",
+                f"{_TOPIC}/preview",
+                "Predict changes",
+                self._preview,
+                Plan,
+                body=Proposal,
+                costly=True,
+            ),
+            write("POST", f"{_TOPIC}/plan", "Apply a plan, unless it is stale", self._apply, body=Plan),
+            write("PUT", _CELL, "Salt a cell", self._promote, body=Promotion),
+            write("DELETE", _CELL, "Give a cell its bare key again", self._demote, query=Why),
+            write("POST", f"{_TOPIC}/undo", "Take back the last change", self._undo, body=Undo),
+        ]
 
     def needs(self) -> Iterator[RequiredAccess]:
         topic = self.config.salting.topic
@@ -71,22 +120,77 @@ class Salting(Service):
             await self._monitor.next_poll()
             reports = []
             for salted in filter(None, map(self.known, sorted(self._topics()))):
+                self._publish(salted)
                 with contextlib.suppress(NotFound, Unavailable):
                     reports.append(await self._report(salted))
             self._reports = reports
 
+    def _publish(self, salted: SaltedSet) -> None:
+        self._facts.salted[salted.topic] = frozenset(salted.by_cell())
+
     async def _report(self, salted: SaltedSet) -> Adoption:
-        watched = self._monitor.watched(salted.topic)
-        notes = [self._store.problem(salted.topic)]
+        topic, view = salted.topic, self._sampling.view(salted.topic)
+        notes = [self._store.problem(topic)]
         entries = []
         if salted.entries:
-            notes.append(routing_note(salted.topic, self.config.validator))
+            notes.append(adoption.routing_note(topic, key_source(topic, self.config.validator)))
             notes.append(
                 adoption.settling_note(salted, RATE_POLLS * self.config.monitor.interval, time.time())
             )
-            keys, count = await self._previews.keys(salted.topic), len(watched.topic.partitions)
-            entries = [
-                measured.model_copy(update={"flag": adoption.flag(measured.entry, count, keys)})
-                for measured in await self._traffic.adoption(salted)
-            ]
-        return adoption.adoption(salted, entries, watched.state.skew_cv, list(filter(None, notes)))
+            entries = await asyncio.to_thread(adoption.measure, view, salted)
+        return adoption.adoption(salted, entries, view.watched.state.skew_cv, list(filter(None, notes)))
+
+    def _view(self, call: ApiRequest[Any, Any]) -> TrafficView:
+        return self._sampling.view(call.path["topic"])
+
+    async def _current(self, call: ApiRequest[Any, Any]) -> SaltedSet:
+        return await self._store.current(self._monitor.watched(call.path["topic"]).topic.name)
+
+    async def _salted(self, call: ApiRequest[Empty, Empty]) -> RawResponse:
+        return self._answer(await self._current(call))
+
+    async def _changes(self, call: ApiRequest[Empty, Empty]) -> Changes:
+        topic = (await self._current(call)).topic
+        versions = self._store.log.ledger.history(topic)
+        return Changes(topic=topic, changes=await asyncio.to_thread(history.changes, versions))
+
+    async def _adoption(self, call: ApiRequest[Empty, Empty]) -> Adoption:
+        return await self._report(await self._current(call))
+
+    async def _locate(self, call: ApiRequest[Spot, Empty]) -> Location:
+        view = self._view(call)
+        source = key_source(view.watched.topic.name, self.config.validator)
+        sets = [await self._store.current(topic) for topic in source.salted_sets]
+        return await asyncio.to_thread(locate, call.query, view, sets)
+
+    async def _plan(self, call: ApiRequest[PlanQuery, Empty]) -> Plan:
+        current = await self._current(call)
+        return await self._plans.best(self._view(call), current, call.query.require)
+
+    async def _preview(self, call: ApiRequest[Empty, Proposal]) -> Plan:
+        current = await self._current(call)
+        return await self._plans.preview(self._view(call), current, call.body)
+
+    async def _apply(self, call: ApiRequest[Empty, Plan]) -> RawResponse:
+        return self._answer(await self._editor.apply(self._view(call), call.body, call.caller.name))
+
+    async def _promote(self, call: ApiRequest[Empty, Promotion]) -> RawResponse:
+        view, proposal = self._view(call), Proposal(promote={call.path["cell"]: call.body})
+        return self._answer(await self._editor.change(view, proposal, call.caller.name, call.body.why))
+
+    async def _demote(self, call: ApiRequest[Why, Empty]) -> RawResponse:
+        view, proposal = self._view(call), Proposal(demote=[call.path["cell"]])
+        return self._answer(await self._editor.change(view, proposal, call.caller.name, call.query.why))
+
+    async def _undo(self, call: ApiRequest[Empty, Undo]) -> RawResponse:
+        return self._answer(await self._editor.undo(self._view(call), call.body, call.caller.name))
+
+    def _answer(self, salted: SaltedSet) -> RawResponse:
+        """Publish the set, so that the next poll's summary knows of a change, and reply with it."""
+        self._publish(salted)
+        body = Salted(
+            topic=salted.topic, version=salted.version, entries=list(salted.entries), when=salted.when
+        )
+        # The ETag covers the time too, since a recreated topic can use a version number again.
+        stamp = hashlib.sha256(str(salted.when).encode()).hexdigest()[:12]
+        return RawResponse(body, etag=f"{salted.version}-{stamp}")

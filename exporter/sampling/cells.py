@@ -1,34 +1,41 @@
-"""An attribution, put as the API's models."""
+"""Turns a topic's attribution into the API's cells, and into hot cells for the monitor."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from exporter.monitor.service import HotCell
+from exporter.monitor.remedy import HotCell
 from exporter.monitor.snapshot import WatchedTopic
 from exporter.sampling.window import WindowContents
 from geowatch.analysis.attribution.cells import Attribution, RateEstimates, attribute
 from geowatch.analysis.attribution.detection import Mix
-from geowatch.analysis.planning.adoption import following
 from geowatch.analysis.planning.advice import NO_PARTITIONER
 from geowatch.api.cells import Cell, Cells, PartitionShare, TopKey
-from geowatch.api.plan import Plan
-from geowatch.api.salting import EntryAdoption
-from geowatch.keys.salted import SaltedSet
 from geowatch.spatial.grids import GRIDS
 from geowatch.spatial.places import Places
 from geowatch.text import printable
 
-MOST_KEYS = 100
+MAX_KEYS = 100
 
 _EARTH_KM2 = 510e6
 _DIVISION = {"h3": (120, 7), "geohash": (1, 32), "s2": (6, 4), "quadkey": (1, 4)}
 """How many cells a grid starts with, and into how many each divides."""
-_WORTH_A_NOTE = 0.01
+_MIN_NOTED_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class TrafficView:
+    """A topic and its sampled traffic at one moment. Another thread can safely work on it."""
+
+    watched: WatchedTopic
+    traffic: Attribution
+    places: Places
+    notes: tuple[str, ...] = ()
+    """Why the sample is empty or out of date."""
 
 
 def place_of(traffic: Attribution, cell: str, places: Places) -> str | None:
-    """None for text that is no cell of the topic's grid."""
+    """Name the cell's place. Return None if the text is not a cell of the topic's grid."""
     grid = GRIDS[traffic.grid or "h3"]
     size = grid.size_of(cell)
     if size is None:
@@ -37,12 +44,11 @@ def place_of(traffic: Attribution, cell: str, places: Places) -> str | None:
     return places.name(*grid.centre(cell), math.sqrt(_EARTH_KM2 / (roots * children**size) / math.pi))
 
 
-def cells_of(
-    topic: str, traffic: Attribution, places: Places, limit: int, partition: int | None = None
-) -> Cells:
-    keys = traffic.by_key.busiest(min(limit, MOST_KEYS), partition) if traffic.by_key else []
+def cells_of(view: TrafficView, limit: int, partition: int | None = None) -> Cells:
+    traffic, places = view.traffic, view.places
+    keys = traffic.by_key.busiest(min(limit, MAX_KEYS), partition) if traffic.by_key else []
     return Cells(
-        topic=topic,
+        topic=view.watched.topic.name,
         scheme=traffic.grid,
         source=traffic.source,
         resolution=traffic.size,
@@ -50,69 +56,49 @@ def cells_of(
         window_seconds=traffic.sample.seconds,
         sampled_records=len(traffic.sample),
         total_cells=len(traffic.cells),
-        notes=list(_notes(traffic)),
+        notes=[*view.notes, *_notes(traffic)],
         cells=[_cell(traffic, number, places) for number in traffic.by_cell.busiest(limit, partition)],
         keys=[_key(traffic, traffic.by_key, number) for number in keys if traffic.by_key],
     )
 
 
-def with_places(plan: Plan, traffic: Attribution, places: Places) -> Plan:
-    cells = [*(entry.cell for entry in plan.changes), *plan.removals]
-    named = {cell: place for cell in cells if (place := place_of(traffic, cell, places))}
-    return plan.model_copy(update={"places": named})
-
-
-def adoption_of(traffic: Attribution, current: SaltedSet, places: Places) -> list[EntryAdoption]:
-    states = following(traffic, current)
-    return [
-        EntryAdoption(
-            entry=entry,
-            place=place_of(traffic, entry.cell, places),
-            rate=traffic.rate(entry.cell) if traffic.source == "key" else None,
-            salted_share=states[entry.cell].share,
-            state=states[entry.cell].state,
-        )
-        for entry in current.entries
-    ]
-
-
 def _cell(traffic: Attribution, number: int, places: Places) -> Cell:
-    cell, tally, rates = traffic.cells[number], traffic.by_cell, traffic.sample.rates
-    rate = tally.rate[number]
+    cell, estimates, rates = traffic.cells[number], traffic.by_cell, traffic.sample.rates
+    rate = estimates.rate[number]
     lat, lon = GRIDS[traffic.grid or "h3"].centre(cell)
     return Cell(
         cell=cell,
         rate=rate,
-        margin=tally.margin[number],
+        margin=estimates.margin[number],
         share=min(rate / rates.sum(), 1),
         fair_shares=rate / rates.mean(),
-        trend=tally.trend(number),
+        trend=estimates.trend(number),
         lat=lat,
         lon=lon,
         place=place_of(traffic, cell, places) or cell,
         salted_share=min(traffic.salted_rate[number] / rate, 1),
-        partitions=_partitions(traffic, tally, number),
+        partitions=_partitions(traffic, estimates, number),
     )
 
 
-def _key(traffic: Attribution, tally: RateEstimates, number: int) -> TopKey:
-    key, rate = traffic.sample.keys[number], tally.rate[number]
+def _key(traffic: Attribution, estimates: RateEstimates, number: int) -> TopKey:
+    key, rate = traffic.sample.keys[number], estimates.rate[number]
     return TopKey(
         key=None if key is None else printable(key),
         rate=rate,
         share=min(rate / traffic.sample.rates.sum(), 1),
-        partitions=_partitions(traffic, tally, number),
+        partitions=_partitions(traffic, estimates, number),
     )
 
 
-def _partitions(traffic: Attribution, tally: RateEstimates, number: int) -> list[PartitionShare]:
+def _partitions(traffic: Attribution, estimates: RateEstimates, number: int) -> list[PartitionShare]:
     return [
         PartitionShare(
             partition=partition,
-            share=min(rate / tally.rate[number], 1),
+            share=min(rate / estimates.rate[number], 1),
             of_partition=min(rate / traffic.sample.rates[partition], 1),
         )
-        for partition, rate in tally.partitions(number)
+        for partition, rate in estimates.partitions(number)
     ]
 
 
@@ -120,15 +106,15 @@ def _notes(traffic: Attribution) -> Iterator[str]:
     sample = traffic.sample
     if not len(sample):
         return
-    if sample.unsampled_share > _WORTH_A_NOTE:
+    if sample.unsampled_share > _MIN_NOTED_SHARE:
         yield f"{sample.unsampled_share:.0%} of the traffic is on partitions not sampled yet."
     nowhere = sample.weight[traffic.cell < 0].sum() / sample.rates.sum()
     if traffic.source is None:
         yield "The keys are not cells and the values hold no readable position, so only keys are listed."
     elif traffic.source == "payload":
         yield "The keys are not cells, so cells are taken from the events' positions."
-    if traffic.source and nowhere > _WORTH_A_NOTE:
-        lack = "a key that is no cell" if traffic.source == "key" else "no readable position"
+    if traffic.source and nowhere > _MIN_NOTED_SHARE:
+        lack = "a key that is not a cell" if traffic.source == "key" else "no readable position"
         yield f"{nowhere:.0%} of the traffic has {lack}, and counts for no cell."
     if traffic.mix is None and any(key is not None for key in sample.keys):
         yield NO_PARTITIONER
@@ -156,10 +142,10 @@ def attribute_topic(
     rates = traffic.sample.rates
     hot = {
         partition: _hot_cell(traffic, places, number, min(rate / rates[partition], 1))
-        for partition, (number, rate) in traffic.by_cell.leaders().items()
+        for partition, (number, rate) in traffic.by_cell.busiest_by_partition().items()
         if rates[partition] >= rates.mean()
     }
-    return TopicAttribution(watched.epoch, traffic, cells_of(watched.topic.name, traffic, places, top), hot)
+    return TopicAttribution(watched.epoch, traffic, cells_of(TrafficView(watched, traffic, places), top), hot)
 
 
 def _hot_cell(traffic: Attribution, places: Places, number: int, share: float) -> HotCell:

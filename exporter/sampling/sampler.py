@@ -1,4 +1,4 @@
-"""Reads short runs at random offsets among the records written since the last poll."""
+"""Reads short runs at random offsets among the records written since the last poll, within a budget."""
 
 import asyncio
 import logging
@@ -22,19 +22,26 @@ from geowatch.validation.fields import find, id_text
 from geowatch.validation.position import position_of
 from geowatch.validation.rules import InvalidEvent
 
+log = logging.getLogger(__name__)
+
+USUAL_RESOLUTION = 7
 RUN = 64
-"""Records a fetch."""
-MOST_RECORDS = 160_000
-"""In one window, over all topics. It bounds memory, whatever the number of distinct keys."""
+"""The number of records that one fetch asks for."""
+MAX_RECORDS = 160_000
+"""The limit for one window, over all topics. It bounds memory, whatever the number of distinct keys."""
 
 _EVEN_PART = 0.2
-"""Shared evenly rather than by rate, so that a small topic is still seen beside a huge one."""
+"""This part of the budget is shared evenly, not by rate, so that small topics are sampled too."""
 _SECONDS_SAVED = 2
-"""How much unspent budget is kept, unless one poll earns more. A quiet hour buys no burst."""
+"""Seconds of unspent budget that are kept, unless one poll adds more. It prevents a burst after idle time."""
+_CONCURRENT_FETCHES = 4
+_PAUSE_WHEN_DENIED = 30
+_WHOLE = 0.75
+"""A reply with less than this part of the records asked for was cut short."""
 
 
 class Budget:
-    """One balance of bytes. Each partition saves up its share of it until it can afford a fetch.
+    """Limits the bytes that are fetched. Each partition saves its share until that is enough for a fetch.
 
     A fetch also costs processor time and memory, so none is charged less than the budget over the
     allowed fetches a second.
@@ -45,22 +52,22 @@ class Budget:
         self._random = random
         self._balance = 0.0
         self._savings: dict[Partition, float] = {}
-        """In fetches."""
+        """The fraction of a fetch that each partition has saved."""
         self._costs: dict[str, float] = {}
         """What a fetch has lately cost on each topic."""
 
     def grant(self, written: Mapping[Partition, int], seconds: float) -> dict[Partition, int]:
-        """The fetches that each partition can afford, given its records of the last `seconds`."""
+        """Return how many fetches each partition may make, given its records of the last `seconds`."""
         rate = self.settings.bytes_per_second
         most = rate * max(min(seconds, self.settings.window), _SECONDS_SAVED)
         self._balance = min(self._balance + rate * seconds, most)
-        total, least = sum(written.values()), self._least_cost
+        total, least = sum(written.values()), self._min_cost
         granted = {}
         for partition, count in written.items():
             share = (1 - _EVEN_PART) * count / total + _EVEN_PART / len(written)
             earned = max(self._balance, 0) * share / max(self._costs.get(partition.topic, 0), least)
             saved = self._savings.get(partition)
-            # Starting at random keeps partitions of equal rate from all coming due at once.
+            # Starting at random keeps partitions of equal rate from all fetching at once.
             saved = (self._random.random() if saved is None else saved) + earned
             self._savings[partition] = saved % 1
             if fetches := int(saved):
@@ -68,8 +75,8 @@ class Budget:
         return granted
 
     @property
-    def _least_cost(self) -> float:
-        fetches = min(self.settings.fetches_per_second, MOST_RECORDS / RUN / self.settings.window)
+    def _min_cost(self) -> float:
+        fetches = min(self.settings.fetches_per_second, MAX_RECORDS / RUN / self.settings.window)
         return self.settings.bytes_per_second / fetches
 
     def knows_cost(self, topic: str) -> bool:
@@ -79,26 +86,18 @@ class Budget:
         """Set aside what a fetch is expected to cost; None when the budget is spent."""
         if self._balance <= 0:
             return None
-        expected = max(self._costs.get(topic, 0), self._least_cost)
+        expected = max(self._costs.get(topic, 0), self._min_cost)
         self._balance -= expected
         return expected
 
     def charge(self, topic: str, reserved: float, fetched_bytes: int) -> None:
-        self._balance += reserved - max(fetched_bytes, self._least_cost)
+        self._balance += reserved - max(fetched_bytes, self._min_cost)
         if fetched_bytes:
             self._costs[topic] = 0.8 * self._costs.get(topic, fetched_bytes) + 0.2 * fetched_bytes
 
     def forget(self, topic: str) -> None:
         self._costs.pop(topic, None)
         self._savings = {partition: n for partition, n in self._savings.items() if partition.topic != topic}
-
-
-log = logging.getLogger(__name__)
-
-_AT_ONCE = 4
-_PAUSE_WHEN_DENIED = 30
-_WHOLE = 0.75
-"""A reply with less than this part of the records asked for was cut short."""
 
 
 @dataclass
@@ -111,12 +110,14 @@ class SampledTopic:
     problem: str | None = None
     """Why the last fetch failed."""
     paused_until: float = 0
-    reach: float = RUN
+    run_length: float = RUN
     """How many records a fetch has lately brought. Large records, or a broker's limits, make it fewer."""
 
-    def learn_reach(self, asked: int, got: int) -> None:
+    def learn_run_length(self, asked: int, got: int) -> None:
         short = got < _WHOLE * asked
-        self.reach = max(0.8 * self.reach + 0.2 * got, 1) if short else min(1.02 * self.reach, RUN)
+        self.run_length = (
+            max(0.8 * self.run_length + 0.2 * got, 1) if short else min(1.02 * self.run_length, RUN)
+        )
 
 
 @dataclass
@@ -127,9 +128,9 @@ class Usage:
     errors: int = 0
 
 
-class _Draw(NamedTuple):
+class _PlannedFetch(NamedTuple):
     partition: Partition
-    stretch: PollInterval
+    interval: PollInterval
     at: float
     length: int
 
@@ -153,21 +154,29 @@ class Sampler:
         del self.sources[topic]
         self.budget.forget(topic)
 
-    async def turn(self, logs: Mapping[Partition, Watermarks], now: float, seconds: float) -> None:
+    async def sample(self, logs: Mapping[Partition, Watermarks], now: float, seconds: float) -> None:
         """Sample what was written in the `seconds` before a poll at the wall time `now`."""
-        stretches = self._advance(logs, now, seconds)
-        granted = self.budget.grant({partition: one.written for partition, one in stretches.items()}, seconds)
-        draws = [
-            draw for one, fetches in granted.items() for draw in self._draws(one, stretches[one], fetches)
+        intervals = self._advance(logs, now, seconds)
+        granted = self.budget.grant(
+            {partition: interval.written for partition, interval in intervals.items()}, seconds
+        )
+        fetch_plan = [
+            planned
+            for partition, fetches in granted.items()
+            for planned in self._plan_fetches(partition, intervals[partition], fetches)
         ]
         # Whatever the budget or the time cuts off is then a random part.
-        self._random.shuffle(draws)
-        queue, deadline = iter(draws), self._clock() + max(seconds, 1)
+        self._random.shuffle(fetch_plan)
+        queue, deadline = iter(fetch_plan), self._clock() + max(seconds, 1)
         found: dict[Partition, list[Fetch]] = defaultdict(list)
         # A first fetch may cost any amount, so only one at a time may overdraw the budget.
-        at_once = _AT_ONCE if all(self.budget.knows_cost(one.topic) for one in granted) else 1
+        concurrency = (
+            _CONCURRENT_FETCHES
+            if all(self.budget.knows_cost(partition.topic) for partition in granted)
+            else 1
+        )
         async with asyncio.TaskGroup() as group:
-            for _ in range(min(at_once, len(draws))):
+            for _ in range(min(concurrency, len(fetch_plan))):
                 group.create_task(self._work(queue, deadline, found))
         for partition, fetches in found.items():
             window = self.sources[partition.topic].window
@@ -178,52 +187,54 @@ class Sampler:
         self, logs: Mapping[Partition, Watermarks], now: float, seconds: float
     ) -> dict[Partition, PollInterval]:
         by_topic: dict[str, dict[int, Watermarks]] = defaultdict(dict)
-        for partition, extent in logs.items():
-            by_topic[partition.topic][partition.number] = extent
-        stretches: dict[Partition, PollInterval] = {}
+        for partition, watermarks in logs.items():
+            by_topic[partition.topic][partition.number] = watermarks
+        intervals: dict[Partition, PollInterval] = {}
         for topic, source in self.sources.items():
             grown = source.window.advance(by_topic[topic], now, seconds, self.budget.settings.window)
             if self._clock() >= source.paused_until:
-                stretches |= {Partition(topic, number): stretch for number, stretch in grown.items()}
-        return stretches
+                intervals |= {Partition(topic, number): interval for number, interval in grown.items()}
+        return intervals
 
-    def _draws(self, partition: Partition, stretch: PollInterval, affordable: int) -> Iterator[_Draw]:
-        """The stretch is cut into runs, and each is as likely to be read as any other.
+    def _plan_fetches(
+        self, partition: Partition, interval: PollInterval, affordable: int
+    ) -> Iterator[_PlannedFetch]:
+        """Cut the interval into runs and pick some, each with the same probability.
 
-        Runs that began at any offset would seldom hold the stretch's first records. But where replies come
+        Runs that began at any offset would seldom hold the interval's first records. But where replies come
         back cut short, fixed beginnings would favour whichever producer writes just after each poll.
         """
-        written, reach = stretch.written, self.sources[partition.topic].reach
-        if reach < _WHOLE * RUN:
-            fetches = min(affordable, math.ceil(written / reach))
+        written, run_length = interval.written, self.sources[partition.topic].run_length
+        if run_length < _WHOLE * RUN:
+            fetches = min(affordable, math.ceil(written / run_length))
             for part in range(fetches):
-                yield _Draw(partition, stretch, (part + self._random.random()) / fetches, RUN)
+                yield _PlannedFetch(partition, interval, (part + self._random.random()) / fetches, RUN)
             return
         runs = math.ceil(written / RUN)
         fetches, phase = min(affordable, runs), self._random.randrange(runs)
         for part in range(fetches):
             run = (part * runs + phase) // fetches
             first, last = (math.ceil(n * written / runs) for n in (run, run + 1))
-            yield _Draw(partition, stretch, (first + 0.5) / written if first else 0, last - first)
+            yield _PlannedFetch(partition, interval, (first + 0.5) / written if first else 0, last - first)
 
     async def _work(
-        self, queue: Iterator[_Draw], deadline: float, found: dict[Partition, list[Fetch]]
+        self, queue: Iterator[_PlannedFetch], deadline: float, found: dict[Partition, list[Fetch]]
     ) -> None:
-        for draw in queue:
-            source = self.sources[draw.partition.topic]
+        for planned in queue:
+            source = self.sources[planned.partition.topic]
             if self._clock() > deadline:
                 return
-            if self._clock() >= source.paused_until and (records := await self._fetch(source, draw)):
-                found[draw.partition].append(await asyncio.to_thread(_digest, source, draw, records))
+            if self._clock() >= source.paused_until and (records := await self._fetch(source, planned)):
+                found[planned.partition].append(await asyncio.to_thread(_pack, source, planned, records))
 
-    async def _fetch(self, source: SampledTopic, draw: _Draw) -> Sequence[Record]:
-        topic, stretch = draw.partition.topic, draw.stretch
+    async def _fetch(self, source: SampledTopic, planned: _PlannedFetch) -> Sequence[Record]:
+        topic, interval = planned.partition.topic, planned.interval
         reserved = self.budget.reserve(topic)
         if reserved is None:
             return ()
         try:
             run = await self._broker.sample(
-                draw.partition, stretch.earlier, stretch.later, draw.at, draw.length
+                planned.partition, interval.earlier, interval.later, planned.at, planned.length
             )
         except BrokerError as error:
             self.budget.charge(topic, reserved, 0)
@@ -234,7 +245,9 @@ class Sampler:
         self.usage.fetches += 1
         self.usage.records += len(run.records)
         source.problem = None
-        source.learn_reach(min(draw.length, int((1 - draw.at) * stretch.written)), len(run.records))
+        source.learn_run_length(
+            min(planned.length, int((1 - planned.at) * interval.written)), len(run.records)
+        )
         return run.records
 
     def _failed(self, topic: str, source: SampledTopic, error: BrokerError) -> None:
@@ -247,16 +260,13 @@ class Sampler:
             source.paused_until = self._clock() + min(_PAUSE_WHEN_DENIED, self.budget.settings.window)
 
 
-def _digest(source: SampledTopic, draw: _Draw, records: Sequence[Record]) -> Fetch:
+def _pack(source: SampledTopic, planned: _PlannedFetch, records: Sequence[Record]) -> Fetch:
     seen = map(source.read, records)
-    return fetch_of(draw.partition.number, draw.stretch.since, 1, seen, source.resolution)
+    return fetch_of(planned.partition.number, planned.interval.since, 1, seen, source.resolution)
 
 
-USUAL_RESOLUTION = 7
-
-
-class _Recipe(NamedTuple):
-    """Samples taken under one recipe cannot be pooled with those of another."""
+class _ReadSettings(NamedTuple):
+    """How records are read. Samples that were taken with different settings cannot be combined."""
 
     epoch: int
     rules: RuleSettings
@@ -269,33 +279,37 @@ def partition_count(watched: WatchedTopic) -> int:
 
 
 class SampledTopics:
+    """Keeps the sampler's topics the same as the watched topics that have `sample` on."""
+
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
-        self._recipes: dict[str, _Recipe] = {}
+        self._settings: dict[str, _ReadSettings] = {}
 
-    def update(self, topics: Mapping[str, WatchedTopic], rules: RuleSettings, *, afresh: bool) -> None:
-        wanted = {name: _recipe(watched, rules) for name, watched in topics.items() if watched.stream.sample}
-        for name, recipe in self._recipes.items():
-            if afresh or wanted.get(name) != recipe:
+    def update(self, topics: Mapping[str, WatchedTopic], rules: RuleSettings, *, reset: bool) -> None:
+        wanted = {
+            name: _read_settings(watched, rules) for name, watched in topics.items() if watched.stream.sample
+        }
+        for name, settings in self._settings.items():
+            if reset or wanted.get(name) != settings:
                 self._sampler.drop(name)
         for name in wanted.keys() - self._sampler.sources.keys():
-            window, recipe = Window(partition_count(topics[name])), wanted[name]
-            self._sampler.sources[name] = SampledTopic(window, partial(_read, recipe), recipe.resolution)
-        self._recipes = wanted
+            window, settings = Window(partition_count(topics[name])), wanted[name]
+            self._sampler.sources[name] = SampledTopic(window, partial(_read, settings), settings.resolution)
+        self._settings = wanted
 
 
-def _recipe(watched: WatchedTopic, rules: RuleSettings) -> _Recipe:
+def _read_settings(watched: WatchedTopic, rules: RuleSettings) -> _ReadSettings:
     stream = watched.stream
     resolution = USUAL_RESOLUTION if stream.resolution is None else stream.resolution
-    return _Recipe(watched.epoch, rules, stream.entity_field, resolution)
+    return _ReadSettings(watched.epoch, rules, stream.entity_field, resolution)
 
 
-def _read(recipe: _Recipe, record: Record) -> SampledRecord:
-    """A value that is not JSON leaves only the key. Event ids are not read: they spread evenly."""
+def _read(settings: _ReadSettings, record: Record) -> SampledRecord:
+    """Read the key, position and entity. Event ids are not needed, since they divide traffic evenly."""
     try:
-        event = parse(record.value, recipe.rules)
+        event = parse(record.value, settings.rules)
     except InvalidEvent:
         return SampledRecord(record.key)
-    position = position_of(event, recipe.rules)
-    entity = id_text(find(event, recipe.entity_field)) if recipe.entity_field else None
+    position = position_of(event, settings.rules)
+    entity = id_text(find(event, settings.entity_field)) if settings.entity_field else None
     return SampledRecord(record.key, (position[1], position[0]) if position else None, entity)

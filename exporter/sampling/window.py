@@ -1,4 +1,4 @@
-"""One topic's recent polls, and the runs that were sampled between them."""
+"""Keeps one topic's recent polls, and the runs that were sampled between them."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -50,7 +50,7 @@ class Window:
     def __init__(self, partitions: int) -> None:
         self._spans: deque[_Span] = deque()
         self._seconds = 0.0
-        self._logs: dict[int, tuple[Watermarks, float]] = {}
+        self._watermarks: dict[int, tuple[Watermarks, float]] = {}
         self._unsampled = np.zeros(partitions, int)
         """Records written to each partition since it was last sampled."""
         self._written = np.zeros(partitions, int)
@@ -58,23 +58,23 @@ class Window:
     def advance(
         self, logs: Mapping[int, Watermarks], now: float, seconds: float, length: float
     ) -> dict[int, PollInterval]:
-        """Take in a poll made at the wall time `now`, `seconds` after the last; keep `length` seconds."""
-        first = not self._logs
-        stretches = {}
+        """Add a poll made at the wall time `now`, `seconds` after the last; keep `length` seconds."""
+        first = not self._watermarks
+        intervals = {}
         written = np.zeros_like(self._written)
         for number, log in logs.items():
-            earlier, since = self._logs.get(number, (log, now))
-            self._logs[number] = (log, now)
+            earlier, since = self._watermarks.get(number, (log, now))
+            self._watermarks[number] = (log, now)
             if log.end > earlier.end:
-                stretches[number] = PollInterval(earlier, log, since)
+                intervals[number] = PollInterval(earlier, log, since)
                 written[number] = log.end - earlier.end
         if not first:
             self._append(_Span(now - seconds, seconds, written), length)
-        return stretches
+        return intervals
 
     def _append(self, span: _Span, length: float) -> None:
         if not self._written.any():
-            # The silence before traffic began would only dilute its rates.
+            # Drop the idle time before traffic began, which would make its rates too low.
             self._spans.clear()
             self._seconds = 0
         self._spans.append(span)
@@ -87,11 +87,11 @@ class Window:
         self._unsampled = np.minimum(self._unsampled + span.written, self._written)
 
     def unsampled(self, partition: int) -> int:
-        """The records that the partition's next fetches stand for."""
+        """Count the records that the partition's next fetches represent."""
         return int(self._unsampled[partition])
 
     def add(self, partition: int, fetches: list[Fetch]) -> None:
-        """Runs from the latest stretch."""
+        """Add runs from the latest poll interval."""
         self._spans[-1].fetches.extend(fetches)
         self._unsampled[partition] = 0
 

@@ -1,1 +1,1 @@
-"""Lag, skew, verdicts, attribution and planning: pure functions, with time passed in."""
+"""Computes lag, skew, verdicts, attribution and plans. It does no I/O, and callers pass in the time."""

@@ -1,4 +1,4 @@
-"""What each way of keying would do to one set of events."""
+"""Compares keying strategies on one set of events, by skew and by the order that they keep."""
 
 import statistics
 from collections import Counter
@@ -49,7 +49,7 @@ class Score:
     """The busiest partition over the mean."""
     in_order: str
     moved_share: float | None
-    """Of the keys, when partitions are added."""
+    """The share of keys that change partition when partitions are added."""
 
     @property
     def name(self) -> str:
@@ -61,7 +61,7 @@ class Score:
 
 
 class KeyingComparison:
-    """Events by key, for every strategy. It grows with the distinct keys, not with the events."""
+    """Counts events by key, for every strategy. Memory grows with distinct keys, not with events."""
 
     def __init__(self, window_seconds: int, regions: str = "1° square") -> None:
         self.events = 0
@@ -76,7 +76,7 @@ class KeyingComparison:
         self._windows: Counter[bytes] = Counter()
 
     def add(self, events: Sequence[EventPoint], regions: Sequence[str] | None = None) -> None:
-        """`regions` names each event's; without it they are squares of one degree."""
+        """Count events. `regions` has each event's region; without it, regions are squares of one degree."""
         self.events += len(events)
         for (name, size), cells in self._cells.items():
             cell = GRIDS[name].cell
@@ -141,7 +141,7 @@ def _score(
 
 
 def recommendation(scores: Sequence[Score]) -> str:
-    """Fewer keys mean larger cells, and so more that stays in order."""
+    """Recommend the even strategy with the fewest keys, since larger cells keep more events in order."""
     spatial = [score for score in scores if score.strategy in SIZES and score.even]
     if spatial:
         best = min(spatial, key=lambda score: (score.keys, score.cv))

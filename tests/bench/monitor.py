@@ -41,7 +41,7 @@ from tests.support import jvm
 from tests.support.embedded import Embedded
 from tests.support.exporter import Exporter
 from tests.support.kafka import KafkaCluster
-from tests.support.stage import CELLS, HOT_CELL, Play, Stage, commit, consumer, producer
+from tests.support.stage import CELLS, HOT_CELL, Scenario, ScenarioRunner, commit, consumer, producer
 from tests.support.waiting import until
 from tests.support.watching import await_group
 
@@ -152,7 +152,8 @@ def time_scrape(exporter, pause):
 def watch_daemon(fleet, directory, polls, meanwhile):
     """The daemon's peak memory in MB, and the seconds that each scrape took."""
     tables = (
-        ["[[streams]]", *(f"{key} = {value!r}" for key, value in one.items())] for one in fleet.streams()
+        ["[[streams]]", *(f"{key} = {value!r}" for key, value in stream.items())]
+        for stream in fleet.streams()
     )
     streams = "\n".join(itertools.chain(*tables))
     config = f"{fleet.backend.config}[monitor]\ninterval = 0.1\nstall_after = 1\n{streams}"
@@ -233,7 +234,7 @@ def retire(fleet):
 
 
 def stage_incidents(kafka, directory):
-    crowd, slow = Play(kafka, "play-crowd", [0.2] * 256, 10), Play(kafka, "play-slow", [10] * 4, 3)
+    crowd, slow = Scenario(kafka, "play-crowd", [0.2] * 256, 10), Scenario(kafka, "play-slow", [10] * 4, 3)
     exporter, errors = (
         Exporter(directory / "plays", f'{kafka.config}[[streams]]\ntopic_pattern = "play-.*"\n'),
         [],
@@ -244,7 +245,7 @@ def stage_incidents(kafka, directory):
         errors.append(slow.seconds_error(state))
         return any(HOT_CELL in group["summary"] for topic in state["topics"] for group in topic["groups"])
 
-    with Stage(kafka, [crowd, slow]):
+    with ScenarioRunner(kafka, [crowd, slow]):
         try:
             until(lambda: len(slow.written_at[0]) > 400)
             cold = slow.seconds_error(exporter.start().ready().get("/state"))

@@ -15,12 +15,22 @@ import h3
 
 from geowatch.analysis.attribution.cells import attribute
 from geowatch.analysis.attribution.sample import SampledRecord
-from geowatch.analysis.planning.constraints import cv, peak
+from geowatch.analysis.planning.model import cv, peak
 from geowatch.analysis.planning.planner import plan
 from geowatch.cli.output import print_table
 from geowatch.keys.partitioners import PARTITIONERS, murmur2_partition
 from geowatch.routing import Entry, SaltedSet
-from tests.support.traffic import EMPTY, MIDTOWN, applied, attributed, census, halves, loads, routed, terms
+from tests.support.traffic import (
+    EMPTY,
+    MIDTOWN,
+    applied,
+    attributed,
+    constraints,
+    full_sample,
+    halves,
+    loads,
+    routed,
+)
 
 NYC, AUSTIN, QUAKES = "nyc_taxi_pickups", "austin_bus_positions", "earthquakes"
 CASES = [(NYC, 6), (NYC, 7), (AUSTIN, 6), (AUSTIN, 7), (QUAKES, 7)]
@@ -45,8 +55,10 @@ def scored(name, resolution, salted, mix, predicted=None):
 
 def planned(name, resolution, mix=None, require="none"):
     traffic = attributed(routed(halves(name)[0], resolution=resolution, mix=mix))
-    made = plan(traffic, EMPTY, terms(require=require, entity_field="vehicle_id" if name == AUSTIN else None))
-    return scored(name, resolution, applied(made), mix, made.cv_after)
+    made = plan(
+        traffic, EMPTY, constraints(require=require, entity_field="vehicle_id" if name == AUSTIN else None)
+    )
+    return scored(name, resolution, applied(made), mix, made.forecast.cv_after)
 
 
 def textbook(name, resolution, mix=None):
@@ -64,7 +76,9 @@ def many_cells(cells=50_000, partitions=256, records=160_000):
     drawn = ids + chance.choices(ids, [1 / rank for rank in range(1, cells + 1)], k=records - cells)
     chance.shuffle(drawn)
     seen = [SampledRecord(cell.encode(), known[cell][1], f"bus-{chance.randrange(20_000)}") for cell in drawn]
-    return census([(known[cell][0], one) for cell, one in zip(drawn, seen, strict=True)], partitions)
+    return full_sample(
+        [(known[cell][0], record) for cell, record in zip(drawn, seen, strict=True)], partitions
+    )
 
 
 def row(name, resolution, hashing, method, score):
@@ -112,7 +126,7 @@ def speed():
     sample = many_cells()
     began, cpu = time.perf_counter(), time.process_time()
     traffic = attribute(sample)
-    made = plan(traffic, EMPTY, terms(entity_field="vehicle_id"))
+    made = plan(traffic, EMPTY, constraints(entity_field="vehicle_id"))
     seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
     print(f"\n{len(traffic.cells):,} cells on 256 partitions: {seconds:.2f} s ({cpu:.2f} s of CPU).")
     print(made.summary)

@@ -101,7 +101,7 @@ def mixed(kafka, window):
         Feeder(kafka, topic, lambda: chance.choices(cells, k=1000), 0.1) as feeder,
     ):
         reply, truth = full_window(exporter, topic, window, feeder)
-    shares, total = {one["cell"]: one["share"] for one in reply["cells"]}, sum(truth.values())
+    shares, total = {entry["cell"]: entry["share"] for entry in reply["cells"]}, sum(truth.values())
     worst = max(abs(shares.get(cell, 0) - truth[cell] / total) for cell in list(truth)[:10])
     read = reply["sampled_records"] / total / reply["window_seconds"]
     return [
@@ -128,7 +128,9 @@ def regional(kafka, window):
             reply, truth = full_window(exporter, topic, window, feeder)
         with Feeder(kafka, topic, lambda: batch() * 10, 0.25, **batching):
             used, rate = spending(exporter, topic, window / 2)
-    covered = [abs(one["rate"] - truth.get(one["cell"], 0)) <= one["margin"] for one in reply["cells"]]
+    covered = [
+        abs(entry["rate"] - truth.get(entry["cell"], 0)) <= entry["margin"] for entry in reply["cells"]
+    ]
     times = rate / sum(truth.values())
     return [
         (
@@ -154,7 +156,7 @@ def spending(exporter, topic, seconds):
         until(lambda: exporter.get("/state")["generated_at"] != last)
         now, ends = (
             time.monotonic(),
-            sum(one["end_offset"] for one in exporter.get("/state")["topics"][0]["partitions"]),
+            sum(partition["end_offset"] for partition in exporter.get("/state")["topics"][0]["partitions"]),
         )
         time.sleep(1)
         return now, exporter.metric("geowatch_sampler_bytes_total"), ends

@@ -4,6 +4,7 @@ import bisect
 import random
 from dataclasses import dataclass, field
 
+from exporter.monitor.remedy import CellFacts
 from exporter.monitor.service import Monitor
 from geowatch.brokers import Commit, Denied, HeadRecord, Membership, Partition, Topic, TopicLimits, Watermarks
 from geowatch.config.daemon import Config
@@ -13,7 +14,7 @@ STEP = 0.5
 
 
 @dataclass
-class Lane:
+class SimulatedPartition:
     """A partition and its consumer. Rates are records a second."""
 
     rate: float = 100
@@ -53,11 +54,12 @@ class Simulation:
         self.looked_at = []
         self._random = random.Random(seed)
         self._phases = [self._random.randrange(1000) * STEP for _ in lanes]
-        for module in ("survey", "service"):
+        for module in ("poller", "service"):
             monkeypatch.setattr(f"exporter.monitor.{module}.time", self)
         streams = [{"topic": "t", **(stream or {})}]
+        self.facts = CellFacts()
         self.monitor = Monitor(
-            Config(kafka={"bootstrap": "unused:1"}, monitor=settings, streams=streams), self
+            Config(kafka={"bootstrap": "unused:1"}, monitor=settings, streams=streams), self, self.facts
         )
 
     def monotonic(self):
@@ -116,14 +118,17 @@ class Simulation:
 
     async def watermarks(self, topics):
         return {
-            Partition("t", n): Watermarks(o.start, o.end, o.start, o.end) for n, o in enumerate(self.lanes)
+            Partition("t", n): Watermarks(lane.start, lane.end, lane.start, lane.end)
+            for n, lane in enumerate(self.lanes)
         }
 
     async def groups(self, topics):
         return ["g"]
 
     async def commits(self, group, topics):
-        return {Partition("t", n): Commit(o.committed, o.committed) for n, o in enumerate(self.lanes)}
+        return {
+            Partition("t", n): Commit(lane.committed, lane.committed) for n, lane in enumerate(self.lanes)
+        }
 
     async def members(self, group):
         owners = {Partition("t", n): lane.owner for n, lane in enumerate(self.lanes) if lane.owner}

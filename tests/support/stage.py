@@ -1,6 +1,6 @@
 """Incidents staged on real Kafka, with real group members.
 
-Traffic and commits advance together in ticks, so a machine that stalls slows a play without changing it.
+Traffic and commits advance together in ticks, so a machine that stalls slows a scenario without changing it.
 """
 
 import threading
@@ -42,13 +42,15 @@ def join(members, topic, partitions):
     def settled():
         for member in members:
             member.poll(0.01)
-        shares = [[one for one in member.assignment() if one.topic == topic] for member in members]
+        shares = [
+            [partition for partition in member.assignment() if partition.topic == topic] for member in members
+        ]
         return all(shares) and sum(map(len, shares)) == partitions
 
     until(settled, f"the members share {topic}")
 
 
-class Play:
+class Scenario:
     """One topic and a group of the same name. `arrivals` and `capacity` are records a tick, by partition."""
 
     def __init__(self, kafka, name, arrivals, capacity, members=1):
@@ -68,7 +70,7 @@ class Play:
             consumer(kafka, name, **{"client.id": f"worker-{n}"}, **options) for n in range(members)
         ]
         join(self.members, name, len(arrivals))
-        self.shares = [[one.partition for one in member.assignment()] for member in self.members]
+        self.shares = [[partition.partition for partition in member.assignment()] for member in self.members]
         for member, share in zip(self.members, self.shares, strict=True):
             commit(member, name, dict.fromkeys(share, 0))
 
@@ -95,10 +97,14 @@ class Play:
             group for topic in state["topics"] for group in topic["groups"] if group["group"] == self.name
         ]
         errors = [
-            abs(at - self.written_at[one["partition"]][one["committed"]] - (one["lag_seconds"] or 0))
+            abs(
+                at
+                - self.written_at[partition["partition"]][partition["committed"]]
+                - (partition["lag_seconds"] or 0)
+            )
             for group in groups
-            for one in group["partitions"]
-            if one["lag"]
+            for partition in group["partitions"]
+            if partition["lag"]
         ]
         return max(errors, default=float("inf"))
 
@@ -107,11 +113,11 @@ class Play:
             self.members.pop().close()
 
 
-class Stage:
-    """Runs plays in a thread for the length of a `with` block."""
+class ScenarioRunner:
+    """Runs scenarios in a thread for the length of a `with` block."""
 
-    def __init__(self, kafka, plays):
-        self.plays = plays
+    def __init__(self, kafka, scenarios):
+        self.scenarios = scenarios
         self._producer = producer(kafka)
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._run)
@@ -123,18 +129,18 @@ class Stage:
     def __exit__(self, *_):
         self._over.set()
         self._thread.join()
-        for play in self.plays:
-            play.close()
+        for scenario in self.scenarios:
+            scenario.close()
 
     def _run(self):
         began = time.monotonic()
         while not self._over.wait(max(began + TICK - time.monotonic(), 0)):
             began = time.monotonic()
-            for play in self.plays:
-                play.produce(self._producer)
+            for scenario in self.scenarios:
+                scenario.produce(self._producer)
             self._producer.flush()
-            for play in self.plays:
-                play.consume()
+            for scenario in self.scenarios:
+                scenario.consume()
 
 
 def fill(kafka, topic, partitions, groups):

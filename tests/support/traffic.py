@@ -13,7 +13,7 @@ import numpy as np
 
 from geowatch.analysis.attribution.cells import attribute
 from geowatch.analysis.attribution.sample import SampledRecord, fetch_of, pool
-from geowatch.analysis.planning.constraints import Constraints
+from geowatch.analysis.planning.model import Constraints
 from geowatch.keys.partitioners import PARTITIONERS
 from geowatch.routing import Router, SaltedSet
 from tests.support.machine import data
@@ -33,7 +33,7 @@ class Event(NamedTuple):
     event_id: str
 
 
-def terms(**changes):
+def constraints(**changes):
     return Constraints(now=NOW, **changes)
 
 
@@ -67,7 +67,7 @@ def city_cells(resolution=7):
 
 
 def routed(events, salted=EMPTY, *, resolution=7, partitions=12, mix=None, **router_options):
-    """`(partition, Seen)` for each event, through the real router. Each producer has one partitioner."""
+    """Route each event to `(partition, SampledRecord)`. Each producer has one partitioner."""
     router = Router(resolution, salted, **router_options)
     mix = mix or {"murmur2": 1}
     home = functools.cache(lambda name, key: PARTITIONERS[name](key, partitions))
@@ -85,7 +85,7 @@ def loads(records, partitions=12):
     return np.bincount([partition for partition, _ in records], minlength=partitions).astype(float)
 
 
-def census(records, partitions=12, polls=12):
+def full_sample(records, partitions=12, polls=12):
     """A sample of every record, as if they came evenly over a minute."""
     runs = defaultdict(list)
     for number, (partition, seen) in enumerate(records):
@@ -99,7 +99,7 @@ def census(records, partitions=12, polls=12):
 
 
 def attributed(records, partitions=12, **options):
-    return attribute(census(records, partitions), **options)
+    return attribute(full_sample(records, partitions), **options)
 
 
 def applied(plan, current=EMPTY, when=LONG_AGO):

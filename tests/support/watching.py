@@ -7,13 +7,18 @@ QUICK = "[monitor]\ninterval = 0.2\nstall_after = 2\nbehind_after = 0.5\n"
 
 def topic_state(exporter, topic):
     return next(
-        (one for one in (exporter.get("/state") or {}).get("topics", ()) if one["topic"] == topic), None
+        (state for state in (exporter.get("/state") or {}).get("topics", ()) if state["topic"] == topic), None
     )
 
 
 def group_state(exporter, topic, group):
     return next(
-        (one for one in (topic_state(exporter, topic) or {}).get("groups", ()) if one["group"] == group), None
+        (
+            state
+            for state in (topic_state(exporter, topic) or {}).get("groups", ())
+            if state["group"] == group
+        ),
+        None,
     )
 
 

@@ -1,1 +1,1 @@
-"""From sampled records to the cells behind each partition."""
+"""Finds the cells on each partition, and their rates, from sampled records."""

@@ -1,4 +1,4 @@
-"""A sample, read as cells."""
+"""Attributes a sample's records to cells, and estimates each cell's rate with its margin of error."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -15,13 +15,16 @@ from geowatch.spatial.grids import GRIDS
 Trend = Literal["rising", "steady", "falling"]
 
 Z = 1.96
-_LEAST_CHANGE = 0.25
+_MIN_CHANGE = 0.25
 _POLLS_FOR_A_TREND = 4
 
 
 @dataclass(frozen=True)
 class RateEstimates:
-    """`rate`, `margin` and `change` are by group. A *pair* is a group on a partition; pairs are by group."""
+    """Estimated rates of groups of records. A group is a cell or a key, not a consumer group.
+
+    `rate`, `margin` and `change` are indexed by group. A pair is a group on a partition, sorted by group.
+    """
 
     rate: Floats
     margin: Floats
@@ -31,15 +34,15 @@ class RateEstimates:
     pair_group: Ints
     pair_partition: Ints
     pair_rate: Floats
-    clump: float
-    """How many records arrive as one: 1 on mixed traffic, and a whole run where batches hold one group."""
+    cluster_size: float
+    """Records per independent observation: 1 on mixed traffic, a whole run if each batch holds one group."""
 
     def trend(self, group: int) -> Trend | None:
         if self.change is None:
             return None
         change = self.change[group]
         # A difference of two halves has twice the error of the whole.
-        if abs(change) <= max(2 * self.margin[group], _LEAST_CHANGE * self.rate[group]):
+        if abs(change) <= max(2 * self.margin[group], _MIN_CHANGE * self.rate[group]):
             return "steady"
         return "rising" if change > 0 else "falling"
 
@@ -56,7 +59,7 @@ class RateEstimates:
         pairs = np.flatnonzero(self.pair_partition == partition)
         return [group for group, _ in self._ranked(self.pair_group, pairs)[:limit]]
 
-    def leaders(self) -> dict[int, tuple[int, float]]:
+    def busiest_by_partition(self) -> dict[int, tuple[int, float]]:
         """Each partition's busiest group, and its rate there."""
         order = np.argsort(-self.pair_rate, kind="stable")
         firsts = order[np.unique(self.pair_partition[order], return_index=True)[1]]
@@ -103,18 +106,18 @@ def estimate_rates(sample: Sample, group: Ints, groups: int) -> RateEstimates:
     most = all_or_nothing[repeated].sum()
     # Until some partition has shown two groups, nothing says that its batches are mixed.
     mixing_seen = most > 1e-9 * squares.sum()
-    lumpiness = min(max(variance[repeated].sum() / most, 1 / run), 1.0) if mixing_seen else 1.0
+    correlation = min(max(variance[repeated].sum() / most, 1 / run), 1.0) if mixing_seen else 1.0
     rate = sums(pair_group, pair_rate, groups)
-    # What one more independent sighting would add to the group's rate.
-    step = lumpiness * sums(pair_group, pair_rate * sample.rates[on] / effective[on], groups)
+    # What one more independent observation would add to the group's rate.
+    step = correlation * sums(pair_group, pair_rate * sample.rates[on] / effective[on], groups)
     margin = _margin(rate, sums(pair_group, variance, groups), step)
     return RateEstimates(
-        rate, margin, _change(sample, group, groups), pair_group, on, pair_rate, max(lumpiness * run, 1)
+        rate, margin, _change(sample, group, groups), pair_group, on, pair_rate, max(correlation * run, 1)
     )
 
 
 def _margin(rate: Floats, variance: Floats, step_by_rate: Floats) -> Floats:
-    """The wider side of a score interval, which stays honest where a few fetches happen to agree."""
+    """Take the wider side of a score interval, which stays wide if a few fetches agree by chance."""
     step = np.divide(np.maximum(step_by_rate, variance), rate, out=np.zeros(len(rate)), where=rate > 0)
     unseen = Z**2 * step / 2
     return unseen + np.sqrt(Z**2 * variance + unseen**2)
@@ -137,6 +140,8 @@ _KEYS_FOR_A_SPELLING = 200
 
 @dataclass(frozen=True)
 class Attribution:
+    """A sample in which each record has a cell, from its key or else from its position."""
+
     sample: Sample
     source: Literal["key", "payload"] | None
     grid: str | None
@@ -144,10 +149,10 @@ class Attribution:
     cell: Ints
     """Each record's index into `cells`, or -1."""
     cell_keys: list[CellKey | None]
-    """The sample's keys, read; empty unless keys are cells."""
+    """The sample's keys, parsed; empty unless keys are cells."""
     by_cell: RateEstimates
     by_key: RateEstimates | None
-    """Where keys are not cells."""
+    """Set only if keys are not cells."""
     mix: Mix | None
 
     @cached_property
@@ -156,7 +161,7 @@ class Attribution:
 
     @cached_property
     def salted_rate(self) -> Floats:
-        """By cell."""
+        """Each cell's rate of records with a salted key."""
         if not self.cell_keys:
             return np.zeros(len(self.cells))
         salted = np.array([key is not None and key.salt is not None for key in self.cell_keys])[

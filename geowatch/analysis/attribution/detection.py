@@ -13,7 +13,7 @@ from geowatch.keys.spelling import CellKey, read_key
 from geowatch.spatial.grids import GRIDS
 
 _RECORDS_TRIED = 400
-_FEWEST_CELLS = 8
+_MIN_CELLS = 8
 _SHORTEST = {"quadkey": 6, "s2": 4, "geohash": 4}
 
 
@@ -33,7 +33,7 @@ def detect_grid(sample: Sample) -> str | None:
 
 
 def _by_traffic(sample: Sample) -> list[int]:
-    """Rows at even steps of weight, so that a majority of them is a majority of the traffic."""
+    """Pick rows at even steps of weight, so that a majority of them is a majority of the traffic."""
     if not len(sample):
         return []
     running = sample.weight.cumsum()
@@ -42,7 +42,7 @@ def _by_traffic(sample: Sample) -> list[int]:
 
 
 def _points_inside(sample: Sample, cells: Sequence[tuple[int, CellKey]], grid: str) -> float | None:
-    """The share of events that lie in the cell their key names; None where few have a position."""
+    """Return the share of events that lie in their key's cell, or None if few have a position."""
     inside = []
     for row, key in cells:
         lat, lon = float(sample.payloads["lat"][row]), float(sample.payloads["lon"][row])
@@ -52,12 +52,12 @@ def _points_inside(sample: Sample, cells: Sequence[tuple[int, CellKey]], grid: s
 
 
 def _looks_like(grid: str, keys: Sequence[bytes | None]) -> bool:
-    """Without positions: many cells of one size, whose ends vary as a grid's do and a counter's do not."""
+    """Judge by the keys alone: many cells of one size, whose last characters vary unlike a counter's."""
     tried = [key for key in keys[:_RECORDS_TRIED] if key is not None]
     read = [cell for key in tried if (cell := read_key(key, grid))]
     size, count = Counter(cell.size for cell in read).most_common(1)[0] if read else (0, 0)
     cells = {cell.cell for cell in read if cell.size == size}
-    if count < 0.95 * len(tried) or len(cells) < _FEWEST_CELLS or min(map(len, cells)) < _SHORTEST[grid]:
+    if count < 0.95 * len(tried) or len(cells) < _MIN_CELLS or min(map(len, cells)) < _SHORTEST[grid]:
         return False
     if grid == "quadkey":
         return {cell[-1] for cell in cells} == set("0123")
@@ -67,7 +67,7 @@ def _looks_like(grid: str, keys: Sequence[bytes | None]) -> bool:
 
 
 def _like_geohashes(cells: set[str]) -> bool:
-    """Both digits and letters past `f` at the end, and shared beginnings, which random ids lack."""
+    """Geohashes end in digits and in letters after `f`, and share prefixes. Random ids do not."""
     ends = {cell[-1] for cell in cells}
     beginnings = Counter(cell[:2] for cell in cells)
     gathered = beginnings.most_common(1)[0][1] >= max(4, len(cells) / 10)
@@ -78,11 +78,11 @@ Mix = Mapping[str, float]
 """Each partitioner's share of the keyed traffic."""
 
 _PAIRS_TRIED = 2000
-_MOST_UNEXPLAINED = 0.05
+_MAX_UNEXPLAINED = 0.05
 _NEGLIGIBLE = 0.005
 
 
-def homes(keys: Iterable[bytes], names: Iterable[str], partitions: int) -> Ints:
+def partitions_of(keys: Iterable[bytes], names: Iterable[str], partitions: int) -> Ints:
     """The partition of each key (rows) by each partitioner (columns)."""
     partitioners = [PARTITIONERS[name] for name in names]
     table = [partitioner(key, partitions) for key in keys for partitioner in partitioners]
@@ -90,43 +90,43 @@ def homes(keys: Iterable[bytes], names: Iterable[str], partitions: int) -> Ints:
 
 
 def detect_mix(sample: Sample, configured: Mix | None = None) -> Mix | None:
-    """None where the keys were not seen where the partitioners would put them.
+    """Detect the partitioners in use. Return None if none explains the keys' partitions.
 
-    A configured mix stands unless the sample contradicts it.
+    A configured mix is kept unless the sample contradicts it.
     """
     names = list(configured or PARTITIONERS)
     keys, seen_on, weight = _pairs(sample)
     if not keys:
         return configured
-    fits = homes(keys, names, sample.partitions) == seen_on[:, None]
+    matches = partitions_of(keys, names, sample.partitions) == seen_on[:, None]
 
     def explained(columns: Sequence[int]) -> float:
-        return float(weight[fits[:, columns].any(axis=1)].sum())
+        return float(weight[matches[:, columns].any(axis=1)].sum())
 
     best = explained(range(len(names)))
-    if best < 1 - _MOST_UNEXPLAINED:
+    if best < 1 - _MAX_UNEXPLAINED:
         return None
     if configured:
         return configured
     # Any partitioner is right by chance now and then, so the fewest that explain the traffic win.
     subsets = (list(some) for size in range(len(names)) for some in combinations(range(len(names)), size + 1))
     used = next(subset for subset in subsets if explained(subset) >= best - _NEGLIGIBLE)
-    shares = likeliest_shares(fits[:, used].astype(float), weight)
+    shares = likeliest_shares(matches[:, used].astype(float), weight)
     return {names[column]: float(share) for column, share in zip(used, shares, strict=True)}
 
 
-def likeliest_shares(fits: Floats, weight: Floats) -> Floats:
+def likeliest_shares(matches: Floats, weight: Floats) -> Floats:
     """Expectation-maximisation: a record that several partitioners explain is divided by their shares."""
-    explained = fits.any(axis=1)
-    fits, weight = fits[explained], weight[explained] / weight[explained].sum()
-    shares = np.full(fits.shape[1], 1 / fits.shape[1])
+    explained = matches.any(axis=1)
+    matches, weight = matches[explained], weight[explained] / weight[explained].sum()
+    shares = np.full(matches.shape[1], 1 / matches.shape[1])
     for _ in range(30):
-        shares = shares * ((weight / (fits @ shares)) @ fits)
+        shares = shares * ((weight / (matches @ shares)) @ matches)
     return np.asarray(shares / shares.sum())
 
 
 def _pairs(sample: Sample) -> tuple[list[bytes], Ints, Floats]:
-    """Keys, the partitions they were seen on, and their shares; thinned by weight where there are many."""
+    """List keys, their partitions and their shares. If there are many, pick some by weight."""
     hashable = np.array([key is not None and len(key) <= LONGEST_KEY for key in sample.keys], bool)[
         sample.key
     ]

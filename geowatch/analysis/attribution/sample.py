@@ -1,4 +1,4 @@
-"""Sampled records, each weighted by the traffic that it stands for."""
+"""Holds sampled records, each weighted by the traffic that it represents."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -24,7 +24,7 @@ _PAYLOAD = np.dtype([("entity", "i4"), ("lat", "f8"), ("lon", "f8"), ("cell", "i
 
 
 class SampledRecord(NamedTuple):
-    """What was read of one record."""
+    """The fields of one record that attribution uses."""
 
     key: bytes | None
     point: tuple[float, float] | None = None
@@ -48,7 +48,7 @@ class Fetch:
 def fetch_of(
     partition: int, since: float, stands_for: float, run: Iterable[SampledRecord], resolution: int
 ) -> Fetch:
-    """A few dozen bytes a record, whatever its size. `resolution` is for the H3 cell of each point."""
+    """Pack each record into a few dozen bytes. `resolution` is for the H3 cell of each point."""
     keys: list[bytes | None] = []
     payloads = []
     distinct: dict[bytes | None, bytes | None] = {}
@@ -61,7 +61,7 @@ def fetch_of(
 
 
 def _shortened(key: bytes | None) -> bytes | None:
-    """The digest keeps long keys apart. The result is longer than any key that was kept whole."""
+    """Replace the end of a long key with its digest. The result is longer than any key that is kept whole."""
     if key is None or len(key) <= LONGEST_KEY:
         return key
     return b"%b...%b" % (key[:LONGEST_KEY], hashlib.blake2b(key, digest_size=6).hexdigest().encode())
@@ -100,17 +100,17 @@ class Sample:
         return max(0.0, 1 - float(self.weight.sum()) / total) if total else 0.0
 
     def rehashed(self, partitions: int) -> "Sample":
-        """The same records as murmur2 would place them on a topic of another size."""
-        homes = np.array(
+        """Place the same records as murmur2 would on a topic of another size."""
+        by_key = np.array(
             [-1 if key is None else murmur2_partition(key, partitions) for key in self.keys], int
         )
-        partition = np.where(homes[self.key] < 0, np.arange(len(self)) % partitions, homes[self.key])
+        partition = np.where(by_key[self.key] < 0, np.arange(len(self)) % partitions, by_key[self.key])
         unsampled = self.rates.sum() * self.unsampled_share / partitions
         return replace(self, partition=partition, rates=sums(partition, self.weight, partitions) + unsampled)
 
 
 def sums(index: Ints, values: Floats, size: int = 0) -> Floats:
-    """The sum of the values that have each index."""
+    """Add up the values that have the same index."""
     return np.bincount(index, values, size).astype(np.float64, copy=False)
 
 

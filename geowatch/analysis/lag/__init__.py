@@ -1,1 +1,1 @@
-"""Lag, skew and verdicts, as pure functions of the polls."""
+"""Computes lag, skew and verdicts from the polls, with no I/O."""

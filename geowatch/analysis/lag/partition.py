@@ -1,4 +1,4 @@
-"""One group's figures on one partition."""
+"""Computes one group's lag and rates on one partition."""
 
 import math
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What is remembered of one group on one partition, from poll to poll."""
+"""Tracks one group's commits on one partition, from poll to poll."""
 
 from array import array
 from collections.abc import Sequence

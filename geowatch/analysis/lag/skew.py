@@ -1,4 +1,4 @@
-"""How unevenly a topic's traffic falls on its partitions."""
+"""Measures how unevenly a topic's traffic is divided among its partitions."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A verdict in words: the cause, and the next step."""
+"""Puts a verdict into words: the cause, and the next step."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""A topic's end offsets over time: the source of its rates, and of when an offset was written."""
+"""Keeps a topic's end offsets over time. They give its rates, and the time when an offset was written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The first verdict that fits a group on a topic, and how it is kept from flapping."""
+"""Chooses the first verdict that applies to a group on a topic, and keeps it from flapping."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""From a topic's sampled traffic to the salts that would even it out."""
+"""Chooses the salts that even out a topic's sampled traffic."""

@@ -1,4 +1,4 @@
-"""Whether producers follow the salted set, judged on traffic since each change."""
+"""Measures whether producers follow the salted set, on the traffic since each change."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -11,13 +11,13 @@ from geowatch.api.salting import AdoptionState
 from geowatch.keys.salted import Entry, SaltedSet
 
 GRACE = 2
-"""Seconds that producers are given to take up a change."""
+"""Seconds that producers are given to apply a change."""
 
-_FEWEST_RECORDS = 5
+_MIN_RECORDS = 5
 _ENOUGH_RECORDS = 50
 _ENOUGH_FETCHES = 8
 _RECORDS_TO_CALL_IDLE = 200
-_STRAY = 0.02
+_TOLERANCE = 0.02
 
 
 class Following(NamedTuple):
@@ -26,7 +26,7 @@ class Following(NamedTuple):
 
 
 def in_force_since(current: SaltedSet, entry: Entry | None = None) -> float:
-    """Seconds since 1970. An undo brings back entries that bear their old times."""
+    """Return when producers should follow, in Unix time. Restored entries count from the undo."""
     when: datetime | None = current.when
     if entry is not None and entry.when is not None and current.restores is None:
         when = entry.when
@@ -56,16 +56,18 @@ def _judge(traffic: Attribution, entry: Entry, since: float, times: Floats) -> F
     sample = traffic.sample
     rows = traffic.rows(entry.cell)
     rows = rows[sample.since[rows] >= since]
-    if len(rows) < _FEWEST_RECORDS:
+    if len(rows) < _MIN_RECORDS:
         fresh = len(times) - np.searchsorted(times, since)
         return Following("idle" if fresh >= _RECORDS_TO_CALL_IDLE else "unknown", None)
     rows = _latest(sample, rows)
     share = float(np.average(carries_salt(traffic, rows, entry), weights=sample.weight[rows]))
-    return Following("full" if share >= 1 - _STRAY else "none" if share <= _STRAY else "partial", share)
+    return Following(
+        "full" if share >= 1 - _TOLERANCE else "none" if share <= _TOLERANCE else "partial", share
+    )
 
 
 def _latest(sample: Sample, rows: Ints) -> Ints:
-    """The last quarter or half, if that is enough to go by: a producer that was late is soon forgiven."""
+    """Keep the last quarter or half if that is enough, so that a late producer soon counts as following."""
     for part in (0.75, 0.5):
         later = rows[sample.since[rows] >= np.quantile(sample.since[rows], part)]
         if len(later) >= _ENOUGH_RECORDS and len(np.unique(sample.fetch[later])) >= _ENOUGH_FETCHES:

@@ -1,15 +1,15 @@
-"""What a plan does, and why salting falls short where it does, as sentences."""
+"""Says in sentences what a plan does, and why salting is not enough if it is not."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from geowatch.analysis.attribution.cells import Attribution
-from geowatch.analysis.planning.constraints import Constraints
 from geowatch.analysis.planning.loads import PartitionLoads
-from geowatch.api.plan import Plan
+from geowatch.analysis.planning.model import Constraints, Forecast
+from geowatch.keys.salted import Entry
 from geowatch.spatial.grids import GRIDS
 from geowatch.text import counted, printable
 
@@ -18,19 +18,26 @@ NO_PARTITIONER = (
     "No known partitioner (murmur2, CRC32, FNV-1a) puts these keys where they were seen, so nothing can be "
     "predicted. The producers may choose partitions themselves, or use no key hash, as kafka-go by default."
 )
-_VERBS = {"move": "move", "split": "split", "entity": "spread"}
+_ACTIONS = {
+    "move": "move {}",
+    "split": "split {}",
+    "entity": "salt {} by entity",
+    "removal": "remove the salts of {}",
+}
 
 
-def describe(plan: Plan) -> str:
-    kinds = Counter(_VERBS[entry.kind] for entry in plan.changes)
-    kinds["demote"] = len(plan.removals)
-    verbs = [verb for verb in (*_VERBS.values(), "demote") if kinds[verb]]
-    what = ", ".join(f"{verb} {counted(kinds[verb], 'cell')}" for verb in verbs).capitalize() or "No change"
-    if plan.peak_before is None or plan.peak_after is None:
+def describe(changes: Sequence[Entry], removals: Sequence[str], forecast: Forecast) -> str:
+    kinds: Counter[str] = Counter(entry.kind for entry in changes)
+    kinds["removal"] = len(removals)
+    actions = [
+        action.format(counted(kinds[kind], "cell")) for kind, action in _ACTIONS.items() if kinds[kind]
+    ]
+    what = ", ".join(actions).capitalize() or "No change"
+    if forecast.peak_before is None or forecast.peak_after is None:
         return f"{what}. The effect cannot be predicted."
     return (
-        f"{what}: the busiest partition goes from {plan.peak_before:.2f}× to {plan.peak_after:.2f}× the "
-        f"mean, and skew (CV) from {plan.cv_before:.2f} to {plan.cv_after:.2f}."
+        f"{what}: the busiest partition goes from {forecast.peak_before:.2f}× to {forecast.peak_after:.2f}× "
+        f"the mean, and skew (CV) from {forecast.cv_before:.2f} to {forecast.cv_after:.2f}."
     )
 
 
@@ -46,46 +53,49 @@ def not_cells(traffic: Attribution) -> Iterator[str]:
     yield "Try another key, such as the cell, or entity and time window: `geowatch advise` compares them."
 
 
-def shortfall(layout: PartitionLoads, terms: Constraints, capped: bool) -> Iterator[str]:
-    """Why the busiest partition stays above the target, and what would bring it down."""
-    worst, limit = int(layout.load.argmax()), terms.target * layout.mean
+def shortfall(loads: PartitionLoads, constraints: Constraints, capped: bool) -> Iterator[str]:
+    """Say why the busiest partition stays above the target, and what would bring it down."""
+    worst, limit = int(loads.load.argmax()), constraints.target * loads.mean
     if capped:
-        yield f"A plan holds at most {counted(terms.max_changes, 'change')}: apply it, then plan again."
+        yield f"A plan holds at most {counted(constraints.max_changes, 'change')}: apply it, then plan again."
         return
-    cells = layout.tenants(worst)
-    if not cells or layout.footprint(cells[0])[worst] < 0.1 * layout.load[worst]:
-        yield _without_a_cell(layout, worst)
+    cells = loads.cells_on(worst)
+    if not cells or loads.cell_load(cells[0])[worst] < 0.1 * loads.load[worst]:
+        yield _without_a_cell(loads, worst)
         return
-    demand = layout.demand(cells[0])
-    entry = layout.entries.get(demand.cell)
-    times = f"{demand.cell} sends {demand.rate / layout.mean:.1f}× a partition's fair share"
-    if entry is not None and entry.pinned(terms.now):
+    cell_traffic = loads.cell_traffic(cells[0])
+    entry = loads.entries.get(cell_traffic.cell)
+    times = f"{cell_traffic.cell} sends {cell_traffic.rate / loads.mean:.1f}× a partition's fair share"
+    if entry is not None and entry.pinned(constraints.now):
         yield f"Cell {times}, and is pinned until {entry.pinned_until:%Y-%m-%d %H:%M} UTC."
-    elif demand.cell in layout.unforeseen:
+    elif cell_traffic.cell in loads.unpredictable:
         yield (
-            f"The producers divide cell {demand.cell} otherwise than a replay of its events does, so new "
+            f"Producers do not salt cell {cell_traffic.cell} by the expected entity, so the effect of new "
             "salts cannot be predicted. Set the stream's entity_field to the id that they give the router."
         )
-    elif terms.entity_field and demand.largest_entity > limit:
-        alone = demand.largest_entity / layout.mean
+    elif constraints.entity_field and cell_traffic.largest_entity > limit:
+        alone = cell_traffic.largest_entity / loads.mean
         yield (
-            f"One {terms.entity_field} in cell {demand.cell} sends {alone:.1f}× a partition's fair share, "
-            "and no salt divides an entity. Slow it at its source, or key by entity and time window."
+            f"One {constraints.entity_field} in cell {cell_traffic.cell} sends {alone:.1f}× a "
+            "partition's fair share, and no salt divides an entity. "
+            "Slow it at its source, or key by entity and time window."
         )
-    elif not terms.ways:
-        yield f'Cell {times}, and require = "{terms.require}" allows only moves. {_loosen(terms)}'
-        yield _finer(layout.traffic)
+    elif not constraints.ways:
+        yield f'Cell {times}, and require = "{constraints.require}" allows only moves. ' + _relax_require(
+            constraints
+        )
+        yield _finer(loads.traffic)
     else:
         yield f"Cell {times}, and its traffic comes in too few pieces to fill the partitions evenly."
-        yield _finer(layout.traffic)
+        yield _finer(loads.traffic)
 
 
-def _loosen(terms: Constraints) -> str:
-    if terms.require == "entity":
-        return "Set the stream's entity_field, so that cells can be spread by entity."
-    if terms.entity_field is None:
+def _relax_require(constraints: Constraints) -> str:
+    if constraints.require == "entity":
+        return "Set the stream's entity_field, so that cells can be salted by entity."
+    if constraints.entity_field is None:
         return 'With require = "none" it could be split, keeping each sub-area in order.'
-    return 'With require = "entity" it could be spread, keeping each entity in order.'
+    return 'With require = "entity" it could be salted by entity, keeping each entity in order.'
 
 
 def _finer(traffic: Attribution) -> str:
@@ -98,24 +108,24 @@ def _finer(traffic: Attribution) -> str:
     )
 
 
-def _without_a_cell(layout: PartitionLoads, partition: int) -> str:
-    sample = layout.traffic.sample
+def _without_a_cell(loads: PartitionLoads, partition: int) -> str:
+    sample = loads.traffic.sample
     here = sample.partition == partition
     if not here.any():
         return (
             f"Partition {partition} has not been sampled yet: plan again, or raise sampler.bytes_per_second."
         )
-    if np.average(layout.traffic.cell[here] < 0, weights=sample.weight[here]) > 0.1:
+    if np.average(loads.traffic.cell[here] < 0, weights=sample.weight[here]) > 0.1:
         return f"Partition {partition} is loaded by records whose keys are not cells, which no salt can move."
     return f"No cell stands out on partition {partition}, so there is nothing to move: look at its producers."
 
 
-def too_few_partitions(layout: PartitionLoads, capacity: float | None) -> str | None:
-    """`capacity` is the most that a consumer was seen to take from a partition on which it falls behind."""
-    if capacity is None or not 0 < capacity < layout.mean:
+def too_few_partitions(loads: PartitionLoads, capacity: float | None) -> str | None:
+    """`capacity` is the most that a consumer was seen to take from a partition whose lag grows."""
+    if capacity is None or not 0 < capacity < loads.mean:
         return None
-    needed = math.ceil(1.2 * layout.mean * len(layout.load) / capacity)
+    needed = math.ceil(1.2 * loads.mean * len(loads.load) / capacity)
     return (
-        f"Even spread evenly, each partition gets {layout.mean:,.0f} records a second, and consumers keep up "
+        f"Even with no skew, each partition gets {loads.mean:,.0f} records a second, and consumers keep up "
         f"with about {capacity:,.0f}. There are too few partitions: {needed} would do, or faster consumers."
     )

@@ -1,8 +1,9 @@
-"""The load on each partition, as cells are taken off and put back under other keys."""
+"""Tracks the load on each partition while the planner tries other keys for cells."""
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from h3.api.basic_int import latlng_to_cell
 
 from geowatch.analysis.attribution.cells import Attribution
-from geowatch.analysis.attribution.detection import Mix, homes
+from geowatch.analysis.attribution.detection import Mix, partitions_of
 from geowatch.analysis.attribution.sample import NO_ENTITY, Floats, Ints, Mask, sums
 from geowatch.analysis.planning.adoption import carries_salt, following, in_force_since
 from geowatch.keys.salted import CHILDREN, By, Entry, SaltedSet, child_index, salt_key
@@ -33,7 +34,7 @@ class SaltChoice(NamedTuple):
 
 @dataclass(frozen=True)
 class Hashing:
-    """Who turns keys into partitions."""
+    """The partitioners that place bare keys and salted keys."""
 
     producers: Mix
     rekeyed: bool = False
@@ -45,7 +46,7 @@ class Hashing:
 
 
 class CellTraffic:
-    """A cell's sampled records, and any traffic expected on top. A *footprint* is a rate by partition."""
+    """A cell's sampled records, and any extra traffic that is expected."""
 
     def __init__(
         self, traffic: Attribution, hashing: Hashing, cell: str, expected: float = 0, rows: Ints | None = None
@@ -72,8 +73,8 @@ class CellTraffic:
     def seen(self) -> Floats:
         return sums(self._sample.partition[self.rows], self._weight, self._sample.partitions)
 
-    def footprint(self, choice: SaltChoice | None) -> Floats:
-        """With None, under the bare key."""
+    def cell_load(self, choice: SaltChoice | None) -> Floats:
+        """Predict the cell's rate on each partition with these salts; with None, under its bare key."""
         if choice is None:
             mix, keys = self._hashing.producers, [self._traffic.bare_key(self.cell)]
             pieces = self._shares.T @ self._weight + self._expected * np.array(list(mix.values()))
@@ -82,7 +83,7 @@ class CellTraffic:
             keys = [salt_key(self.cell, salt, choice.separator, self.prefix) for salt in choice.salts]
             pieces = self.pieces(choice.by, len(keys))
         count = self._sample.partitions
-        return sums(homes(keys, mix, count).ravel(), pieces.ravel(), count)
+        return sums(partitions_of(keys, mix, count).ravel(), pieces.ravel(), count)
 
     def pieces(self, by: By, count: int) -> Floats:
         """The rate that takes each of `count` salts (rows) through each partitioner (columns)."""
@@ -100,7 +101,7 @@ class CellTraffic:
         """The partition that each of the first salts (rows) has by each partitioner (columns)."""
         if len(self._tables.get(separator, ())) < salts:
             keys = (salt_key(self.cell, salt, separator, self.prefix) for salt in range(salts))
-            self._tables[separator] = homes(keys, self._hashing.salted, self._sample.partitions)
+            self._tables[separator] = partitions_of(keys, self._hashing.salted, self._sample.partitions)
         return self._tables[separator][:salts]
 
     @property
@@ -135,20 +136,20 @@ class CellTraffic:
         if len(mix) == 1:
             return np.ones((len(self.rows), 1))
         numbers, index = np.unique(self._sample.key[self.rows], return_inverse=True)
-        table = homes((self._sample.keys[n] or b"" for n in numbers), mix, self._sample.partitions)
-        fits = table[index] == self._sample.partition[self.rows, None]
-        likely = np.where(fits.any(axis=1, keepdims=True), fits * prior, prior)
+        table = partitions_of((self._sample.keys[n] or b"" for n in numbers), mix, self._sample.partitions)
+        matches = table[index] == self._sample.partition[self.rows, None]
+        likely = np.where(matches.any(axis=1, keepdims=True), matches * prior, prior)
         return likely / likely.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
 
 
 SMALLEST_CELL = 0.02
-"""Of the mean partition. A smaller cell is not worth a change."""
+"""A share of the mean partition load. A smaller cell is not worth a change."""
 
 
 class PartitionLoads:
-    """It starts as the load under the current set, also while the window still holds older keys.
+    """The predicted load on each partition. It starts as the load under the current set.
 
-    An entry that producers are seen to ignore counts as its traffic really arrives.
+    Records from before a change count under their new keys, unless producers are seen to ignore the entry.
     """
 
     def __init__(self, traffic: Attribution, hashing: Hashing, current: SaltedSet) -> None:
@@ -159,72 +160,90 @@ class PartitionLoads:
         self.following = following(traffic, current)
         self.load = traffic.sample.rates.copy()
         self.mean = float(self.load.mean())
-        self._demands: dict[str, CellTraffic] = {}
-        self._footprints: dict[str, Floats] = {}
-        self._tenants = self._notable_tenants()
+        self._cell_traffic: dict[str, CellTraffic] = {}
+        self._cell_loads: dict[str, Floats] = {}
+        self._cells_on = self._significant_cells()
         for entry in current.entries:
-            self._take_up(entry)
-        self._take_back_removals()
+            self._apply_entry(entry)
+        self._apply_removals()
         self.errors = self._errors()
         """The standard error of each partition's load."""
 
-    def demand(self, cell: str) -> CellTraffic:
-        if cell not in self._demands:
-            self._demands[cell] = CellTraffic(self.traffic, self.hashing, cell)
-        return self._demands[cell]
+    def cell_traffic(self, cell: str) -> CellTraffic:
+        if cell not in self._cell_traffic:
+            self._cell_traffic[cell] = CellTraffic(self.traffic, self.hashing, cell)
+        return self._cell_traffic[cell]
 
-    def footprint(self, cell: str) -> Floats:
-        return self._footprints[cell] if cell in self._footprints else self.demand(cell).seen
+    def cell_load(self, cell: str) -> Floats:
+        return self._cell_loads[cell] if cell in self._cell_loads else self.cell_traffic(cell).seen
 
     def without(self, cell: str) -> Floats:
-        return self.load - self.footprint(cell)
+        return self.load - self.cell_load(cell)
 
-    def put(self, cell: str, footprint: Floats) -> None:
-        old = self.footprint(cell)
-        self.load = np.maximum(self.load - old + footprint, 0)
-        self._footprints[cell] = footprint
+    def put(self, cell: str, cell_load: Floats) -> None:
+        old = self.cell_load(cell)
+        self.load = np.maximum(self.load - old + cell_load, 0)
+        self._cell_loads[cell] = cell_load
         for partition in np.flatnonzero(old).tolist():
-            self._tenants[partition].pop(cell, None)
-        for partition in np.flatnonzero(footprint >= SMALLEST_CELL * self.mean).tolist():
-            self._tenants[partition][cell] = float(footprint[partition])
+            self._cells_on[partition].pop(cell, None)
+        for partition in np.flatnonzero(cell_load >= SMALLEST_CELL * self.mean).tolist():
+            self._cells_on[partition][cell] = float(cell_load[partition])
 
     def route(self, cell: str, choice: SaltChoice | None) -> None:
-        self.put(cell, self.demand(cell).footprint(choice))
+        self.put(cell, self.cell_traffic(cell).cell_load(choice))
 
     def expect(self, cell: str, rate: float) -> None:
         """Add traffic that has not come yet, under the cell's present key."""
         entry = self.entries.get(cell)
-        present = self.footprint(cell)
-        extra = CellTraffic(self.traffic, self.hashing, cell, rate, rows=self.demand(cell).rows[:0])
-        self._demands[cell] = CellTraffic(self.traffic, self.hashing, cell, rate)
-        self.put(cell, present + extra.footprint(SaltChoice.of(entry) if entry else None))
+        present = self.cell_load(cell)
+        extra = CellTraffic(self.traffic, self.hashing, cell, rate, rows=self.cell_traffic(cell).rows[:0])
+        self._cell_traffic[cell] = CellTraffic(self.traffic, self.hashing, cell, rate)
+        self.put(cell, present + extra.cell_load(SaltChoice.of(entry) if entry else None))
         self.mean = float(self.load.mean())
 
-    def tenants(self, partition: int) -> list[str]:
+    def entry(
+        self, cell: str, choice: SaltChoice, pinned_until: datetime | None = None, why: str | None = None
+    ) -> Entry:
+        """Make the cell's entry. Its `partitioner` is such as `murmur2+crc32`, the larger share first."""
+        mix = self.hashing.salted
+        return Entry(
+            topic=self.current.topic,
+            cell=cell,
+            by=choice.by,
+            salts=choice.salts,
+            separator=choice.separator,
+            partitions=len(self.load),
+            partitioner="+".join(sorted(mix, key=lambda name: -mix[name])),
+            prefix=self.cell_traffic(cell).prefix,
+            pinned_until=pinned_until,
+            why=why,
+        )
+
+    def cells_on(self, partition: int) -> list[str]:
         """The cells that are worth changing, by their rate on this partition."""
-        rates = self._tenants[partition]
+        rates = self._cells_on[partition]
         return sorted(rates, key=lambda cell: (-rates[cell], cell))
 
-    def _notable_tenants(self) -> dict[int, dict[str, float]]:
-        """A cell whose rate is within its margin of nothing may be a fluke of the sample."""
-        tally = self.traffic.by_cell
-        sure = (tally.rate > tally.margin)[tally.pair_group]
-        tenants: dict[int, dict[str, float]] = defaultdict(dict)
-        for pair in np.flatnonzero(sure & (tally.pair_rate >= SMALLEST_CELL * self.mean)):
-            cell = self.traffic.cells[tally.pair_group[pair]]
-            tenants[int(tally.pair_partition[pair])][cell] = float(tally.pair_rate[pair])
-        return tenants
+    def _significant_cells(self) -> dict[int, dict[str, float]]:
+        """Leave out small cells, and cells whose rate is less than its margin of error."""
+        estimates = self.traffic.by_cell
+        sure = (estimates.rate > estimates.margin)[estimates.pair_group]
+        cells_on: dict[int, dict[str, float]] = defaultdict(dict)
+        for pair in np.flatnonzero(sure & (estimates.pair_rate >= SMALLEST_CELL * self.mean)):
+            cell = self.traffic.cells[estimates.pair_group[pair]]
+            cells_on[int(estimates.pair_partition[pair])][cell] = float(estimates.pair_rate[pair])
+        return cells_on
 
-    def _take_up(self, entry: Entry) -> None:
+    def _apply_entry(self, entry: Entry) -> None:
         if self.following[entry.cell].state in ("none", "partial"):
             return
-        demand = self.demand(entry.cell)
+        cell_traffic = self.cell_traffic(entry.cell)
         if (stale := self._stale(entry)).any():
-            old = demand.only(stale)
-            self.put(entry.cell, demand.seen - old.seen + old.footprint(SaltChoice.of(entry)))
+            old = cell_traffic.only(stale)
+            self.put(entry.cell, cell_traffic.seen - old.seen + old.cell_load(SaltChoice.of(entry)))
 
-    def _take_back_removals(self) -> None:
-        """Salts without an entry are left from a demotion, unless they still come, as hand-made ones do."""
+    def _apply_removals(self) -> None:
+        """Count salted keys that have no entry as bare, unless producers still send them."""
         sample, since = self.traffic.sample, in_force_since(self.current)
         if sample.start >= since:
             return
@@ -235,39 +254,43 @@ class PartitionLoads:
                     self.route(cell, None)
 
     def _errors(self) -> Floats:
-        """Counts are exact but traffic is itself random; whatever was replayed adds sampling error."""
+        """Combine the random variation of traffic with the sampling error of the rerouted part."""
         sample = self.traffic.sample
         if not len(sample):
             return np.zeros(sample.partitions)
-        replayed = np.minimum(np.abs(self.load - sample.rates), self.load)
-        return np.sqrt(self.traffic.by_cell.clump * self.load / sample.seconds + replayed * self.grain)
+        rerouted = np.minimum(np.abs(self.load - sample.rates), self.load)
+        return np.sqrt(
+            self.traffic.by_cell.cluster_size * self.load / sample.seconds + rerouted * self.observation_rate
+        )
 
     @cached_property
-    def grain(self) -> float:
-        """The rate that one independent sighting stands for."""
+    def observation_rate(self) -> float:
+        """The rate that one independent observation represents."""
         weight = self.traffic.sample.weight
-        return self.traffic.by_cell.clump * float(np.average(weight, weights=weight))
+        return self.traffic.by_cell.cluster_size * float(np.average(weight, weights=weight))
 
     @property
-    def doubt(self) -> Floats:
-        """How far each load could be out by chance. Among many partitions some will be far out."""
+    def margin(self) -> Floats:
+        """Each load's margin of error. It is wider for many partitions, which have more outliers."""
         return self.errors * max(2.0, math.sqrt(2 * math.log(len(self.load))))
 
     @cached_property
-    def unforeseen(self) -> set[str]:
-        """Spread cells whose traffic does not land where its replay does.
+    def unpredictable(self) -> set[str]:
+        """The divided cells whose traffic does not arrive on the predicted partitions.
 
-        New salts for them would miss in the same way, plan after plan.
+        New salts for them would be wrong in the same way, in every plan.
         """
         return {cell for cell, entry in self.entries.items() if self._misses(entry)}
 
     def _misses(self, entry: Entry) -> bool:
         if self.following[entry.cell].state != "full" or not SaltChoice.of(entry).spreads:
             return False
-        fresh = self.demand(entry.cell).only(~self._stale(entry))
-        gap = np.abs(fresh.seen - fresh.footprint(SaltChoice.of(entry)))
-        return bool((gap > 0.1 * fresh.rate + 3 * np.sqrt(fresh.seen * self.grain)).any())
+        fresh = self.cell_traffic(entry.cell).only(~self._stale(entry))
+        gap = np.abs(fresh.seen - fresh.cell_load(SaltChoice.of(entry)))
+        return bool((gap > 0.1 * fresh.rate + 3 * np.sqrt(fresh.seen * self.observation_rate)).any())
 
     def _stale(self, entry: Entry) -> Mask:
         """Which of the cell's records may be from before the entry."""
-        return self.traffic.sample.since[self.demand(entry.cell).rows] < in_force_since(self.current, entry)
+        return self.traffic.sample.since[self.cell_traffic(entry.cell).rows] < in_force_since(
+            self.current, entry
+        )

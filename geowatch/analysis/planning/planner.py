@@ -1,71 +1,68 @@
-"""The best change to a topic's salted set."""
+"""Plans the best change to a topic's salted set."""
 
 from collections.abc import Iterator
 
 from geowatch.analysis.attribution.cells import Attribution, Z
-from geowatch.analysis.planning import advice as words
 from geowatch.analysis.planning.adoption import in_force_since
-from geowatch.analysis.planning.constraints import Constraints, entry_for, peak, predicted, unpredicted
+from geowatch.analysis.planning.advice import (
+    CANNOT_HELP,
+    NO_PARTITIONER,
+    describe,
+    not_cells,
+    shortfall,
+    too_few_partitions,
+)
 from geowatch.analysis.planning.loads import SMALLEST_CELL, Hashing, PartitionLoads, SaltChoice
+from geowatch.analysis.planning.model import Constraints, Forecast, PlanResult, peak
 from geowatch.analysis.planning.search import Search, excess
-from geowatch.api.plan import Outcome, Plan
+from geowatch.api.plan import Outcome
 from geowatch.keys.salted import MAX_ENTRIES, SaltedSet
-from geowatch.text import counted
+from geowatch.text import counted, duration
 
-_LEAST_GAIN = 0.05
-"""Of the mean partition. Where the target is out of reach, a plan must remove this much overload."""
-_MOST_UNSAMPLED = 0.2
+_MIN_GAIN = 0.05
+"""If the target cannot be met, a plan must remove this much overload, as a share of the mean load."""
+_MAX_UNSAMPLED = 0.2
 
 
-def plan(traffic: Attribution, current: SaltedSet, terms: Constraints) -> Plan:
-    sample = traffic.sample
-    if not len(sample) or sample.unsampled_share > _MOST_UNSAMPLED:
-        too_early = unpredicted(traffic, current, "Too little traffic has been sampled yet to plan.")
-        return too_early.model_copy(update={"outcome": "waiting"})
+def plan(traffic: Attribution, current: SaltedSet, constraints: Constraints) -> PlanResult:
+    sample, unknown = traffic.sample, Forecast.unknown(traffic)
+    if not len(sample) or sample.unsampled_share > _MAX_UNSAMPLED:
+        return PlanResult(unknown, "Too little traffic has been sampled yet to plan.", "waiting")
     if sample.partitions == 1:
-        reason = "The topic has one partition, so no key can spread its load: add partitions."
-        return _hopeless(traffic, current, [reason])
+        reason = "The topic has one partition, so no key can divide its load: add partitions."
+        return PlanResult(unknown, CANNOT_HELP, "cannot_help", [reason])
     if traffic.source != "key":
-        return _hopeless(traffic, current, list(words.not_cells(traffic)))
+        return PlanResult(unknown, CANNOT_HELP, "cannot_help", list(not_cells(traffic)))
     if traffic.mix is None:
-        return _hopeless(traffic, current, [words.NO_PARTITIONER], "Nothing can be predicted.")
-    hashing = Hashing(traffic.mix, terms.rekeyed)
-    layout = PartitionLoads(traffic, hashing, current)
-    if waiting := _waiting(layout):
-        return _unchanged(layout, *waiting)
-    before = layout.load.copy()
-    changes, capped = _balance(layout, terms)
-    if not changes and (layout.load != before).any():
-        # The search left behind changes that were not worth making.
-        layout = PartitionLoads(traffic, hashing, current)
-    removals = list(_demotions(layout, terms, changes))
-    result = predicted(layout, before, [entry_for(layout, *change) for change in changes.items()], removals)
-    advice = list(_advice(layout, terms, changes, capped))
-    outcome, summary = (
-        ("changes", words.describe(result)) if changes or removals else _why_no_change(layout, terms)
-    )
-    return result.model_copy(update={"outcome": outcome, "summary": summary, "advice": advice})
+        return PlanResult(unknown, "Nothing can be predicted.", "cannot_help", [NO_PARTITIONER])
+    hashing = Hashing(traffic.mix, constraints.rekeyed)
+    loads = PartitionLoads(traffic, hashing, current)
+    before = loads.load.copy()
+    if waiting := _waiting(loads):
+        summary, next_step = waiting
+        return PlanResult(Forecast.of(loads, before), summary, "waiting", [next_step])
+    choices, capped = _balance(loads, constraints)
+    if not choices and (loads.load != before).any():
+        # Discard the changes that the search made but that gain too little.
+        loads = PartitionLoads(traffic, hashing, current)
+    removals = list(_removals(loads, constraints, choices))
+    changes = [loads.entry(cell, choice) for cell, choice in choices.items()]
+    forecast = Forecast.of(loads, before, changes, removals)
+    advice = list(_advice(loads, constraints, choices, capped))
+    if not changes and not removals:
+        outcome, summary = _why_no_change(loads, constraints)
+        return PlanResult(forecast, summary, outcome, advice)
+    return PlanResult(forecast, describe(changes, removals, forecast), "changes", advice, changes, removals)
 
 
-def _hopeless(
-    traffic: Attribution, current: SaltedSet, advice: list[str], summary: str = words.CANNOT_HELP
-) -> Plan:
-    return unpredicted(traffic, current, summary, advice).model_copy(update={"outcome": "cannot_help"})
+def _overloaded(loads: PartitionLoads, constraints: Constraints) -> bool:
+    return bool((loads.load - loads.margin > constraints.target * loads.mean).any())
 
 
-def _overloaded(layout: PartitionLoads, terms: Constraints) -> bool:
-    return bool((layout.load - layout.doubt > terms.target * layout.mean).any())
-
-
-def _unchanged(layout: PartitionLoads, summary: str, advice: str) -> Plan:
-    said = {"outcome": "waiting", "summary": summary, "advice": [advice]}
-    return predicted(layout, layout.load, [], []).model_copy(update=said)
-
-
-def _waiting(layout: PartitionLoads) -> tuple[str, str] | None:
-    """More salts on top of ones that nobody follows would only add to the confusion."""
-    version, least = layout.current.version, SMALLEST_CELL * layout.mean
-    states = [one.state for cell, one in layout.following.items() if layout.traffic.rate(cell) >= least]
+def _waiting(loads: PartitionLoads) -> tuple[str, str] | None:
+    """Return a summary and advice if planning must wait until producers follow the current set."""
+    version, least = loads.current.version, SMALLEST_CELL * loads.mean
+    states = [entry.state for cell, entry in loads.following.items() if loads.traffic.rate(cell) >= least]
     if "partial" in states or ("none" in states and "full" in states):
         return (
             f"Only some producers follow version {version} of the salted set, so no more is planned.",
@@ -76,76 +73,78 @@ def _waiting(layout: PartitionLoads) -> tuple[str, str] | None:
             f"No producer follows version {version} of the salted set, so no more is planned.",
             "Give the producers a follower, or turn validator.rekey on, or undo the change.",
         )
-    if "unknown" in states and layout.traffic.sample.start < in_force_since(layout.current):
+    if "unknown" in states and loads.traffic.sample.start < in_force_since(loads.current):
         return f"Version {version} of the salted set is too new to judge.", "Plan again in a few seconds."
     return None
 
 
-def _balance(layout: PartitionLoads, terms: Constraints) -> tuple[dict[str, SaltChoice], bool]:
-    """The changes, and whether more were wanted than a plan may hold."""
-    if not _overloaded(layout, terms):
+def _balance(loads: PartitionLoads, constraints: Constraints) -> tuple[dict[str, SaltChoice], bool]:
+    """Return the changes, and whether more were wanted than a plan may hold."""
+    if not _overloaded(loads, constraints):
         return {}, False
-    limit = terms.target * layout.mean
-    before, doubt = excess(layout.load, limit), float(layout.doubt[layout.load.argmax()])
-    pinned = {cell for cell, entry in layout.entries.items() if entry.pinned(terms.now)}
-    most = min(terms.max_changes, MAX_ENTRIES - len(layout.entries))
-    changes = Search(layout, limit, terms.ways, pinned | layout.unforeseen, most).run()
-    after = excess(layout.load, limit)
-    if after > 0 and before - after < max(doubt, _LEAST_GAIN * layout.mean):
+    limit = constraints.target * loads.mean
+    before, margin = excess(loads.load, limit), float(loads.margin[loads.load.argmax()])
+    pinned = {cell for cell, entry in loads.entries.items() if entry.pinned(constraints.now)}
+    most = min(constraints.max_changes, MAX_ENTRIES - len(loads.entries))
+    changes = Search(loads, limit, constraints.ways, pinned | loads.unpredictable, most).run()
+    after = excess(loads.load, limit)
+    if after > 0 and before - after < max(margin, _MIN_GAIN * loads.mean):
         return {}, False
-    kept = {cell: SaltChoice.of(entry) for cell, entry in layout.entries.items()}
-    hottest_first = sorted(changes, key=lambda cell: (-layout.demand(cell).rate, cell))
+    kept = {cell: SaltChoice.of(entry) for cell, entry in loads.entries.items()}
+    hottest_first = sorted(changes, key=lambda cell: (-loads.cell_traffic(cell).rate, cell))
     new = {cell: changes[cell] for cell in hottest_first if changes[cell] != kept.get(cell)}
     return new, len(changes) >= most
 
 
-def _demotions(layout: PartitionLoads, terms: Constraints, changes: dict[str, SaltChoice]) -> Iterator[str]:
-    """An entry goes once its cell has cooled: well short of what would bring it back."""
-    room = (terms.target - 1) / 2 * layout.mean
-    if layout.traffic.sample.seconds < terms.hold / 2:
+def _removals(
+    loads: PartitionLoads, constraints: Constraints, changes: dict[str, SaltChoice]
+) -> Iterator[str]:
+    """Remove entries whose cells are now well below the rate at which they would be salted again."""
+    room = (constraints.target - 1) / 2 * loads.mean
+    if loads.traffic.sample.seconds < constraints.hold / 2:
         return
-    for entry in sorted(layout.current.entries, key=lambda one: (layout.traffic.rate(one.cell), one.cell)):
-        settled = terms.now.timestamp() - in_force_since(layout.current, entry) >= terms.hold
-        if entry.cell in changes or entry.pinned(terms.now) or not settled:
+    for entry in sorted(
+        loads.current.entries, key=lambda entry: (loads.traffic.rate(entry.cell), entry.cell)
+    ):
+        settled = constraints.now.timestamp() - in_force_since(loads.current, entry) >= constraints.hold
+        if entry.cell in changes or entry.pinned(constraints.now) or not settled:
             continue
-        number = layout.traffic.numbers.get(entry.cell)
+        number = loads.traffic.numbers.get(entry.cell)
         if number is None:
             # A thin sample can miss a busy cell.
-            if Z**2 * layout.grain <= room:
+            if Z**2 * loads.observation_rate <= room:
                 yield entry.cell
             continue
-        bare = layout.demand(entry.cell).footprint(None)
-        margin = layout.traffic.by_cell.margin[number]
-        load = layout.without(entry.cell) + bare
-        negligible = bare.sum() + margin < SMALLEST_CELL * layout.mean / 2
-        rising = layout.traffic.by_cell.trend(number) == "rising"
-        if negligible or (
-            not rising and (load + layout.errors + margin)[bare > 0].max() <= layout.mean + room
-        ):
-            layout.put(entry.cell, bare)
+        bare = loads.cell_traffic(entry.cell).cell_load(None)
+        margin = loads.traffic.by_cell.margin[number]
+        load = loads.without(entry.cell) + bare
+        negligible = bare.sum() + margin < SMALLEST_CELL * loads.mean / 2
+        rising = loads.traffic.by_cell.trend(number) == "rising"
+        if negligible or (not rising and (load + loads.errors + margin)[bare > 0].max() <= loads.mean + room):
+            loads.put(entry.cell, bare)
             yield entry.cell
 
 
-def _why_no_change(layout: PartitionLoads, terms: Constraints) -> tuple[Outcome, str]:
-    busiest = f"the busiest partition has {peak(layout.load):.2f}× the mean"
-    target = f"the target of {terms.target:g}×"
-    if layout.load.max() <= terms.target * layout.mean:
+def _why_no_change(loads: PartitionLoads, constraints: Constraints) -> tuple[Outcome, str]:
+    busiest = f"the busiest partition has {peak(loads.load):.2f}× the mean"
+    target = f"the target of {constraints.target:g}×"
+    if loads.load.max() <= constraints.target * loads.mean:
         return "even", f"No change is needed: {busiest}, within {target}."
-    if not _overloaded(layout, terms):
+    if not _overloaded(loads, constraints):
         return "even", f"No change is needed yet: {busiest}, within sampling error of {target}."
     return "cannot_help", f"Salting cannot help: {busiest}, and no allowed change lowers that."
 
 
 def _advice(
-    layout: PartitionLoads, terms: Constraints, changes: dict[str, SaltChoice], capped: bool
+    loads: PartitionLoads, constraints: Constraints, changes: dict[str, SaltChoice], capped: bool
 ) -> Iterator[str]:
-    traffic = layout.traffic
-    if _overloaded(layout, terms):
-        yield from words.shortfall(layout, terms, capped)
-    if crowded := words.too_few_partitions(layout, terms.capacity):
+    traffic = loads.traffic
+    if _overloaded(loads, constraints):
+        yield from shortfall(loads, constraints, capped)
+    if crowded := too_few_partitions(loads, constraints.capacity):
         yield crowded
-    if changes and traffic.sample.seconds < terms.hold / 4:
-        yield "The sample is young, and may promise too much: a plan made a little later is surer."
+    if changes and traffic.sample.seconds < constraints.hold / 4:
+        yield f"Only {duration(traffic.sample.seconds)} of traffic is sampled. Wait for a more reliable plan."
     rising = [
         cell
         for cell in changes

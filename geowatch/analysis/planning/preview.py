@@ -1,4 +1,4 @@
-"""The effect of changes that a person asks for, with salts chosen where they gave none."""
+"""Predicts the effect of changes that a user asks for, and chooses any salts that they leave open."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,17 +7,16 @@ import h3
 import numpy as np
 
 from geowatch.analysis.attribution.cells import Attribution
-from geowatch.analysis.planning import advice as words
-from geowatch.analysis.planning.constraints import Constraints, entry_for, predicted, unpredicted
+from geowatch.analysis.planning.advice import NO_PARTITIONER, describe, not_cells
 from geowatch.analysis.planning.loads import SMALLEST_CELL, CellTraffic, Hashing, PartitionLoads, SaltChoice
+from geowatch.analysis.planning.model import Constraints, Forecast, PlanResult
 from geowatch.analysis.planning.search import move, place, spread
-from geowatch.api.plan import Plan
 from geowatch.api.salting import Crowd, Promotion
 from geowatch.errors import BadInput, Conflict, Unavailable
 from geowatch.keys.salted import CHILDREN, Entry, SaltedSet
 from geowatch.spatial.grids import GRIDS
 
-_ASSUMED = "No key has been sampled, so salts are placed for murmur2: if need be, set `partitioner`."
+_ASSUMED = "No key has been sampled, so salts are placed for murmur2: if that is wrong, set `partitioner`."
 
 
 @dataclass(frozen=True)
@@ -27,49 +26,55 @@ class RequestedChanges:
     removals: Sequence[str] = ()
     crowd: Crowd | None = None
     resolution: int | None = None
-    """Of a crowd's cells, where no key has been sampled."""
+    """The resolution of a crowd's cells, if no key has been sampled."""
 
 
-def preview(traffic: Attribution, current: SaltedSet, terms: Constraints, wishes: RequestedChanges) -> Plan:
+def preview(
+    traffic: Attribution, current: SaltedSet, constraints: Constraints, requested: RequestedChanges
+) -> PlanResult:
     objection = _objection(traffic)
-    if objection and (wishes.crowd or any(not how.salts for how in wishes.promote.values())):
+    if objection and (requested.crowd or any(not how.salts for how in requested.promote.values())):
         raise Conflict(f"Salts cannot be chosen for this topic. {objection}")
-    layout = PartitionLoads(traffic, Hashing(traffic.mix or {"murmur2": 1}, terms.rekeyed), current)
-    promote = {cell: _pinned_as_it_is(layout.entries.get(cell), how) for cell, how in wishes.promote.items()}
-    if crowd := wishes.crowd:
-        cells = _crowd_cells(traffic, crowd, wishes.resolution)
+    loads = PartitionLoads(traffic, Hashing(traffic.mix or {"murmur2": 1}, constraints.rekeyed), current)
+    promote = {
+        cell: _keep_salts_when_pinning(loads.entries.get(cell), how)
+        for cell, how in requested.promote.items()
+    }
+    if crowd := requested.crowd:
+        cells = _crowd_cells(traffic, crowd, requested.resolution)
         for cell in cells:
-            layout.expect(cell, crowd.rate / len(cells))
+            loads.expect(cell, crowd.rate / len(cells))
             promote.setdefault(cell, Promotion(pinned_until=crowd.pinned_until))
-    before = layout.load.copy()
-    for cell in wishes.removals:
-        layout.route(cell, None)
-    for entry in wishes.entries:
-        layout.route(entry.cell, SaltChoice.of(entry))
-    changes = [*wishes.entries, *_promoted(layout, terms, promote)]
-    if objection or not (len(traffic.sample) or (wishes.crowd and not traffic.sample.rates.any())):
-        blank = unpredicted(traffic, current, "", [objection] if objection else [])
-        plan = blank.model_copy(update={"changes": changes, "removals": list(wishes.removals)})
+    before = loads.load.copy()
+    for cell in requested.removals:
+        loads.route(cell, None)
+    for entry in requested.entries:
+        loads.route(entry.cell, SaltChoice.of(entry))
+    changes = [*requested.entries, *_new_entries(loads, constraints, promote)]
+    if objection or not (len(traffic.sample) or (crowd and not traffic.sample.rates.any())):
+        forecast = Forecast.unknown(traffic)
     else:
-        plan = predicted(layout, before, changes, wishes.removals)
-    advice = [*plan.advice, _ASSUMED] if promote and not objection and traffic.mix is None else plan.advice
-    summary = words.describe(plan) + (" The figures include the crowd." if crowd and plan.rates_after else "")
-    return plan.model_copy(update={"summary": summary, "advice": advice})
+        forecast = Forecast.of(loads, before, changes, requested.removals)
+    summary = describe(changes, requested.removals, forecast)
+    if crowd and forecast.rates_after:
+        summary += " The figures include the crowd."
+    advice = [objection] if objection else [_ASSUMED] if promote and traffic.mix is None else []
+    return PlanResult(forecast, summary, None, advice, changes, list(requested.removals))
 
 
-def _pinned_as_it_is(entry: Entry | None, how: Promotion) -> Promotion:
-    """To pin a cell that is salted already must not cost it its order."""
+def _keep_salts_when_pinning(entry: Entry | None, how: Promotion) -> Promotion:
+    """Keep the salts of a cell that is only being pinned. New salts would break its order."""
     if entry is None or how.pinned_until is None or how.by or how.salts or how.separator:
         return how
-    return how.model_copy(update={"by": entry.by, "salts": list(entry.salts)})
+    return Promotion(by=entry.by, salts=list(entry.salts), pinned_until=how.pinned_until, why=how.why)
 
 
 def _objection(traffic: Attribution) -> str | None:
     if not len(traffic.sample):
         return None
     if traffic.source != "key":
-        return next(words.not_cells(traffic))
-    return words.NO_PARTITIONER if traffic.mix is None else None
+        return next(not_cells(traffic))
+    return NO_PARTITIONER if traffic.mix is None else None
 
 
 def _crowd_cells(traffic: Attribution, crowd: Crowd, resolution: int | None) -> list[str]:
@@ -87,32 +92,35 @@ def _crowd_cells(traffic: Attribution, crowd: Crowd, resolution: int | None) -> 
     return [centre]
 
 
-def _promoted(
-    layout: PartitionLoads, terms: Constraints, promote: Mapping[str, Promotion]
+def _new_entries(
+    loads: PartitionLoads, constraints: Constraints, promote: Mapping[str, Promotion]
 ) -> Iterator[Entry]:
     for cell in promote:
-        layout.put(cell, np.zeros(len(layout.load)))
-    # Given salts come first, so that the chosen ones can make way for them.
-    for cell in sorted(promote, key=lambda one: (not promote[one].salts, -layout.demand(one).rate, one)):
+        loads.put(cell, np.zeros(len(loads.load)))
+    # Given salts come first, so that the chosen ones can avoid their partitions.
+    for cell in sorted(
+        promote, key=lambda cell: (not promote[cell].salts, -loads.cell_traffic(cell).rate, cell)
+    ):
         how = promote[cell]
-        choice = _choice(layout, terms, layout.demand(cell), how)
-        fields = entry_for(layout, cell, choice).model_dump()
-        yield Entry.model_validate({**fields, "pinned_until": how.pinned_until, "why": how.why})
-        layout.route(cell, choice)
+        choice = _choice(loads, constraints, loads.cell_traffic(cell), how)
+        yield loads.entry(cell, choice, how.pinned_until, how.why)
+        loads.route(cell, choice)
 
 
-def _choice(layout: PartitionLoads, terms: Constraints, demand: CellTraffic, how: Promotion) -> SaltChoice:
-    """A cold cell is promoted because something is expected there, so it is spread rather than moved."""
-    present = layout.entries.get(demand.cell)
+def _choice(
+    loads: PartitionLoads, constraints: Constraints, cell_traffic: CellTraffic, how: Promotion
+) -> SaltChoice:
+    """Choose the salts. A user salts a quiet cell because traffic is expected, so it gets several."""
+    present = loads.entries.get(cell_traffic.cell)
     separator = how.separator or (present.separator if present else ":")
     if how.salts:
         return SaltChoice(how.by or "entity", tuple(how.salts), separator)
     if how.by == "child":
-        return place(demand, layout.load, "child", CHILDREN, separator).choice
-    limit = terms.target * layout.mean
-    whole = move(demand, layout.load, separator)
-    warm = demand.rate > SMALLEST_CELL * layout.mean
+        return place(cell_traffic, loads.load, "child", CHILDREN, separator).choice
+    limit = constraints.target * loads.mean
+    whole = move(cell_traffic, loads.load, separator)
+    warm = cell_traffic.rate > SMALLEST_CELL * loads.mean
     if how.by is None and warm and whole.peak <= limit:
         return whole.choice
-    ways = (how.by,) if how.by else terms.ways
-    return (spread(demand, layout.load, ways, layout.mean, limit, separator) or whole).choice
+    ways = (how.by,) if how.by else constraints.ways
+    return (spread(cell_traffic, loads.load, ways, loads.mean, limit, separator) or whole).choice

@@ -23,7 +23,7 @@ def test_records_are_weighted_by_their_partitions_true_rate():
     assert (traffic.rate(A), traffic.rate(B)) == pytest.approx((925, 75))
     assert traffic.by_cell.partitions(0) == [(0, pytest.approx(900)), (1, pytest.approx(25))]
     assert traffic.by_cell.busiest(5, partition=1) == [1, 0]
-    assert traffic.by_cell.leaders() == {0: (0, pytest.approx(900)), 1: (1, pytest.approx(75))}
+    assert traffic.by_cell.busiest_by_partition() == {0: (0, pytest.approx(900)), 1: (1, pytest.approx(75))}
     assert traffic.sample.unsampled_share == pytest.approx(50 / 1050)
 
 
@@ -62,13 +62,13 @@ def test_a_mix_is_detected_with_its_shares(mix):
 
 
 @pytest.mark.parametrize("partitions", [2, 12])
-def test_round_robin_fits_no_partitioner_and_is_still_attributed(partitions):
+def test_round_robin_matches_no_partitioner_and_is_still_attributed(partitions):
     traffic = attributed([(n % partitions, seen) for n, (_, seen) in enumerate(routed(EVENTS))], partitions)
     assert traffic.mix is None
     assert len(traffic.by_cell.partitions(traffic.numbers[A])) == partitions
 
 
-def test_a_configured_partitioner_stands_unless_the_sample_contradicts_it():
+def test_a_configured_partitioner_is_kept_unless_the_sample_contradicts_it():
     records = routed(EVENTS, mix={"crc32": 1})
     assert attributed([], partitioners={"fnv1a": 1}).mix == {"fnv1a": 1}
     assert attributed(records, partitioners={"crc32": 1}).mix == {"crc32": 1}

@@ -21,15 +21,15 @@ from tests.support.traffic import (
     attributed,
     city,
     city_cells,
+    constraints,
     loads,
     routed,
-    terms,
 )
 
 HOT, WARM = city_cells()[:2]
 EVENTS = city(8000, [0.3, 0.02])
 TRAFFIC = attributed(routed(EVENTS))
-FLEET = terms(entity_field="vehicle_id")
+FLEET = constraints(entity_field="vehicle_id")
 STADIUM = (51.556, -0.2796)
 ENTRY = Entry(topic="t", cell=HOT, by="entity", salts=(0, 1, 2, 3), separator="#")
 
@@ -49,20 +49,20 @@ def rates(salted, partitions=12):
         (HOT, Promotion(by="child", salts=[0, 1, 2, 0, 1, 2, 5]), "split"),
     ],
 )
-def test_a_promotion_is_predicted_as_the_router_would_route_it(cell, how, kind):
+def test_salting_a_cell_is_predicted_as_the_router_would_route_it(cell, how, kind):
     made = preview(TRAFFIC, EMPTY, FLEET, RequestedChanges(promote={cell: how}))
     assert [(entry.cell, entry.kind) for entry in made.changes] == [(cell, kind)]
-    assert made.rates_after == rates(applied(made))
+    assert made.forecast.rates_after == rates(applied(made))
     assert how.salts in (None, list(made.changes[0].salts))
 
 
 def test_given_entries_and_removals_are_replayed():
     made = preview(TRAFFIC, EMPTY, FLEET, RequestedChanges(entries=[ENTRY]))
     current = applied(made)
-    assert made.changes == [ENTRY] and made.rates_after == rates(current)
+    assert made.changes == [ENTRY] and made.forecast.rates_after == rates(current)
     undone = preview(attributed(routed(EVENTS, current)), current, FLEET, RequestedChanges(removals=[HOT]))
-    assert undone.rates_before == rates(current) and undone.rates_after == rates(EMPTY)
-    assert undone.spread_share == 0
+    assert undone.forecast.rates_before == rates(current) and undone.forecast.rates_after == rates(EMPTY)
+    assert undone.forecast.spread_share == 0
 
 
 def test_pinning_a_salted_cell_keeps_its_keys():
@@ -76,17 +76,19 @@ def test_pinning_a_salted_cell_keeps_its_keys():
 
 def test_the_same_keys_on_a_topic_of_another_size():
     made = preview(TRAFFIC.rehashed(5), EMPTY, FLEET, RequestedChanges(entries=[ENTRY]))
-    assert made.rates_before == rates(EMPTY, 5) and made.rates_after == rates(applied(made), 5)
+    assert made.forecast.rates_before == rates(EMPTY, 5) and made.forecast.rates_after == rates(
+        applied(made), 5
+    )
 
 
-def test_a_cold_cell_is_spread_over_several_partitions_with_its_pin():
+def test_a_cold_cell_is_divided_over_several_partitions_with_its_pin():
     cell, until = h3.latlng_to_cell(*STADIUM, 7), NOW + timedelta(hours=3)
     traffic = attributed([], partitioners={"crc32": 1})
     made = preview(
         traffic, EMPTY, FLEET, RequestedChanges(promote={cell: Promotion(pinned_until=until, why="match")})
     )
     (entry,) = made.changes
-    assert (entry.pinned_until, entry.why, made.cv_after, made.advice) == (until, "match", None, [])
+    assert (entry.pinned_until, entry.why, made.forecast.cv_after, made.advice) == (until, "match", None, [])
     assert len({crc32_partition(key, 12) for key in entry_keys(entry)}) == 4
 
 
@@ -97,8 +99,8 @@ def test_an_expected_crowd_is_placed_before_it_comes(ring):
     made = preview(calm, EMPTY, FLEET, RequestedChanges(crowd=crowd))
     assert {entry.cell for entry in made.changes} == set(h3.grid_disk(h3.latlng_to_cell(*STADIUM, 7), ring))
     assert {entry.pinned_until for entry in made.changes} == {until}
-    assert sum(made.rates_after) == pytest.approx(calm.sample.rates.sum() + 200)
-    assert made.peak_after <= 1.2 and made.peak_before > 1.4
+    assert sum(made.forecast.rates_after) == pytest.approx(calm.sample.rates.sum() + 200)
+    assert made.forecast.peak_after <= 1.2 and made.forecast.peak_before > 1.4
 
 
 def test_a_crowd_on_an_idle_topic_needs_the_resolution():
@@ -106,7 +108,7 @@ def test_a_crowd_on_an_idle_topic_needs_the_resolution():
     with pytest.raises(Unavailable, match="resolution"):
         preview(attributed([]), EMPTY, FLEET, RequestedChanges(crowd=crowd))
     made = preview(attributed([]), EMPTY, FLEET, RequestedChanges(crowd=crowd, resolution=8))
-    assert made.changes[0].cell == h3.latlng_to_cell(*STADIUM, 8) and made.peak_after <= 1.15
+    assert made.changes[0].cell == h3.latlng_to_cell(*STADIUM, 8) and made.forecast.peak_after <= 1.15
     assert "murmur2" in made.advice[0]
 
 
@@ -127,4 +129,4 @@ def test_where_nothing_can_be_predicted_salts_must_be_given(key):
     with pytest.raises(Conflict, match="Salts cannot be chosen"):
         preview(traffic, EMPTY, FLEET, RequestedChanges(promote={HOT: Promotion()}))
     made = preview(traffic, EMPTY, FLEET, RequestedChanges(promote={HOT: Promotion(salts=[1, 2])}))
-    assert (made.changes[0].salts, made.cv_after) == ((1, 2), None)
+    assert (made.changes[0].salts, made.forecast.cv_after) == ((1, 2), None)

@@ -6,7 +6,7 @@ from geowatch.analysis.attribution.cells import attribute
 from geowatch.analysis.planning.planner import plan
 from geowatch.keys.partitioners import PARTITIONERS
 from tests.bench.planner import HIGHEST_CV, MIXED, QUAKES, many_cells, planned, textbook
-from tests.support.traffic import EMPTY, terms
+from tests.support.traffic import EMPTY, constraints
 
 
 @pytest.mark.parametrize(("name", "resolution"), HIGHEST_CV)
@@ -31,7 +31,7 @@ def test_earthquakes_need_no_plan(partitioner):
 
 def test_fifty_thousand_cells_on_256_partitions():
     traffic = attribute(many_cells())
-    made = plan(traffic, EMPTY, terms(entity_field="vehicle_id"))
+    made = plan(traffic, EMPTY, constraints(entity_field="vehicle_id"))
     assert len(traffic.cells) == 50_000
-    assert made.peak_before > 10 and made.peak_after <= 1.15
+    assert made.forecast.peak_before > 10 and made.forecast.peak_after <= 1.15
     assert len(made.changes) < 100

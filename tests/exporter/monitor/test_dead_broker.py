@@ -17,8 +17,10 @@ def test_one_dead_broker_of_three_leaves_a_marked_gap(tmp_path, start_exporter):
         await_group(exporter, "t", "g", lambda group: group["lag"] == 36)
 
         def gap_is_marked(topic):
-            silent = [one["partition"] for one in topic["partitions"] if one["end_offset"] is None]
-            lags = [one["lag"] for one in topic["groups"][0]["partitions"]]
+            silent = [
+                partition["partition"] for partition in topic["partitions"] if partition["end_offset"] is None
+            ]
+            lags = [partition["lag"] for partition in topic["groups"][0]["partitions"]]
             return silent == lost and lags == [None if number in lost else 6 for number in range(6)]
 
         kafka.kill(2)

@@ -81,7 +81,10 @@ def test_lag_equals_what_kafkas_own_tool_prints(kafka, exporter, name):
     theirs = {int(row[2]): (int(row[3]), int(row[5])) for row in rows}
     assert len(theirs) == 3
     group = await_group(exporter, name, name, lambda group: group["lag"] is not None)
-    ours = {one["partition"]: (one["committed"], one["lag"]) for one in group["partitions"]}
+    ours = {
+        partition["partition"]: (partition["committed"], partition["lag"])
+        for partition in group["partitions"]
+    }
     assert ours == theirs | {3: (None, 33)}
     assert group["lag"] == 410
 
@@ -121,7 +124,7 @@ def test_a_transaction_marker_is_no_stall_and_has_no_age(kafka, exporter, name):
 
 
 def test_an_old_backlog_has_its_records_age_and_its_time_to_retention(kafka, exporter, name):
-    # Out of the pattern's sight until it is written, as at a cold start.
+    # The pattern does not match the topic until it is written, as at a cold start.
     kafka.create_topic(f"{name}-private", 1, retention_ms=86_400_000)
     write(kafka, f"{name}-private", {0: 50}, age=2700)
     set_offsets(kafka, name, f"{name}-private", {0: 5})
@@ -169,7 +172,7 @@ def test_a_compacted_topic_says_that_offsets_are_not_records_and_gaps_hang_nothi
     assert topic["groups"][0]["partitions"][0]["retention_seconds"] is None
 
 
-def test_a_topic_that_is_resized_deleted_or_made_again_starts_afresh(kafka, exporter, name):
+def test_a_topic_that_is_resized_deleted_or_recreated_gets_a_new_history(kafka, exporter, name):
     def times(topic):
         return (exporter.get(f"/topics/{topic}/history") or {"times": []})["times"]
 

@@ -1,4 +1,4 @@
-"""Lag in seconds, retention and history, held to a simulation's exact truth."""
+"""Lag in seconds, retention and history, compared with a simulation's exact values."""
 
 import asyncio
 from itertools import pairwise
@@ -8,7 +8,7 @@ import pytest
 from exporter.runtime.exposition import Exposition
 from geowatch.brokers import TopicLimits
 from tests.support.machine import ROOT
-from tests.support.simulation import Lane, Simulation
+from tests.support.simulation import SimulatedPartition, Simulation
 
 INTERVAL = 5
 
@@ -23,7 +23,12 @@ async def history(simulation, partition=None):
 
 @pytest.mark.parametrize("backlog_before_start", [0, 2700])
 async def test_lag_in_seconds_is_within_an_interval_at_every_poll(monkeypatch, backlog_before_start):
-    lanes = [Lane(capacity=30), Lane(capacity=0), Lane(commit_every=30), Lane(batch_every=60, capacity=90)]
+    lanes = [
+        SimulatedPartition(capacity=30),
+        SimulatedPartition(capacity=0),
+        SimulatedPartition(commit_every=30),
+        SimulatedPartition(batch_every=60, capacity=90),
+    ]
     simulation = Simulation(monkeypatch, lanes)
     simulation.elapse(backlog_before_start)
     for poll in range(300):
@@ -40,7 +45,7 @@ async def test_lag_in_seconds_is_within_an_interval_at_every_poll(monkeypatch, b
     "trouble", [{"readable": False}, {"stamp_error": None}, {"stamp_error": 86400}], ids=str
 )
 async def test_without_a_usable_timestamp_an_old_backlog_gets_a_marked_lower_bound(monkeypatch, trouble):
-    simulation = Simulation(monkeypatch, [Lane(capacity=1)])
+    simulation = Simulation(monkeypatch, [SimulatedPartition(capacity=1)])
     vars(simulation).update(trouble)
     simulation.elapse(2700)
     groups = await simulation.run(305)
@@ -51,8 +56,8 @@ async def test_without_a_usable_timestamp_an_old_backlog_gets_a_marked_lower_bou
     assert any("lower bounds" in note for note in simulation.topic.notes)
 
 
-async def test_event_time_stamps_of_years_ago_yield_to_the_polls(monkeypatch):
-    simulation = Simulation(monkeypatch, [Lane()])
+async def test_event_time_stamps_of_years_ago_are_ignored(monkeypatch):
+    simulation = Simulation(monkeypatch, [SimulatedPartition()])
     simulation.stamp_error = -3e8
     await simulation.run(60)
     simulation.lanes[0].capacity = 0
@@ -63,7 +68,7 @@ async def test_event_time_stamps_of_years_ago_yield_to_the_polls(monkeypatch):
 
 async def test_lookups_keep_to_the_budget_and_a_stuck_partition_costs_one(monkeypatch):
     simulation = Simulation(
-        monkeypatch, [Lane(100 * (n + 1), 0) for n in range(5)], lookup_bytes=2000, noise=0
+        monkeypatch, [SimulatedPartition(100 * (n + 1), 0) for n in range(5)], lookup_bytes=2000, noise=0
     )
     simulation.elapse(600)
     await simulation.run(INTERVAL)
@@ -72,14 +77,14 @@ async def test_lookups_keep_to_the_budget_and_a_stuck_partition_costs_one(monkey
     assert simulation.looked_at == [4, 3, 2, 1, 0]
 
 
-async def test_a_budget_of_nothing_fetches_nothing(monkeypatch):
-    simulation = Simulation(monkeypatch, [Lane(capacity=0)], lookup_bytes=0)
+async def test_a_budget_of_zero_fetches_nothing(monkeypatch):
+    simulation = Simulation(monkeypatch, [SimulatedPartition(capacity=0)], lookup_bytes=0)
     await simulation.run(300)
     assert simulation.looked_at == []
 
 
 async def test_time_until_retention_by_age_and_by_size(monkeypatch):
-    simulation = Simulation(monkeypatch, [Lane(), Lane(keeps=50_000)], noise=0)
+    simulation = Simulation(monkeypatch, [SimulatedPartition(), SimulatedPartition(keeps=50_000)], noise=0)
     simulation.limit = TopicLimits(deletes=True, retention_seconds=3600)
     await simulation.run(600)
     for lane in simulation.lanes:
@@ -90,7 +95,7 @@ async def test_time_until_retention_by_age_and_by_size(monkeypatch):
 
 
 async def test_lost_records_are_remembered_after_the_group_moves_on(monkeypatch):
-    lane = Lane(rate=0, capacity=0)
+    lane = SimulatedPartition(rate=0, capacity=0)
     lane.write(1000, 0)
     lane.committed, lane.start = 100, 400
     simulation = Simulation(monkeypatch, [lane])
@@ -101,7 +106,7 @@ async def test_lost_records_are_remembered_after_the_group_moves_on(monkeypatch)
 
 
 async def test_a_long_outage_is_not_a_stall(monkeypatch):
-    simulation = Simulation(monkeypatch, [Lane(commit_every=5)])
+    simulation = Simulation(monkeypatch, [SimulatedPartition(commit_every=5)])
     await simulation.run(60)
     simulation.lanes[0].capacity = 0
     simulation.elapse(600)
@@ -109,7 +114,9 @@ async def test_a_long_outage_is_not_a_stall(monkeypatch):
 
 
 async def test_history_covers_an_hour_evenly_in_a_bounded_number_of_points(monkeypatch):
-    simulation = Simulation(monkeypatch, [Lane(rate=10, capacity=5), Lane(rate=30)], noise=0)
+    simulation = Simulation(
+        monkeypatch, [SimulatedPartition(rate=10, capacity=5), SimulatedPartition(rate=30)], noise=0
+    )
     await simulation.run(50)
     assert len((await history(simulation)).times) == 10
     await simulation.run(3 * 3600)
@@ -124,7 +131,7 @@ async def test_history_covers_an_hour_evenly_in_a_bounded_number_of_points(monke
 
 
 async def test_a_poll_loop_that_hangs_takes_its_series_off_the_page(monkeypatch):
-    simulation = Simulation(monkeypatch, [Lane()])
+    simulation = Simulation(monkeypatch, [SimulatedPartition()])
     monkeypatch.setattr("exporter.runtime.exposition.time", simulation)
     await simulation.run(10)
     exposition = Exposition([simulation.monitor])
@@ -140,7 +147,7 @@ async def test_a_poll_loop_that_hangs_takes_its_series_off_the_page(monkeypatch)
 
 async def test_commits_are_read_before_ends(monkeypatch):
     """Everything moves between any two reads, and the consumer is always at the end."""
-    simulation = Simulation(monkeypatch, [Lane(commit_every=0.5)])
+    simulation = Simulation(monkeypatch, [SimulatedPartition(commit_every=0.5)])
     commits = simulation.commits
 
     async def late_commits(*arguments):
@@ -155,7 +162,9 @@ async def test_commits_are_read_before_ends(monkeypatch):
 
 async def test_the_manual_lists_every_metric_even_the_rare_ones(monkeypatch):
     simulation = Simulation(
-        monkeypatch, [Lane(owner="a"), Lane(capacity=10, owner="b")], kafka_exporter_metrics=True
+        monkeypatch,
+        [SimulatedPartition(owner="a"), SimulatedPartition(capacity=10, owner="b")],
+        kafka_exporter_metrics=True,
     )
     await simulation.run(120)
     manual = (ROOT / "docs" / "metrics.md").read_text()

@@ -1,13 +1,12 @@
 """Whole incidents at the default settings: which verdicts come, in what order, and none in between."""
 
 from itertools import groupby
-from types import SimpleNamespace
 
 import pytest
 
-from exporter.monitor.service import HotCell
+from exporter.monitor.remedy import HotCell
 from geowatch.brokers import Membership, Partition, TopicLimits
-from tests.support.simulation import Lane, Simulation
+from tests.support.simulation import SimulatedPartition, Simulation
 
 MIDTOWN = HotCell("872a100d6ffffff", "Midtown", 0.71)
 
@@ -28,7 +27,10 @@ def story(groups):
 
 
 def lanes(count=6, members=6, **options):
-    return [Lane(owner=f"worker-{n % members}", **{"capacity": 200, **options}) for n in range(count)]
+    return [
+        SimulatedPartition(owner=f"worker-{n % members}", **{"capacity": 200, **options})
+        for n in range(count)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -51,9 +53,9 @@ async def test_a_group_that_keeps_up_is_never_anything_but_healthy(simulate, opt
     assert story(await simulation.run(600)) == ["healthy"]
 
 
-async def test_a_crowd_is_named_and_then_drains_once_it_is_spread(simulate):
+async def test_a_crowd_is_named_and_then_drains_once_it_is_salted(simulate):
     simulation = await simulate(lanes(commit_every=5))
-    simulation.monitor.hot_cell = {Partition("t", 4): MIDTOWN}.get
+    simulation.facts.hot = {(0, 4): MIDTOWN}
     simulation.lanes[4].rate = 500
     assert story(await simulation.run(60)) == ["healthy", "skewed"]
     groups = await simulation.run(540)
@@ -66,7 +68,7 @@ async def test_a_crowd_is_named_and_then_drains_once_it_is_spread(simulate):
     assert story(await simulation.run(2400)) == ["skewed", "draining", "healthy"]
 
 
-async def test_a_complaint_that_is_held_against_the_figures_says_so(simulate):
+async def test_a_verdict_that_is_kept_despite_better_figures_says_so(simulate):
     simulation = await simulate(lanes())
     simulation.lanes[2].capacity = 0
     stalled = (await simulation.run(120))[-1]
@@ -78,7 +80,7 @@ async def test_a_complaint_that_is_held_against_the_figures_says_so(simulate):
 
 
 async def test_skew_that_consumers_absorb_is_healthy(simulate):
-    simulation = await simulate([Lane(rate=900), *(Lane() for _ in range(5))])
+    simulation = await simulate([SimulatedPartition(rate=900), *(SimulatedPartition() for _ in range(5))])
     assert simulation.topic.skewed
     assert simulation.topic.groups[0].summary == "Keeping up, although the topic is skewed."
 
@@ -93,7 +95,7 @@ async def test_busy_partitions_on_one_consumer_name_it(simulate):
 
 
 async def test_a_cool_partition_with_a_slow_consumer_is_not_blamed_on_skew(simulate):
-    simulation = await simulate([Lane(rate=900, owner="fast"), *lanes(5)])
+    simulation = await simulate([SimulatedPartition(rate=900, owner="fast"), *lanes(5)])
     simulation.lanes[3].capacity = 40
     groups = await simulation.run(300)
     assert story(groups) == ["healthy", "slow_consumer"]
@@ -101,7 +103,9 @@ async def test_a_cool_partition_with_a_slow_consumer_is_not_blamed_on_skew(simul
 
 
 async def test_one_member_with_most_partitions_is_still_one_slow_member(simulate):
-    simulation = await simulate([*(Lane(owner="slow") for _ in range(4)), Lane(owner="fine")])
+    simulation = await simulate(
+        [*(SimulatedPartition(owner="slow") for _ in range(4)), SimulatedPartition(owner="fine")]
+    )
     for lane in simulation.lanes[:4]:
         lane.capacity = 40
     assert story(await simulation.run(300)) == ["healthy", "slow_consumer"]
@@ -210,13 +214,13 @@ async def test_a_group_that_left_stays_so_through_a_restart(simulate):
         (None, False, False, {}, "3.0 times the mean"),
     ],
 )
-async def test_no_plan_is_urged_that_is_applied_or_cannot_help(
+async def test_no_plan_is_advised_that_is_applied_or_cannot_help(
     monkeypatch, hot, salted, compacted, stream, step
 ):
-    simulation = Simulation(monkeypatch, [Lane(500, 200), *lanes(5)], noise=0, stream=stream)
+    simulation = Simulation(monkeypatch, [SimulatedPartition(500, 200), *lanes(5)], noise=0, stream=stream)
     simulation.limit = TopicLimits(compacted=compacted)
-    simulation.monitor.hot_cell = lambda _: hot
-    simulation.monitor.salted_set = lambda _: SimpleNamespace(entries=[MIDTOWN] if salted else [])
+    simulation.facts.hot = {(0, number): hot for number in range(len(simulation.lanes))}
+    simulation.facts.salted["t"] = frozenset([MIDTOWN.cell] if salted else [])
     last = (await simulation.run(90))[-1]
     assert last.verdict == "skewed"
     assert step in last.summary

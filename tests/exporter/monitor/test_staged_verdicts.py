@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.exporter import exporters
-from tests.support.stage import HOT_CELL, Play, Stage
+from tests.support.stage import HOT_CELL, Scenario, ScenarioRunner
 from tests.support.waiting import until
 from tests.support.watching import await_group, await_topic
 
@@ -43,75 +43,79 @@ def staged(kafka, tmp_path_factory):
     prefix = f"t{uuid.uuid4().hex[:10]}"
     with exporters(tmp_path_factory.mktemp("staged")) as start, ThreadPoolExecutor(len(CAST)) as pool:
         exporter = start(config(kafka, f"{prefix}-.*"), wait=False)
-        cast = {role: pool.submit(Play, kafka, f"{prefix}-{role}", *lines) for role, lines in CAST.items()}
-        plays = SimpleNamespace(**{role: play.result() for role, play in cast.items()})
-        plays.hot.crowds[4] = 36
-        plays.stuck.capacity[1] = 0
-        plays.burst.backlog = 12_000
-        for number in plays.slow.shares[1]:
-            plays.slow.capacity[number] = 3
-        plays.gone.close()
-        with Stage(kafka, list(vars(plays).values())):
-            yield exporter.ready(), plays
+        cast = {
+            role: pool.submit(Scenario, kafka, f"{prefix}-{role}", *lines) for role, lines in CAST.items()
+        }
+        scenarios = SimpleNamespace(**{role: scenario.result() for role, scenario in cast.items()})
+        scenarios.hot.crowds[4] = 36
+        scenarios.stuck.capacity[1] = 0
+        scenarios.burst.backlog = 12_000
+        for number in scenarios.slow.shares[1]:
+            scenarios.slow.capacity[number] = 3
+        scenarios.gone.close()
+        with ScenarioRunner(kafka, list(vars(scenarios).values())):
+            yield exporter.ready(), scenarios
 
 
-def verdict(exporter, play, expected, *words):
+def verdict(exporter, scenario, expected, *words):
     def reached(group):
         return group["verdict"] == expected and all(word in group["summary"] for word in words)
 
-    return await_group(exporter, play.name, play.name, reached)
+    return await_group(exporter, scenario.name, scenario.name, reached)
 
 
 def test_healthy(staged):
-    exporter, plays = staged
-    verdict(exporter, plays.healthy, "healthy", "Keeping up")
-    await_topic(exporter, plays.healthy.name, lambda topic: topic["skewed"] is False)
+    exporter, scenarios = staged
+    verdict(exporter, scenarios.healthy, "healthy", "Keeping up")
+    await_topic(exporter, scenarios.healthy.name, lambda topic: topic["skewed"] is False)
 
 
 def test_idle(staged):
-    exporter, plays = staged
-    group = verdict(exporter, plays.idle, "healthy", "idle")
+    exporter, scenarios = staged
+    group = verdict(exporter, scenarios.idle, "healthy", "idle")
     assert (group["lag"], group["lag_seconds"]) == (0, 0)
-    await_topic(exporter, plays.idle.name, lambda topic: topic["rate"] == 0 and topic["skew_cv"] is None)
+    await_topic(exporter, scenarios.idle.name, lambda topic: topic["rate"] == 0 and topic["skew_cv"] is None)
 
 
 def test_a_sudden_crowd_on_one_of_256_partitions(staged):
-    exporter, plays = staged
-    verdict(exporter, plays.crowd, "healthy")
-    plays.crowd.crowds[200] = 40
-    verdict(exporter, plays.crowd, "skewed", "Partition 200 is", HOT_CELL)
+    exporter, scenarios = staged
+    verdict(exporter, scenarios.crowd, "healthy")
+    scenarios.crowd.crowds[200] = 40
+    verdict(exporter, scenarios.crowd, "skewed", "Partition 200 is", HOT_CELL)
 
 
 def test_a_hot_cell(staged):
-    exporter, plays = staged
-    verdict(exporter, plays.hot, "skewed", "Partition 4 is", HOT_CELL, "More consumers will not help")
-    until(lambda: exporter.metric("spatial_consumer_verdict", group=plays.hot.name, verdict="skewed") == 1)
+    exporter, scenarios = staged
+    verdict(exporter, scenarios.hot, "skewed", "Partition 4 is", HOT_CELL, "More consumers will not help")
+    until(
+        lambda: exporter.metric("spatial_consumer_verdict", group=scenarios.hot.name, verdict="skewed") == 1
+    )
 
 
 def test_too_few_consumers(staged):
-    exporter, plays = staged
-    verdict(exporter, plays.few, "under_scaled", "4 of 4 partitions", "2 now, up to 4")
+    exporter, scenarios = staged
+    verdict(exporter, scenarios.few, "under_scaled", "4 of 4 partitions", "2 now, up to 4")
 
 
 def test_one_slow_member(staged):
-    exporter, plays = staged
-    group = verdict(exporter, plays.slow, "slow_consumer", "Consumer worker-1@127.0.0.1 is too slow")
-    assert group["partitions"][plays.slow.shares[1][0]]["owner"] == "worker-1@127.0.0.1"
+    exporter, scenarios = staged
+    group = verdict(exporter, scenarios.slow, "slow_consumer", "Consumer worker-1@127.0.0.1 is too slow")
+    assert group["partitions"][scenarios.slow.shares[1][0]]["owner"] == "worker-1@127.0.0.1"
 
 
 def test_one_stuck_partition(staged):
-    exporter, plays = staged
-    verdict(exporter, plays.stuck, "stalled", "on partition 1 for", "worker-0", "offset 0")
+    exporter, scenarios = staged
+    verdict(exporter, scenarios.stuck, "stalled", "on partition 1 for", "worker-0", "offset 0")
 
 
 def test_consumers_gone(staged):
-    exporter, plays = staged
-    verdict(exporter, plays.gone, "stopped", "no members")
+    exporter, scenarios = staged
+    verdict(exporter, scenarios.gone, "stopped", "no members")
 
 
 def test_a_burst_draining(staged):
-    exporter, plays = staged
-    name = plays.burst.name
+    exporter, scenarios = staged
+    name = scenarios.burst.name
     await_group(
         exporter, name, name, lambda g: g["verdict"] == "draining" and g["partitions"][0]["catch_up_seconds"]
     )
@@ -119,25 +123,29 @@ def test_a_burst_draining(staged):
 
 @pytest.mark.parametrize(("role", "code"), [("idle", 0), ("burst", 1), ("gone", 2)])
 def test_status_exits_by_the_verdict(staged, role, code):
-    exporter, plays = staged
-    name = getattr(plays, role).name
+    exporter, scenarios = staged
+    name = getattr(scenarios, role).name
     until(lambda: exporter.cli("status", "--topic", name).returncode == code)
 
 
 def test_lag_in_seconds_is_within_an_interval_of_the_truth(staged):
-    exporter, plays = staged
-    until(lambda: plays.few.seconds_error(exporter.get("/state")) < INTERVAL)
+    exporter, scenarios = staged
+    until(lambda: scenarios.few.seconds_error(exporter.get("/state")) < INTERVAL)
 
 
-def test_so_it_is_just_after_a_cold_start(staged, kafka, start_exporter):
-    exporter, plays = staged
-    await_group(exporter, plays.few.name, plays.few.name, lambda group: (group["lag_seconds"] or 0) > 5)
-    cold = start_exporter(config(kafka, plays.few.name).replace(f"interval = {INTERVAL}", "interval = 3600"))
+def test_lag_in_seconds_is_right_just_after_a_cold_start(staged, kafka, start_exporter):
+    exporter, scenarios = staged
+    await_group(
+        exporter, scenarios.few.name, scenarios.few.name, lambda group: (group["lag_seconds"] or 0) > 5
+    )
+    cold = start_exporter(
+        config(kafka, scenarios.few.name).replace(f"interval = {INTERVAL}", "interval = 3600")
+    )
     cold.ready()
 
     def exact():
         """No poll has seen these records arrive. One that a stall cut short is repeated by a reload."""
-        error = plays.few.seconds_error(cold.get("/state"))
+        error = scenarios.few.seconds_error(cold.get("/state"))
         cold.reload()
         return error < INTERVAL
 

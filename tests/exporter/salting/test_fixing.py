@@ -11,7 +11,7 @@ from tests.support.waiting import until
 
 
 class Dispatch:
-    """A group that commits as a consumer would that can take twice the mean from each partition.
+    """A consumer group that reads at most twice the mean rate from each partition.
 
     Its pace is set by what is written, not by the clock, so a slow machine changes nothing.
     """

@@ -24,7 +24,7 @@ SETS = f"{PREFIX}-sets"
 
 @pytest.fixture(scope="module")
 def exporter(kafka, tmp_path_factory):
-    for topic, partitions in (("raw", PARTITIONS), ("fit", 5), ("dlq", 1), ("city", PARTITIONS)):
+    for topic, partitions in (("raw", PARTITIONS), ("valid", 5), ("dlq", 1), ("city", PARTITIONS)):
         kafka.create_topic(f"{PREFIX}.{topic}", partitions)
     kafka.create_topic(f"{PREFIX}.compacted", 3, cleanup_policy="compact")
     for number in range(5):
@@ -40,12 +40,12 @@ def exporter(kafka, tmp_path_factory):
             topic = "{SETS}"
             [validator]
             input_topic = "{PREFIX}.raw"
-            output_topic = "{PREFIX}.fit"
+            output_topic = "{PREFIX}.valid"
             dlq_topic = "{PREFIX}.dlq"
             group = "{PREFIX}.validator"
             workers = 0
             [[streams]]
-            topic_pattern = '{PREFIX}\\.(raw|fit|city|compacted|quiet.*)'
+            topic_pattern = '{PREFIX}\\.(raw|valid|city|compacted|quiet.*)'
             groups = ["{PREFIX}.dispatch"]
             entity_field = "vehicle_id"
         """)
@@ -192,7 +192,7 @@ def test_adoption_shows_when_none_some_and_all_producers_follow(kafka, exporter)
         for state, routers, words in (
             ("none", [deaf], "No producer follows"),
             ("partial", [deaf, listening], "order is broken"),
-            ("full", [listening], "arrives salted"),
+            ("full", [listening], "All producers follow"),
         ):
             city.routers = routers
             until(lambda state=state: topic.metric("spatial_salt_adoption", state=state), every=0.3)
@@ -217,7 +217,7 @@ def test_a_plan_for_the_validators_input_predicts_its_output_and_can_be_saved(ka
     with contextlib.closing(
         Consumer({"bootstrap.servers": kafka.bootstrap, "group.id": f"{PREFIX}.dispatch"})
     ) as group:
-        group.commit(offsets=[TopicPartition(f"{PREFIX}.fit", 0, 0)], asynchronous=False)
+        group.commit(offsets=[TopicPartition(f"{PREFIX}.valid", 0, 0)], asynchronous=False)
     with City(kafka.settings, raw.name, [Router(7)]).running():
 
         def saved():
@@ -227,12 +227,12 @@ def test_a_plan_for_the_validators_input_predicts_its_output_and_can_be_saved(ka
         until(lambda: (raw.get("plan") or {}).get("changes"), every=0.3)
         plan = until(saved)
     [output] = plan["downstream"]
-    assert output["topic"] == f"{PREFIX}.fit"
+    assert output["topic"] == f"{PREFIX}.valid"
     assert output["cv_before"] not in (None, plan["cv_before"])
     assert plan["groups"] == [f"{PREFIX}.dispatch", f"{PREFIX}.validator"]
     (tmp_path / "plan.json").write_text(json.dumps(plan), encoding="utf-16")
     assert "Stored as version 1" in raw.cli("plan", "--from", tmp_path / "plan.json", "--apply")
     assert raw.salts() == {entry["cell"]: entry["salts"] for entry in plan["changes"]}
 
-    _, preview = Topic(exporter, "fit").send("POST", "preview", {"promote": {CELL: {"salts": [1]}}})
+    _, preview = Topic(exporter, "valid").send("POST", "preview", {"promote": {CELL: {"salts": [1]}}})
     assert "has no effect there" in preview["costs"][0]

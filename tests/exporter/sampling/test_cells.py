@@ -39,7 +39,7 @@ HOT_SHARE = Counter(key for key, _ in RECORDS)[HOT.encode()] / len(RECORDS)
 
 
 def writer(broker, topic, records=RECORDS):
-    return lambda: broker.write(topic, [ProducerRecord(*one) for one in records])
+    return lambda: broker.write(topic, [ProducerRecord(*record) for record in records])
 
 
 async def cells_when(exporter, topic, send, condition, query=""):
@@ -128,12 +128,12 @@ async def test_either_client_is_attributed_rightly_with_no_consumer_running(
     top, home = reply["cells"][0], PARTITIONERS[partitioner](HOT.encode(), 12)
     assert (reply["scheme"], reply["source"], reply["resolution"]) == ("h3", "key", 7)
     assert reply["partitioners"] == {partitioner: 1}
-    assert [(one["partition"], one["share"]) for one in top["partitions"]] == [(home, pytest.approx(1))]
+    assert [(part["partition"], part["share"]) for part in top["partitions"]] == [(home, pytest.approx(1))]
     assert (top["lat"], top["lon"], top["place"]) == (*h3.cell_to_latlng(HOT), "city")
     assert top["fair_shares"] == pytest.approx(12 * top["share"])
 
     def on_that_partition(reply):
-        return [one["partitions"][0]["partition"] for one in reply["cells"]] == [home] * 3
+        return [cell["partitions"][0]["partition"] for cell in reply["cells"]] == [home] * 3
 
     await cells_when(watching, topic, lambda: send(topic), on_that_partition, f"?partition={home}&limit=3")
 
@@ -150,7 +150,7 @@ async def test_both_clients_on_one_topic(watching, prefix, by_aiokafka, by_confl
 
     reply = await cells_when(watching, topic, send, lambda reply: finds_the_hot_cell(reply) and mixed(reply))
     homes = {PARTITIONERS[name](HOT.encode(), 12) for name in ("murmur2", "crc32")}
-    assert {one["partition"] for one in reply["cells"][0]["partitions"]} == homes
+    assert {part["partition"] for part in reply["cells"][0]["partitions"]} == homes
 
 
 async def test_other_keys_are_listed_and_cells_come_from_the_payload(watching, prefix, by_aiokafka):
@@ -182,7 +182,7 @@ async def test_metrics_and_the_command_show_the_hottest_cells(watching, prefix, 
     )
     assert watching.metric("geowatch_sampler_bytes_total") > 0
     printed = json.loads(watching.cli("cells", "-t", topic, "--limit", "2", "--json").stdout)
-    assert [one["cell"] for one in printed["cells"]] == city_cells()[:2]
+    assert [cell["cell"] for cell in printed["cells"]] == city_cells()[:2]
 
 
 async def test_a_topic_can_be_left_unsampled(watching, prefix, by_aiokafka):
@@ -222,7 +222,7 @@ async def test_taxis_on_redis_name_midtown_and_a_reload_takes_effect(backend, br
     send = writer(broker, name, [record(event) for event in halves("nyc_taxi_pickups")[0][::10]])
 
     def midtown(reply):
-        return reply["sampled_records"] > 2000 and any("Midtown" in one["place"] for one in reply["cells"])
+        return reply["sampled_records"] > 2000 and any("Midtown" in cell["place"] for cell in reply["cells"])
 
     assert (await cells_when(exporter, name, send, midtown, "?limit=3"))["partitioners"] == {"murmur2": 1}
     unsampled = f'[[streams]]\ntopic = "{name}"\nsample = false\n'
@@ -254,7 +254,7 @@ async def test_without_the_right_to_read_rates_remain_and_a_note_says_why(tmp_pa
 def test_read_is_needed_only_on_the_topics_that_are_sampled():
     streams = [{"topic": "a"}, {"topic": "b", "sample": False}]
     config = Config.model_validate({"kafka": {"bootstrap": "127.0.0.1:1"}, "streams": streams})
-    needs = list(Assembly(config, BrokerSettings.of(config).connect()).traffic.needs())
+    needs = list(Assembly(config, BrokerSettings.of(config).connect()).sampling.needs())
     assert [(need.name, need.access, need.optional) for need in needs] == [("a", "read", True)]
 
 

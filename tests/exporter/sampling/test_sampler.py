@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from exporter.sampling.sampler import MOST_RECORDS, SampledTopic, Sampler
+from exporter.sampling.sampler import MAX_RECORDS, SampledTopic, Sampler
 from exporter.sampling.window import Window
 from geowatch.analysis.attribution.cells import attribute
 from geowatch.analysis.attribution.sample import SampledRecord
@@ -20,7 +20,7 @@ POLL = 5
 
 
 class Cluster:
-    """Logs of batches, each a count and a function that gives its keys. A fetch pays for whole ones."""
+    """Logs of batches, each a count and a function that gives its keys. A fetch is charged whole batches."""
 
     def __init__(self, topics, record_bytes=20, **settings):
         self.now = 0
@@ -47,7 +47,7 @@ class Cluster:
             raise self.failure
         ends, first = self._ends[partition], earlier.end + int(at * (later.end - earlier.end))
         batches = [(n, bisect.bisect(ends, n) - 1) for n in range(first, min(first + count, later.end))]
-        batches = [one for one in batches if one[1] == batches[0][1] or not self.one_batch_a_fetch]
+        batches = [batch for batch in batches if batch[1] == batches[0][1] or not self.one_batch_a_fetch]
         records = [Record(n, None, self._keys[partition][batch](n), None) for n, batch in batches]
         cost = (ends[batches[-1][1] + 1] - ends[batches[0][1]]) * self._record_bytes
         return FetchResult(records, first + len(records), cost)
@@ -58,7 +58,7 @@ class Cluster:
                 write()
             self.now += POLL
             logs = {partition: Watermarks(0, ends[-1], 0, ends[-1]) for partition, ends in self._ends.items()}
-            await self.sampler.turn(logs, self.now, POLL)
+            await self.sampler.sample(logs, self.now, POLL)
 
     def traffic(self, topic="t"):
         return attribute(self.sampler.sources[topic].window.contents().sample())
@@ -147,7 +147,7 @@ async def test_a_sudden_crowd_on_one_of_256_partitions_is_named_within_two_polls
 
 @pytest.mark.parametrize("window", [60, 600])
 async def test_the_window_is_bounded_on_millions_of_distinct_keys(window, monkeypatch):
-    monkeypatch.setattr("exporter.sampling.sampler.MOST_RECORDS", most := MOST_RECORDS // 10)
+    monkeypatch.setattr("exporter.sampling.sampler.MAX_RECORDS", most := MAX_RECORDS // 10)
     cluster = Cluster({"t": 1}, window=window, bytes_per_second=1 << 40, fetches_per_second=10_000)
     await cluster.poll(lambda: cluster.write(0, 1_000_000, lambda n: b"%d" % n), times=2 * window // POLL)
     assert 0.8 * most < len(cluster.traffic().sample.keys) < 1.1 * most
@@ -190,7 +190,7 @@ async def test_a_quiet_topic_is_read_whole_and_forgotten_once_it_stops():
 @pytest.mark.parametrize(
     ("failure", "tried_again"), [(Denied("No Read."), False), (BrokerDown("Gone."), True)]
 )
-async def test_failures_are_noted_and_ridden_out_and_a_refusal_is_not_hammered(failure, tried_again):
+async def test_sampling_recovers_from_failures_and_pauses_after_a_refusal(failure, tried_again):
     cluster = Cluster({"t": 2})
     write, cluster.failure = mixed(cluster, dict.fromkeys(KEYS[:9], 50), 2), failure
     await cluster.poll(write, times=5)
