@@ -1,4 +1,4 @@
-"""The manual's commands are run, and its list of routes is that of a running demo."""
+"""The manual's commands are run, and its reference covers what a running demo serves."""
 
 import gzip
 import json
@@ -10,7 +10,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
+from tests.manual import reference
 from tests.support.demo import run_demo
 from tests.support.machine import ROOT, needs
 from tests.support.manual import PAGES, PROGRAMS, blocks, commands, title
@@ -45,7 +47,7 @@ def demo():
 
 
 @pytest.fixture
-def desk(tmp_path, kafka, name):
+def workdir(tmp_path, kafka, name):
     """The files that the examples name. Their broker is the real one, with topics of this test's own."""
     rows = [f"2025-01-01T00:00:00Z,{lon},{lat},bus-{n % 7}" for n, (lon, lat) in enumerate(PLACES)]
     table = "\n".join(["ts,lon,lat,vehicle_id", *rows]).encode()
@@ -63,7 +65,7 @@ def desk(tmp_path, kafka, name):
     return tmp_path
 
 
-def settle(demo):
+def wait_for_a_plan(demo):
     """Until the planner has a sample to go by, a reader would be told to try again in a few seconds."""
 
     def planned():
@@ -75,7 +77,7 @@ def settle(demo):
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("page", sorted({page for page, line in ALL if not is_only_parsed(line)}), ids=title)
-def test_a_pages_commands_run(page, demo, desk, kafka, name):
+def test_a_pages_commands_run(page, demo, workdir, kafka, name):
     needs("curl")
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
@@ -92,12 +94,16 @@ def test_a_pages_commands_run(page, demo, desk, kafka, name):
             line = line.replace("localhost:9092", kafka.bootstrap).replace("spatial.raw", f"{name}.raw")
         line = re.sub(r"(?<= )\d+:\d+\b", f"{letter['partition']}:{letter['offset']}", line)
         if "--apply" in line and not demo.get(f"/topics/{demo.topic}/salted")["entries"]:
-            settle(demo)
+            wait_for_a_plan(demo)
         # Which topic a bare command means depends on the verdicts of the moment, which these commands change.
         if re.match(r"geowatch (cells|plan|salt|map|locate)\b", line) and "--topic" not in line:
             line += f" --topic {demo.topic}"
         done = subprocess.run(
-            ["bash", "-o", "pipefail", "-c", line], cwd=desk, env=environment, capture_output=True, text=True
+            ["bash", "-o", "pipefail", "-c", line],
+            cwd=workdir,
+            env=environment,
+            capture_output=True,
+            text=True,
         )
         # The exit code of `status` is the verdict.
         allowed = (0, 1, 2) if line.startswith("geowatch status") else (0,)
@@ -107,18 +113,27 @@ def test_a_pages_commands_run(page, demo, desk, kafka, name):
 def test_the_validation_example_runs(capsys):
     (example,) = blocks(ROOT / "docs" / "validation.md", "python")
     exec(example, {})
-    fit, unfit = capsys.readouterr().out.splitlines()
-    assert "validated_by" in fit and "STR_GEOM_002" in unfit
+    valid, invalid = capsys.readouterr().out.splitlines()
+    assert "validated_by" in valid and "STR_GEOM_002" in invalid
 
 
-def test_the_api_page_lists_every_route_with_its_scope(demo):
-    def plain(path):
-        return re.sub(r"\{\w+\}", "{}", path.removeprefix("/api/v1"))
-
-    rows = re.findall(r"^\| `([A-Z]+) (\S+)` \| (\w+) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+def test_the_reference_lists_every_route_with_its_scope(demo):
+    page = (reference.FOLDER / "routes.md").read_text()
+    documented = re.findall(r"^## `([A-Z]+) (\S+)`\n\n.* Scope: `(\w+)`", page, re.MULTILINE)
     served = {
-        (method.upper(), plain(path), operation["security"][0]["token"][0])
+        (method.upper(), path.removeprefix("/api/v1"), operation["security"][0]["token"][0])
         for path, methods in json.loads(demo.request("GET", "/api/v1/openapi.json")[1])["paths"].items()
         for method, operation in methods.items()
     }
-    assert {(method, plain(path), scope) for method, path, scope in rows} == served
+    assert set(documented) == served
+
+
+def test_the_reference_lists_every_metric_with_its_type_and_labels(demo):
+    def families():
+        page = demo.request("GET", "/metrics")[1].decode()
+        return "spatial_cell_rate{" in page and list(text_string_to_metric_families(page))
+
+    documented = (reference.FOLDER / "metrics.md").read_text()
+    rows = [reference.metric_row(family) for family in until(families) if family.samples]
+    assert len(rows) > 40
+    assert [row for row in rows if reference.table_row(row) not in documented] == []

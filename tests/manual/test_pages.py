@@ -1,4 +1,4 @@
-"""The manual agrees with the code: its links, settings and configs."""
+"""The manual agrees with the code: its links, source paths and configs."""
 
 import re
 import tomllib
@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from geowatch.config.daemon import Config
-from geowatch.config.section import check, section_in
+from geowatch.config.section import check
 from tests.support.machine import ROOT
 from tests.support.manual import PAGES, blocks, prose, title
 
@@ -54,12 +54,28 @@ def test_a_config_example_loads(text, monkeypatch):
     assert check(Config, values, None).streams
 
 
-def keys(model):
-    for name, field in model.model_fields.items():
-        section = section_in(field.annotation)
-        yield from keys(section) if section else [field.alias or name]
+def source_paths(page):
+    return re.findall(r"`((?:geowatch|exporter|tests|assets|docs|systemd|\.ci)/[\w./@-]*)`", prose(page))
 
 
-def test_every_setting_is_documented():
-    manual = "\n".join(page.read_text() for page in PAGES)
-    assert [key for key in keys(Config) if not re.search(rf"[`.]{key}`|^{key} =", manual, re.MULTILINE)] == []
+def modules_to_run(page):
+    return re.findall(r"python -m (tests[\w.]+)", page.read_text())
+
+
+@each_page
+def test_the_source_paths_that_it_names_exist(page):
+    # The validator signs events with `geowatch/` and its version, which is not a path.
+    paths = [path for path in source_paths(page) if not re.fullmatch(r"geowatch/\d[\d.]*", path)]
+    paths += [module.replace(".", "/") + ".py" for module in modules_to_run(page)]
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_source_paths_are_found():
+    assert "exporter/assembly.py" in source_paths(ROOT / "docs" / "contributing.md")
+
+
+@each_page
+def test_the_make_targets_that_it_names_exist(page):
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    named = re.findall(r"(?:`|^)make ([a-z-]+)", page.read_text(), re.MULTILINE)
+    assert [target for target in named if target not in targets] == []

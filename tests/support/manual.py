@@ -8,7 +8,7 @@ import exporter.main
 import geowatch.cli.main
 from tests.support.machine import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "systemd" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "systemd" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PROGRAMS = {
     "geowatch": typer.main.get_command(geowatch.cli.main.app),
     "geowatch-exporter": typer.main.get_command(exporter.main.app),
