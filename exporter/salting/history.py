@@ -1,6 +1,6 @@
 """Lists what each version changed, and finds the version that an undo restores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from geowatch.api.salting import Change
 from geowatch.errors import Conflict
@@ -17,30 +17,27 @@ def difference(old: SaltedSet, new: SaltedSet) -> tuple[list[Entry], list[str]]:
 
 def changes(history: Sequence[StoredSet]) -> list[Change]:
     """List the changes, newest first. The oldest version that is kept has nothing to be compared with."""
-    return list(_changes(history))[::-1]
-
-
-def _changes(history: Sequence[StoredSet]) -> Iterator[Change]:
+    found = []
     before: SaltedSet | None = None
     for stored in reversed(history):
         salted = stored.parse()
         if salted is None:
-            why = (
-                f"Not read: {'it is in a newer format' if stored.newer_format else 'the record is damaged'}."
-            )
-            yield Change(version=stored.version or 0, who=None, when=None, why=why)
+            reason = "it is in a newer format" if stored.newer_format else "the record is damaged"
+            found.append(Change(version=stored.version or 0, who=None, when=None, why=f"Not read: {reason}."))
             continue
         if before is None:
             before = SaltedSet(topic=salted.topic) if salted.version == 1 else salted
         puts, removed = difference(before, salted)
         listed = before.by_cell()
-        yield Change(
+        change = Change(
             **salted.model_dump(include={"version", "who", "when", "why", "restores"}),
             added=[entry.cell for entry in puts if entry.cell not in listed],
             changed=[entry.cell for entry in puts if entry.cell in listed],
             removed=removed,
         )
+        found.append(change)
         before = salted
+    return found[::-1]
 
 
 def origin(salted: SaltedSet) -> int:

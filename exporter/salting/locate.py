@@ -7,7 +7,7 @@ from exporter.sampling.cells import TrafficView
 from geowatch.api.salting import Destination, Location, Spot
 from geowatch.errors import Unavailable
 from geowatch.keys.partitioners import PARTITIONERS
-from geowatch.keys.salted import Entry, SaltedSet, entry_keys, salted_key
+from geowatch.keys.salted import SaltedSet, entry_keys, salted_key
 from geowatch.spatial.grids import GRIDS
 
 
@@ -33,12 +33,9 @@ def keys_at(
         return [bare_key(cell)]
     if entry.by == "entity" and spot.entity is None:
         return list(dict.fromkeys(entry_keys(entry)))
-    return [salted_key(entry, spot.entity, _child_cell(spot, entry))]
-
-
-def _child_cell(spot: Spot, entry: Entry) -> str | None:
     h3 = GRIDS["h3"]
-    return h3.cell(spot.lat, spot.lon, (h3.size_of(entry.cell) or 0) + 1) if entry.by == "child" else None
+    child = h3.cell(spot.lat, spot.lon, (h3.size_of(cell) or 0) + 1) if entry.by == "child" else None
+    return [salted_key(entry, spot.entity, child)]
 
 
 def _destinations(keys: list[bytes], view: TrafficView) -> list[Destination]:

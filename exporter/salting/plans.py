@@ -224,22 +224,7 @@ def _costs(
     ]
     if not rerouted and not plan.removals:
         return
-    yield from _order([entry.kind for entry in rerouted], entity_field)
-    if plan.removals:
-        yield f"Back to the bare key, and to one partition each: {counted(len(plan.removals), 'cell')}."
-    yield _backlog(groups)
-    yield "Until that backlog drains, a changed cell's new events can overtake its old ones."
-    if rekeyed:
-        yield "No producer needs to change: the validator applies the set, and keeps the old key in a header."
-    else:
-        yield "Producers must follow the set. While only some do, a changed cell has no order at all."
-    if rerouted:
-        example = rerouted[0]
-        key = f"{example.prefix}{example.cell}{example.separator}{example.salts[0]}"
-        yield f"Consumers that parse keys will see suffixes, as in {key}."
-
-
-def _order(kinds: Sequence[str], entity_field: str | None) -> Iterator[str]:
+    kinds = [entry.kind for entry in rerouted]
     if count := kinds.count("move"):
         yield f"Moved whole, and still in order: {counted(count, 'cell')}."
     if count := kinds.count("split"):
@@ -249,11 +234,17 @@ def _order(kinds: Sequence[str], entity_field: str | None) -> Iterator[str]:
             yield f"Salted by entity, and in order only for each {entity_field}: {counted(count, 'cell')}."
         else:
             yield f"Salted with no order, since no entity_field is set: {counted(count, 'cell')}."
-
-
-def _backlog(groups: Sequence[GroupState]) -> str:
-    sentence = "The backlog already written stays where it is"
+    if plan.removals:
+        yield f"Back to the bare key, and to one partition each: {counted(len(plan.removals), 'cell')}."
     worst = max(groups, key=lambda group: group.lag or 0, default=None)
-    if worst is None or not worst.lag:
-        return f"{sentence}."
-    return f"{sentence}: {counted(worst.lag, 'record')} for {worst.group}."
+    size = f": {counted(worst.lag, 'record')} for {worst.group}" if worst and worst.lag else ""
+    yield f"The backlog already written stays where it is{size}."
+    yield "Until that backlog drains, a changed cell's new events can overtake its old ones."
+    if rekeyed:
+        yield "No producer needs to change: the validator applies the set, and keeps the old key in a header."
+    else:
+        yield "Producers must follow the set. While only some do, a changed cell has no order at all."
+    if rerouted:
+        example = rerouted[0]
+        key = f"{example.prefix}{example.cell}{example.separator}{example.salts[0]}"
+        yield f"Consumers that parse keys will see suffixes, as in {key}."

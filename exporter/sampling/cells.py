@@ -125,8 +125,8 @@ class TopicAttribution:
     epoch: int
     traffic: Attribution
     top: Cells
-    hot: dict[int, HotCell]
-    """By partition, for those that are busier than the mean."""
+    hot: dict[tuple[int, int], HotCell]
+    """As in `CellFacts.hot`, for the partitions that are busier than the mean."""
 
 
 def configured_mix(watched: WatchedTopic) -> Mix | None:
@@ -141,7 +141,7 @@ def attribute_topic(
     traffic = attribute(contents.sample(), watched.stream.grid, configured_mix(watched))
     rates = traffic.sample.rates
     hot = {
-        partition: _hot_cell(traffic, places, number, min(rate / rates[partition], 1))
+        (watched.epoch, partition): _hot_cell(traffic, places, number, min(rate / rates[partition], 1))
         for partition, (number, rate) in traffic.by_cell.busiest_by_partition().items()
         if rates[partition] >= rates.mean()
     }

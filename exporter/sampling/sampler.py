@@ -135,6 +135,15 @@ class _PlannedFetch(NamedTuple):
     length: int
 
 
+class _ReadSettings(NamedTuple):
+    """How records are read. Samples that were taken with different settings cannot be combined."""
+
+    epoch: int
+    rules: RuleSettings
+    entity_field: str | None
+    resolution: int
+
+
 class Sampler:
     def __init__(
         self,
@@ -149,10 +158,21 @@ class Sampler:
         self.budget = Budget(settings, self._random)
         self.sources: dict[str, SampledTopic] = {}
         self.usage = Usage()
+        self._settings: dict[str, _ReadSettings] = {}
 
-    def drop(self, topic: str) -> None:
-        del self.sources[topic]
-        self.budget.forget(topic)
+    def watch(self, topics: Mapping[str, WatchedTopic], rules: RuleSettings, *, reset: bool) -> None:
+        """Sample the topics that have `sample` on. A topic whose settings changed gets a new window."""
+        wanted = {
+            name: _read_settings(watched, rules) for name, watched in topics.items() if watched.stream.sample
+        }
+        for name, settings in self._settings.items():
+            if reset or wanted.get(name) != settings:
+                del self.sources[name]
+                self.budget.forget(name)
+        for name in wanted.keys() - self.sources.keys():
+            window, settings = Window(partition_count(topics[name])), wanted[name]
+            self.sources[name] = SampledTopic(window, partial(_read, settings), settings.resolution)
+        self._settings = wanted
 
     async def sample(self, logs: Mapping[Partition, Watermarks], now: float, seconds: float) -> None:
         """Sample what was written in the `seconds` before a poll at the wall time `now`."""
@@ -265,37 +285,8 @@ def _pack(source: SampledTopic, planned: _PlannedFetch, records: Sequence[Record
     return fetch_of(planned.partition.number, planned.interval.since, 1, seen, source.resolution)
 
 
-class _ReadSettings(NamedTuple):
-    """How records are read. Samples that were taken with different settings cannot be combined."""
-
-    epoch: int
-    rules: RuleSettings
-    entity_field: str | None
-    resolution: int
-
-
 def partition_count(watched: WatchedTopic) -> int:
     return max(watched.topic.partitions, default=0) + 1
-
-
-class SampledTopics:
-    """Keeps the sampler's topics the same as the watched topics that have `sample` on."""
-
-    def __init__(self, sampler: Sampler) -> None:
-        self._sampler = sampler
-        self._settings: dict[str, _ReadSettings] = {}
-
-    def update(self, topics: Mapping[str, WatchedTopic], rules: RuleSettings, *, reset: bool) -> None:
-        wanted = {
-            name: _read_settings(watched, rules) for name, watched in topics.items() if watched.stream.sample
-        }
-        for name, settings in self._settings.items():
-            if reset or wanted.get(name) != settings:
-                self._sampler.drop(name)
-        for name in wanted.keys() - self._sampler.sources.keys():
-            window, settings = Window(partition_count(topics[name])), wanted[name]
-            self._sampler.sources[name] = SampledTopic(window, partial(_read, settings), settings.resolution)
-        self._settings = wanted
 
 
 def _read_settings(watched: WatchedTopic, rules: RuleSettings) -> _ReadSettings:

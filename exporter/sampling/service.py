@@ -15,7 +15,7 @@ from exporter.monitor.snapshot import Snapshot, WatchedTopic
 from exporter.monitor.watchlist import Watchlist
 from exporter.runtime.service import Service
 from exporter.sampling.cells import TopicAttribution, TrafficView, attribute_topic, cells_of, configured_mix
-from exporter.sampling.sampler import SampledTopics, Sampler, Usage, partition_count
+from exporter.sampling.sampler import Sampler, Usage, partition_count
 from exporter.sampling.window import WindowContents
 from exporter.validator.supervisor.service import Validator
 from geowatch.analysis.attribution.cells import Attribution, attribute
@@ -52,7 +52,6 @@ class Sampling(Service):
         self._validator = validator
         self._facts = facts
         self._sampler = Sampler(broker, config.sampler)
-        self._topics = SampledTopics(self._sampler)
         self._attributions: dict[str, TopicAttribution] = {}
         self._known_places = Places()
         self._last: Snapshot | None = None
@@ -111,7 +110,7 @@ class Sampling(Service):
         seconds = snapshot.taken_at - self._last.taken_at if self._last else 0
         self._last = snapshot
         outage = seconds > self.config.sampler.window + 3 * self.config.monitor.interval
-        self._topics.update(snapshot.topics, self.config.validator or RuleSettings(), reset=outage)
+        self._sampler.watch(snapshot.topics, self.config.validator or RuleSettings(), reset=outage)
         await self._sampler.sample(snapshot.logs, snapshot.state.generated_at.timestamp(), seconds)
 
     async def _attribute(self, snapshot: Snapshot) -> None:
@@ -128,9 +127,7 @@ class Sampling(Service):
 
         self._attributions, cost = await asyncio.to_thread(attribute_all)
         self._facts.hot = {
-            (attribution.epoch, partition): cell
-            for attribution in self._attributions.values()
-            for partition, cell in attribution.hot.items()
+            key: cell for topic in self._attributions.values() for key, cell in topic.hot.items()
         }
         longest = min(_MAX_PAUSE, self.config.sampler.window / 6)
         self._next_attribution = time.monotonic() + min(_PAUSE_FACTOR * cost, longest)
@@ -145,11 +142,8 @@ class Sampling(Service):
         """Return the latest attribution, unless the topic was resized or recreated, or sampling is off."""
         attribution, snapshot = self._attributions.get(topic), self._monitor.snapshot
         watched = snapshot.topics.get(topic) if snapshot else None
-        return (
-            attribution
-            if attribution and watched and watched.epoch == attribution.epoch and watched.stream.sample
-            else None
-        )
+        valid = attribution and watched and watched.epoch == attribution.epoch and watched.stream.sample
+        return attribution if valid else None
 
     def _notes(self, watched: WatchedTopic, traffic: Attribution) -> Iterator[str]:
         source = self._sampler.sources.get(watched.topic.name)

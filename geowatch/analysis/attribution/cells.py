@@ -164,9 +164,8 @@ class Attribution:
         """Each cell's rate of records with a salted key."""
         if not self.cell_keys:
             return np.zeros(len(self.cells))
-        salted = np.array([key is not None and key.salt is not None for key in self.cell_keys])[
-            self.sample.key
-        ]
+        has_salt = np.array([key is not None and key.salt is not None for key in self.cell_keys])
+        salted = has_salt[self.sample.key]
         return sums(self.cell[salted], self.sample.weight[salted], len(self.cells))
 
     @cached_property
@@ -228,10 +227,8 @@ def attribute(sample: Sample, grid: str | None = None, partitioners: Mix | None 
         by_cell = estimate_rates(sample, cell, len(numbers))
         return Attribution(sample, "key", grid, list(numbers), cell, cell_keys, by_cell, None, mix)
     cells, cell = _payload_cells(sample)
-    by_cell, by_key = (
-        estimate_rates(sample, cell, len(cells)),
-        estimate_rates(sample, sample.key, len(sample.keys)),
-    )
+    by_cell = estimate_rates(sample, cell, len(cells))
+    by_key = estimate_rates(sample, sample.key, len(sample.keys))
     if not cells:
         return Attribution(sample, None, None, cells, cell, [], by_cell, by_key, mix)
     return Attribution(sample, "payload", "h3", cells, cell, [], by_cell, by_key, mix)

@@ -18,7 +18,7 @@ _SHORTEST = {"quadkey": 6, "s2": 4, "geohash": 4}
 
 
 def detect_grid(sample: Sample) -> str | None:
-    rows = _by_traffic(sample)
+    rows: list[int] = _pick_by_weight(sample.weight, _RECORDS_TRIED).tolist() if len(sample) else []
     keyed = [(row, key) for row in rows if (key := sample.keys[sample.key[row]]) is not None]
     for grid in ("h3", *_SHORTEST):
         cells = [(row, cell) for row, key in keyed if (cell := read_key(key, grid))]
@@ -32,13 +32,10 @@ def detect_grid(sample: Sample) -> str | None:
     return None
 
 
-def _by_traffic(sample: Sample) -> list[int]:
+def _pick_by_weight(weight: Floats, count: int) -> Ints:
     """Pick rows at even steps of weight, so that a majority of them is a majority of the traffic."""
-    if not len(sample):
-        return []
-    running = sample.weight.cumsum()
-    steps = (np.arange(_RECORDS_TRIED) + 0.5) / _RECORDS_TRIED * running[-1]
-    return [int(row) for row in np.searchsorted(running, steps)]
+    running = weight.cumsum()
+    return np.asarray(np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1]))
 
 
 def _points_inside(sample: Sample, cells: Sequence[tuple[int, CellKey]], grid: str) -> float | None:
@@ -127,16 +124,13 @@ def likeliest_shares(matches: Floats, weight: Floats) -> Floats:
 
 def _pairs(sample: Sample) -> tuple[list[bytes], Ints, Floats]:
     """List keys, their partitions and their shares. If there are many, pick some by weight."""
-    hashable = np.array([key is not None and len(key) <= LONGEST_KEY for key in sample.keys], bool)[
-        sample.key
-    ]
+    whole = np.array([key is not None and len(key) <= LONGEST_KEY for key in sample.keys], bool)
+    hashable = whole[sample.key]
     if not hashable.any():
         return [], np.array([], int), np.array([])
     pair, weight = (sample.key * sample.partitions + sample.partition)[hashable], sample.weight[hashable]
     if len(sample.keys) > _PAIRS_TRIED:
-        running = weight.cumsum()
-        pair = pair[np.searchsorted(running, (np.arange(_PAIRS_TRIED) + 0.5) / _PAIRS_TRIED * running[-1])]
-        weight = np.ones(_PAIRS_TRIED)
+        pair, weight = pair[_pick_by_weight(weight, _PAIRS_TRIED)], np.ones(_PAIRS_TRIED)
     pairs, index = np.unique(pair, return_inverse=True)
     keys = [sample.keys[number] or b"" for number in pairs // sample.partitions]
     return keys, pairs % sample.partitions, sums(index, weight) / weight.sum()

@@ -44,8 +44,8 @@ def describe(changes: Sequence[Entry], removals: Sequence[str], forecast: Foreca
 def not_cells(traffic: Attribution) -> Iterator[str]:
     yield "The keys are not cells, and the salted set changes only the keys of cells."
     sample, by_key = traffic.sample, traffic.by_key
-    for number in by_key.busiest(1) if by_key else ():
-        key, times = sample.keys[number], (by_key.rate[number] if by_key else 0) / sample.rates.mean()
+    if by_key and (busiest := by_key.busiest(1)):
+        key, times = sample.keys[busiest[0]], by_key.rate[busiest[0]] / sample.rates.mean()
         if key is None:
             yield "The largest part of the traffic has no key, so the producers choose its partitions."
         elif times > 1:

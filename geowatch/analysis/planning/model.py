@@ -7,7 +7,6 @@ from datetime import datetime
 from geowatch.analysis.attribution.cells import Attribution
 from geowatch.analysis.attribution.sample import Floats
 from geowatch.analysis.planning.loads import PartitionLoads, SaltChoice
-from geowatch.analysis.planning.search import ways_to_spread
 from geowatch.api.plan import Outcome
 from geowatch.keys.salted import By, Entry, Require
 
@@ -28,7 +27,16 @@ class Constraints:
 
     @property
     def ways(self) -> tuple[By, ...]:
-        return ways_to_spread(self.require, self.entity_field is not None)
+        """List the ways to divide a cell that keep the required order, the best for order first.
+
+        A split loses the order of an entity that crosses sub-areas. Entity salts with no entity keep none.
+        """
+        has_entity = self.entity_field is not None
+        if self.require == "cell":
+            return ()
+        if self.require == "entity":
+            return ("entity",) if has_entity else ()
+        return ("entity", "child") if has_entity else ("child", "entity")
 
 
 def cv(load: Floats) -> float | None:

@@ -145,10 +145,6 @@ def _advice(
         yield crowded
     if changes and traffic.sample.seconds < constraints.hold / 4:
         yield f"Only {duration(traffic.sample.seconds)} of traffic is sampled. Wait for a more reliable plan."
-    rising = [
-        cell
-        for cell in changes
-        if traffic.rate(cell) and traffic.by_cell.trend(traffic.numbers[cell]) == "rising"
-    ]
-    if rising:
-        yield f"Traffic is still rising in {counted(len(rising), 'changed cell')}: plan again in a minute."
+    trends = [traffic.by_cell.trend(traffic.numbers[cell]) for cell in changes if traffic.rate(cell)]
+    if rising := trends.count("rising"):
+        yield f"Traffic is still rising in {counted(rising, 'changed cell')}: plan again in a minute."

@@ -8,7 +8,7 @@ import numpy as np
 
 from geowatch.analysis.attribution.sample import Floats
 from geowatch.analysis.planning.loads import SMALLEST_CELL, CellTraffic, PartitionLoads, SaltChoice
-from geowatch.keys.salted import CHILDREN, MAX_SALTS, By, Require
+from geowatch.keys.salted import CHILDREN, MAX_SALTS, By
 
 _MIN_SALTS_TRIED = 64
 _PIECE = 0.2
@@ -22,18 +22,6 @@ class Placed(NamedTuple):
     """The busiest of the partitions that the cell then uses."""
     cost: float
     """What it adds to the sum of squared loads."""
-
-
-def ways_to_spread(require: Require, has_entity: bool) -> tuple[By, ...]:
-    """List the ways to divide a cell that keep the required order, the best for order first.
-
-    A split lets a vehicle's events cross sub-areas out of order, and entity salts with no entity keep none.
-    """
-    if require == "cell":
-        return ()
-    if require == "entity":
-        return ("entity",) if has_entity else ()
-    return ("entity", "child") if has_entity else ("child", "entity")
 
 
 def place(cell_traffic: CellTraffic, load: Floats, by: By, count: int, separator: str = ":") -> Placed:

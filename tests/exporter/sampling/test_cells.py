@@ -258,10 +258,10 @@ def test_read_is_needed_only_on_the_topics_that_are_sampled():
     assert [(need.name, need.access, need.optional) for need in needs] == [("a", "read", True)]
 
 
-@pytest.mark.parametrize(("listed", "implied"), [("fit", "raw"), ("raw", "fit")])
+@pytest.mark.parametrize(("listed", "implied"), [("valid", "raw"), ("raw", "valid")])
 def test_the_order_required_on_one_of_the_validators_topics_is_kept_on_the_other(listed, implied):
     stream = {"topic": listed, "groups": ["dispatch"], "entity_field": "bus", "require": "entity"}
-    validator = {"input_topic": "raw", "output_topic": "fit", "dlq_topic": "dlq"}
+    validator = {"input_topic": "raw", "output_topic": "valid", "dlq_topic": "dlq"}
     sections = {"kafka": {"bootstrap": "127.0.0.1:1"}, "streams": [stream], "validator": validator}
     [other] = Watchlist(Config.model_validate(sections)).streams(implied)
     assert (other.topic, other.entity_field, other.require, other.groups) == (implied, "bus", "entity", None)
