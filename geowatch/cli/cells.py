@@ -117,7 +117,7 @@ def locate(
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """Show a point's cell, key and partition, and the lag of that partition."""
+    """Show a point's cell, key, partition and lag."""
     lat, lon = options.parse_point(" ".join(point))
 
     async def work(client: "Client") -> "Location":

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 
+from pydantic import BaseModel
 from rich.cells import cell_len
 
 from geowatch.text import printable
@@ -20,8 +21,6 @@ def figure(value: float | None, form: str = ".2f") -> str:
 
 def print_json(value: object) -> None:
     """Print the value as one line of ASCII JSON."""
-    from pydantic import BaseModel  # imported late, so that help and completion start quickly
-
     print(json.dumps(value.model_dump(mode="json") if isinstance(value, BaseModel) else value))
 
 
