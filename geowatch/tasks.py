@@ -1,6 +1,7 @@
-"""Ends asyncio tasks."""
+"""Ends asyncio tasks, and waits for events."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,3 +21,11 @@ async def cancel_and_wait(tasks: Iterable[asyncio.Future[Any]]) -> None:
     for task in tasks:
         if not task.cancelled():
             task.exception()
+
+
+async def is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    """Wait at most `seconds` for the event."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()

@@ -1,7 +1,6 @@
 """Polls the broker into snapshots."""
 
 import asyncio
-import contextlib
 import gc
 import itertools
 import logging
@@ -29,6 +28,7 @@ from geowatch.api.state import BrokerState, History, State
 from geowatch.brokers import Broker, BrokerError, RequiredAccess, TopicLimits
 from geowatch.config.daemon import Config
 from geowatch.errors import NotFound, Unavailable
+from geowatch.tasks import is_set_within
 from geowatch.text import printable
 
 log = logging.getLogger(__name__)
@@ -99,9 +99,7 @@ class Monitor(Service):
             interval = self.config.monitor.interval
             pause = interval if self.fresh else min(interval, RETRY_PAUSE)
             # Polls that overrun still leave the other services some of the time.
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(max(began + pause - time.monotonic(), pause / 5)):
-                    await self._reloaded.wait()
+            await is_set_within(self._reloaded, max(began + pause - time.monotonic(), pause / 5))
 
     async def poll(self) -> None:
         began, was_up = time.monotonic(), self.snapshot and self.snapshot.state.broker.up

@@ -68,7 +68,7 @@ class Plans:
 
     async def evaluate_undo(self, view: TrafficView, current: SaltedSet) -> tuple[SaltedSet, PlanResult]:
         """Return the set that an undo restores, and the changes that lead to it. No sample is needed."""
-        target = await asyncio.to_thread(undo_target, current, self._store.log.ledger.history(current.topic))
+        target = await asyncio.to_thread(undo_target, current, self._store.log.sets.history(current.topic))
         changes, removals = difference(current, target)
         return target, await self._predict(view, current, RequestedChanges(changes, removals=removals))
 

@@ -151,7 +151,7 @@ class Salting(Service):
 
     async def _changes(self, call: ApiRequest[Empty, Empty]) -> Changes:
         topic = (await self._current(call)).topic
-        versions = self._store.log.ledger.history(topic)
+        versions = self._store.log.sets.history(topic)
         return Changes(topic=topic, changes=await asyncio.to_thread(history.changes, versions))
 
     async def _adoption(self, call: ApiRequest[Empty, Empty]) -> Adoption:

@@ -1,7 +1,6 @@
 """Reads and changes the salted sets in their topic. Only a change writes to it or creates it."""
 
 import asyncio
-import contextlib
 import logging
 
 from geowatch.brokers import Broker, BrokerDown, BrokerError
@@ -10,6 +9,7 @@ from geowatch.errors import Conflict, Unavailable
 from geowatch.keys.salted import SaltedSet
 from geowatch.keys.stored import StoredSet, encode
 from geowatch.routing.log import SaltedLog
+from geowatch.tasks import is_set_within
 
 logger = logging.getLogger(__name__)
 
@@ -59,13 +59,13 @@ class Store:
             finally:
                 this_read.set()
             await asyncio.sleep(_MIN_READ_INTERVAL)
-            await _wait_for(_IDLE_READ_INTERVAL, self._read_requested)
+            await is_set_within(self._read_requested, _IDLE_READ_INTERVAL)
 
     async def current(self, topic: str) -> SaltedSet:
         """Return the set as the broker has it now. During an outage, return it as it was last read."""
         self._read_requested.set()
         if self.error is None:
-            await _wait_for(_READ_TIMEOUT, self._next_read)
+            await is_set_within(self._next_read, _READ_TIMEOUT)
         if (salted := self.known(topic)) is None:
             raise Unavailable(f"The salted set has not been read yet. {self.error or 'Try again shortly.'}")
         return salted
@@ -73,7 +73,7 @@ class Store:
     async def base(self, topic: str, expected: int | None = None) -> SaltedSet:
         """Read the set that a change starts from. It never comes from memory."""
         await self.log.catch_up()
-        if any(stored.newer_format for stored in self.log.ledger.unread(topic)):
+        if any(stored.newer_format for stored in self.log.sets.unread(topic)):
             raise Conflict(f"Nothing was changed. {self.log.problem(topic)}")
         current = self.log.current(topic)
         if expected is not None and expected != current.version:
@@ -87,7 +87,7 @@ class Store:
         """Store the draft as the next version. Raise Conflict if another writer's record came first."""
         topic = draft.topic
         await self.base(topic, draft.version)
-        highest = max((stored.version or 0 for stored in self.log.ledger.ranked(topic)), default=0)
+        highest = max((stored.version or 0 for stored in self.log.sets.ranked(topic)), default=0)
         salted = draft.model_copy(update={"version": max(highest, draft.version) + 1})
         key, value = encode(salted)
         await self.log.create()
@@ -98,7 +98,7 @@ class Store:
                 "The change may or may not be stored: "
                 f"look at `geowatch salt history` before you try again. {error}"
             ) from None
-        if any(_wins_over(stored, salted.version, position) for stored in self.log.ledger.ranked(topic)):
+        if any(_wins_over(stored, salted.version, position) for stored in self.log.sets.ranked(topic)):
             raise Conflict(
                 f"Someone else changed the salted set of {topic} at the same moment, and this change has "
                 "no effect. Look at the set again, and make a new plan."
@@ -114,11 +114,11 @@ class Store:
 
     async def _trim(self, topic: str) -> None:
         """Delete the versions beyond the history limit. Records that this release cannot read are kept."""
-        kept = self.log.ledger.history(topic)[: self.settings.history]
+        kept = self.log.sets.history(topic)[: self.settings.history]
         oldest = min((stored.version or 0 for stored in kept), default=0)
         tombstones = [
             (stored.key, None)
-            for stored in self.log.ledger.ranked(topic)
+            for stored in self.log.sets.ranked(topic)
             if (stored.version or 0) < oldest and stored.key is not None and stored.readable
         ]
         try:
@@ -131,9 +131,3 @@ class Store:
 def _wins_over(stored: StoredSet, version: int, position: int) -> bool:
     written_first = stored.position < position and (stored.version or 0) >= version
     return written_first and (stored.readable or stored.newer_format)
-
-
-async def _wait_for(seconds: float, event: asyncio.Event) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from geowatch.analysis.key_source import key_source
 from geowatch.cli import options
 from geowatch.cli.output import figure, print_json, print_table, say
 from geowatch.commandline import command_line
@@ -296,9 +297,7 @@ async def topic_to_salt(client: "Client", topic: str | None) -> str:
     """
     chosen = await options.choose_topic(client, topic)
     validator = None if topic else await options.validator_of(client)
-    if validator and chosen == validator.output_topic and not validator.rekey:
-        return validator.input_topic
-    return chosen
+    return key_source(chosen, validator).salted_sets[0]
 
 
 async def salted_topic(client: "Client", topic: str | None) -> str:

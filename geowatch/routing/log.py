@@ -14,7 +14,7 @@ class SaltedLog(CompactedLog):
 
     def __init__(self, broker: Broker, name: str, only: str | None = None) -> None:
         super().__init__(broker, name)
-        self.ledger = StoredSets(only)
+        self.sets = StoredSets(only)
         self._only = only
         self._held: dict[str, tuple[StoredSet, SaltedSet]] = {}
 
@@ -25,7 +25,7 @@ class SaltedLog(CompactedLog):
     def problem(self, topic: str) -> str | None:
         """Say why the set in use may not be the one that was last written."""
         name, version = self.topic, self.current(topic).version
-        for stored in self.ledger.unread(topic):
+        for stored in self.sets.unread(topic):
             record = f"The record with key {printable(stored.key or b'', 300)} in {name}"
             if stored.newer_format:
                 return (
@@ -33,7 +33,7 @@ class SaltedLog(CompactedLog):
                     f"version {version} stays in use. Upgrade geowatch, or write a tombstone for that key."
                 )
             return f"{record} is damaged, so version {version} stays in use. The next change replaces it."
-        if version and (not self.exists or self.ledger.winner(topic) is None):
+        if version and (not self.exists or self.sets.winner(topic) is None):
             return (
                 f"{name} no longer shows the salted set of {topic}. Version {version} is held in memory, "
                 "but a process that starts now will not find it. The next change stores it again."
@@ -42,13 +42,13 @@ class SaltedLog(CompactedLog):
 
     def _apply(self, records: Sequence[Record], start_position: int, recreated: bool) -> None:
         if recreated:
-            self.ledger = StoredSets(self._only)
-        shortened = self.ledger.forget_before(start_position)
+            self.sets = StoredSets(self._only)
+        shortened = self.sets.forget_before(start_position)
         for record in records:
-            self.ledger.add(record.position, record.key, record.value)
+            self.sets.add(record.position, record.key, record.value)
         if not records and not shortened:
             return
-        for topic in self.ledger.topics():
-            winner, held = self.ledger.winner(topic), self._held.get(topic)
+        for topic in self.sets.topics():
+            winner, held = self.sets.winner(topic), self._held.get(topic)
             if winner is not None and (held is None or held[0] != winner) and (salted := winner.parse()):
                 self._held[topic] = winner, salted

@@ -16,7 +16,7 @@ from geowatch.validation.outcomes import Outcomes, added_fields
 from geowatch.validation.reference import GEOMETRY_ERRORS, EventCheck, ReferenceChecker
 from geowatch.validation.rules import Failure
 
-_STEP_CASES, _STEP_BYTES = 256, 128 << 10
+_STEP_EVENTS, _STEP_BYTES = 256, 128 << 10
 """The limits of one step. A complex shape takes milliseconds, and decoded JSON is up to 30 times larger."""
 
 
@@ -65,7 +65,7 @@ class Checker:
         for index in unchecked:
             states[index] = self._reference.read(values[index])
             size += len(values[index] or b"")
-            if size > _STEP_BYTES or len(states) == _STEP_CASES:
+            if size > _STEP_BYTES or len(states) == _STEP_EVENTS:
                 self._finish(states, outcomes)
                 states, size = {}, 0
                 yield outcomes

@@ -23,7 +23,7 @@ from geowatch.api.deadletters import PageQuery
 from geowatch.brokers import ProducerRecord
 from tests.support.exporter import Exporter
 from tests.support.kafka import Kafka, KafkaCluster
-from tests.support.letters import Scene
+from tests.support.letters import DlqTopics
 from tests.support.redis import RedisServer
 
 PARTITIONS = 12
@@ -67,7 +67,7 @@ async def measure(client, small, large):
 
 
 async def run(backend, directory, count):
-    scene = Scene(backend, f"bench{uuid.uuid4().hex[:8]}", directory)
+    scene = DlqTopics(backend, f"bench{uuid.uuid4().hex[:8]}", directory)
     small, large = scene.dlq, scene.other
     listed = f'topics = [{{topic = "{small}"}}, {{topic = "{large}"}}]'
     exporter = Exporter(directory, f"{backend.config}\n[dead_letters]\n{listed}\n")

@@ -19,7 +19,7 @@ from geowatch.feed.reader import read_events
 from geowatch.validation.checker import Checker
 from geowatch.validation.layers import load_areas
 from geowatch.validation.reference import ReferenceChecker
-from tests.support.machine import DATA
+from tests.bench.datasets import AREA_ID, city_files
 
 BATCH = 2000
 
@@ -64,8 +64,8 @@ def best_rate(check, batches, passes):
 
 def main():
     quick = "--quick" in sys.argv
-    events = list(read_events(DATA / "events/nyc_taxi_pickups.csv.gz"))[: 4000 if quick else None]
-    areas = load_areas(DATA / "areas/nyc_taxi_zones.geojson", "OBJECTID")
+    events = list(read_events(city_files().events))[: 4000 if quick else None]
+    areas = load_areas(city_files().areas, AREA_ID)
     checker, reference = Checker(RuleSettings(), areas), ReferenceChecker(RuleSettings(), areas)
     rows = []
     for name, form in FORMS.items():

@@ -19,7 +19,7 @@ from geowatch.cli.main import main
 from geowatch.errors import BadInput
 from geowatch.text import parse_moment
 from tests.support.exporter import exporters
-from tests.support.letters import OUTSIDE, Scene, event
+from tests.support.letters import OUTSIDE, DlqTopics, event
 from tests.support.waiting import until
 
 NASTY = b"=cmd|' /C calc'!A0\x1b]0;title\x07[/x]\r\n\xff"
@@ -38,7 +38,7 @@ def write(scene, letters):
 def scene(redis, tmp_path_factory):
     """Tests share it, and each writes letters under a rule of its own."""
     directory = tmp_path_factory.mktemp("dlq")
-    scene = Scene(redis, f"t{uuid.uuid4().hex[:10]}", directory).create()
+    scene = DlqTopics(redis, f"t{uuid.uuid4().hex[:10]}", directory).create()
     with exporters(directory) as start:
         scene.exporter = start(scene.config("scan_records = 5"))
         scene.env = {"GEOWATCH_URL": scene.exporter.url, "GEOWATCH_TOKEN": scene.exporter.token}

@@ -62,7 +62,7 @@ def spring_headers(topic, partition=0, offset=0):
     return [(f"kafka_dlt-{name}", value) for name, value in fields.items()]
 
 
-class Scene:
+class DlqTopics:
     """A validator's input and dead-letter topics, and the config of an exporter that knows them."""
 
     def __init__(self, backend, name, directory):

@@ -12,13 +12,14 @@ import time
 from datetime import UTC, datetime
 
 from exporter.deadletters.replay import ledger as stored
-from exporter.deadletters.replay.lease import ReplayLease, is_set_within
+from exporter.deadletters.replay.lease import ReplayLease
 from exporter.deadletters.replay.report import ReplayReport, Skip
 from exporter.deadletters.replay.selection import ReplayContext, ReplayRecord, Selection, Triage
 from exporter.deadletters.replay.sender import Sender, Throttle
 from geowatch.api.deadletters import Job, Position, ReplayRequest
 from geowatch.brokers import BrokerError
 from geowatch.errors import GeowatchError, Unavailable
+from geowatch.tasks import is_set_within
 from geowatch.text import counted, printable
 
 log = logging.getLogger(__name__)

@@ -14,6 +14,7 @@ from exporter.deadletters.replay import ledger as stored
 from exporter.deadletters.replay.ledger import Ledger, QueuedJob
 from geowatch.brokers import Broker
 from geowatch.errors import Conflict, GeowatchError
+from geowatch.tasks import is_set_within
 
 _WITHDRAW_SECONDS = 12
 
@@ -90,10 +91,3 @@ class ReplayLease:
         obsolete = [key, stored.claim_key(queued.job)] if evicted else [key]
         await self._ledger.append([(obsolete_key, None) for obsolete_key in obsolete])
         return evicted
-
-
-async def is_set_within(event: asyncio.Event, seconds: float) -> bool:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    return event.is_set()

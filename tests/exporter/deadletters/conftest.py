@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support.letters import Scene
+from tests.support.letters import DlqTopics
 
 
 @pytest.fixture
 def scene(backend, name, tmp_path):
-    return Scene(backend, name, tmp_path).create()
+    return DlqTopics(backend, name, tmp_path).create()

@@ -9,7 +9,7 @@ from geowatch.deadletters import writing
 from geowatch.errors import Conflict
 from tests.support.letters import (
     OUTSIDE,
-    Scene,
+    DlqTopics,
     connect_headers,
     contents,
     delivered,
@@ -163,7 +163,7 @@ async def test_a_pointer_is_replayed_from_its_source_or_not_at_all(scene, broker
 
 
 async def test_what_kafka_refuses_is_skipped_and_reported(kafka, name, tmp_path):
-    scene = Scene(kafka, name, tmp_path)
+    scene = DlqTopics(kafka, name, tmp_path)
     kafka.create_topic(scene.dlq, 1)
     kafka.create_topic(scene.raw, 3, cleanup_policy="compact", max_message_bytes=20_000)
     records = [

@@ -49,8 +49,8 @@ async def test_of_two_writers_that_both_pass_the_check_the_earlier_wins(backend,
             outcomes = await asyncio.gather(*commits, return_exceptions=True)
             [winner] = [outcome for outcome in outcomes if not isinstance(outcome, Conflict)]
             assert [await store.base("rides") for store in stores] == [winner, winner]
-        assert len(stores[0].log.ledger.ranked("rides")) == 6
-        assert [stored.version for stored in stores[0].log.ledger.history("rides")] == [3, 2, 1]
+        assert len(stores[0].log.sets.ranked("rides")) == 6
+        assert [stored.version for stored in stores[0].log.sets.history("rides")] == [3, 2, 1]
 
 
 async def test_a_newer_format_is_never_written_over(broker, name):
@@ -77,7 +77,7 @@ async def test_old_versions_get_tombstones_but_a_damaged_one_is_reported_and_kep
 
     restarted = store_on(broker, name)
     assert await restarted.base("rides") == current
-    changes = history.changes(restarted.log.ledger.history("rides"))
+    changes = history.changes(restarted.log.sets.history("rides"))
     assert [change.version for change in changes] == [7, 6, 5, 2]
     assert changes[0].changed == [CELL]
     assert "damaged" in changes[-1].why
