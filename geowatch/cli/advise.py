@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from geowatch.cli import eventfile, options
-from geowatch.cli.changing import figure
-from geowatch.cli.output import print_json, print_table, say
+from geowatch.cli.output import figure, print_json, print_table, say
 from geowatch.commandline import command_line
 from geowatch.errors import BadInput
 from geowatch.feed.lines import name_of

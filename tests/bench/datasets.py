@@ -12,6 +12,7 @@ from geowatch.demo import city
 from tests.support.machine import CACHE, DATA
 
 AREA_ID = "OBJECTID"
+GENERATED = "generated_city"
 GENERATED_EVENTS = 20_000
 
 

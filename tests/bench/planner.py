@@ -20,6 +20,7 @@ from geowatch.analysis.planning.planner import plan
 from geowatch.cli.output import print_table
 from geowatch.keys.partitioners import PARTITIONERS, murmur2_partition
 from geowatch.routing import Entry, SaltedSet
+from tests.bench.datasets import GENERATED, has_public_data
 from tests.support.traffic import (
     EMPTY,
     MIDTOWN,
@@ -88,7 +89,7 @@ def row(name, resolution, hashing, method, score):
 
 def quality(mixes):
     rows, targets = [], {}
-    for name, resolution in CASES:
+    for name, resolution in CASES if has_public_data() else [(GENERATED, 7)]:
         for hashing, mix in mixes.items():
             best, usual = planned(name, resolution, mix), textbook(name, resolution, mix)
             methods = {

@@ -31,6 +31,7 @@ import psutil
 from confluent_kafka import Producer
 
 from geowatch.cli.output import print_table
+from tests.bench.datasets import GENERATED, has_public_data
 from tests.support.exporter import Exporter
 from tests.support.kafka import Kafka, KafkaCluster
 from tests.support.traffic import MIDTOWN, city_cells, halves
@@ -94,7 +95,11 @@ def full_window(exporter, topic, window, feeder):
 
 
 def mixed(kafka, window):
-    cells = [h3.latlng_to_cell(*event[:2], 7) for half in halves("nyc_taxi_pickups") for event in half]
+    cells = [
+        h3.latlng_to_cell(*event[:2], 7)
+        for half in halves("nyc_taxi_pickups" if has_public_data() else GENERATED)
+        for event in half
+    ]
     chance = random.Random(1)
     with (
         watched(kafka, 12, window) as (exporter, topic),

@@ -16,6 +16,7 @@ from geowatch.analysis.attribution.sample import SampledRecord, fetch_of, pool
 from geowatch.analysis.planning.model import Constraints
 from geowatch.keys.partitioners import PARTITIONERS
 from geowatch.routing import Router, SaltedSet
+from tests.bench.datasets import GENERATED, city_files
 from tests.support.machine import data
 
 START = 1_800_000_000
@@ -39,8 +40,9 @@ def constraints(**changes):
 
 @functools.cache
 def halves(name):
-    """A public file's events, cut in two by time."""
-    with gzip.open(data(f"events/{name}.csv.gz"), "rt") as file:
+    """A public file's events, or the generated city's, cut in two by time."""
+    path = city_files().events if name == GENERATED else data(f"events/{name}.csv.gz")
+    with gzip.open(path, "rt") as file:
         rows = sorted(csv.DictReader(file), key=lambda row: row["ts"])
     events = [Event(float(r["lat"]), float(r["lon"]), r.get("entity_id"), str(n)) for n, r in enumerate(rows)]
     return events[: len(events) // 2], events[len(events) // 2 :]
