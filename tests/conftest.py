@@ -15,13 +15,15 @@ settings.load_profile("seeded")
 
 UNDER_CI = os.environ.get("CI", "").lower() in ("true", "1")
 SERVER_FIXTURES = {"kafka", "redis", "backend", "embedded", "start_exporter", "demo"}
+SLOW_RELEASED = {"test_exit_codes.py", "test_running.py"}
+"""The tests in released/ also run on the released commit, which does not know the marker."""
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A test that uses a server is slow without saying so; `make test-fast` leaves it out."""
     for item in items:
-        if SERVER_FIXTURES.intersection(item.fixturenames):
+        if SERVER_FIXTURES.intersection(item.fixturenames) or item.path.name in SLOW_RELEASED:
             item.add_marker(pytest.mark.slow)
 
 

@@ -11,6 +11,8 @@ from tests.support.demo import run_demo
 from tests.support.machine import ROOT, needs
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 CLEAN = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "VIRTUAL_ENV"))}
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from geowatch.api.model import Reason, Reply
 from geowatch.keys.salted import Entry
+from geowatch.keys.salted import Require as Require  # a released name of this module
 
 Outcome = Literal["changes", "even", "waiting", "cannot_help"]
 

@@ -85,7 +85,9 @@ class KafkaSettings(Section):
     @field_validator("bootstrap", mode="before")
     @classmethod
     def _list_or_text(cls, value: object) -> object:
-        return ",".join(map(str, value)) if isinstance(value, list) else value
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            return ",".join(value)
+        return value
 
     @field_validator("bootstrap")
     @classmethod

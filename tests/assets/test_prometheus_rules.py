@@ -8,6 +8,8 @@ import yaml
 
 from tests.support.machine import ROOT, needs
 
+pytestmark = pytest.mark.slow
+
 FOLDER = ROOT / "assets" / "prometheus"
 ALERTS = [
     rule for group in yaml.safe_load((FOLDER / "rules.yml").read_text())["groups"] for rule in group["rules"]

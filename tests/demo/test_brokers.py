@@ -2,11 +2,14 @@
 
 import asyncio
 
+import pytest
 import redis as redis_client
 
 from tests.support.demo import run_demo
 from tests.support.machine import data
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 
 def taxis():

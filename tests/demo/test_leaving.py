@@ -16,6 +16,8 @@ from tests.support.demo import run_demo
 from tests.support.exporter import geowatch
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 PROCESS_COUNT = 3
 """The background process, the exporter and a validator worker."""
 

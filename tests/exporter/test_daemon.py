@@ -15,6 +15,8 @@ from geowatch.api.transport import Unreachable
 from tests.support.machine import ROOT, free_port, needs
 from tests.support.waiting import eventually, until
 
+pytestmark = pytest.mark.slow
+
 UNIT = ROOT / "systemd" / "geowatch-exporter@.service"
 
 # No broker can stage a poll that outlives its deadlines.

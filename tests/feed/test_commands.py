@@ -20,6 +20,8 @@ from tests.support.exporter import geowatch
 from tests.support.machine import free_port
 from tests.validation.samples import event, point
 
+pytestmark = pytest.mark.slow
+
 ROWS = "ts,lon,lat,vehicle_id\n2024-02-01,-73.98,40.75,a\n2024-02-01,2.35,48.85,b\n2024-02-01,1,95,c\n"
 MIDTOWN, PARIS = h3.latlng_to_cell(40.75, -73.98, 7), h3.latlng_to_cell(48.85, 2.35, 7)
 GEOWATCH = (sys.executable, "-m", "geowatch")

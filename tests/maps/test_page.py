@@ -20,6 +20,8 @@ from geowatch.maps.features import area_features, cell_collection
 from geowatch.maps.page import map_page
 from tests.support.machine import CACHE, free_port, locked, needs
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "</script><img src=x onerror=window.hacked=1>`${window.hacked=1}` {{7*7}} {% raw <!--"
 MIDTOWN, DATE_LINE = "872a100d6ffffff", "877eb5722ffffff"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]

@@ -12,6 +12,8 @@ from tests.support.redis import RedisServer
 from tests.support.salting import CELL, POINT, moved, put
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def follows(follower, salt):
     return eventually(

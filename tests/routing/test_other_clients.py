@@ -15,6 +15,8 @@ from geowatch.routing import Router, SaltedSet
 from tests.support import jvm
 from tests.support.machine import CACHE, ROOT, locked, needs
 
+pytestmark = pytest.mark.slow
+
 ASSETS = ROOT / "assets" / "routing"
 CLIENTS = Path(__file__).with_name("clients")
 VECTORS = json.loads((ASSETS / "vectors.json").read_bytes())

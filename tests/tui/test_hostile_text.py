@@ -11,6 +11,8 @@ from tests.tui import incident
 from tests.tui.driver import LARGE, SMALL, fixed_host, open_dashboard
 from tests.tui.fake_client import FakeClient
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "[/x][b]\x1b[2J\x9b\x00\u202e東京e\u0301[@click=app.quit]\r\n\x1b]52;c;x\x07"
 SHOWN = r"[/x][b]\x1b"
 FIELDS = {

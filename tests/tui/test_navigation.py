@@ -10,6 +10,8 @@ from tests.tui import incident
 from tests.tui.driver import LARGE, Clock, fixed_host, open_dashboard
 from tests.tui.fake_client import FakeClient
 
+pytestmark = pytest.mark.slow
+
 
 def places(ui):
     return [row.place for row in ui.view.ranking.rows.shown]

@@ -10,6 +10,8 @@ from geowatch.tui.session import Session
 from tests.tui.driver import Driver, fixed_host, open_dashboard
 from tests.tui.fake_client import FakeClient
 
+pytestmark = pytest.mark.slow
+
 # The first keys, the text that they lead to, and the keys that are still queued at the time of quitting.
 SITUATIONS = {
     "switching": ("", "SoHo", ["2", "3", "4", "5"]),

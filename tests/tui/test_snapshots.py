@@ -13,7 +13,7 @@ from tests.tui.fake_client import FakeClient
 
 FRAMES = Path(__file__).parent / "frames"
 
-pytestmark = pytest.mark.parametrize("size", [SMALL, LARGE], ids=["80x24", "160x50"])
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("size", [SMALL, LARGE], ids=["80x24", "160x50"])]
 
 
 async def assert_frame(ui, name, *ready):

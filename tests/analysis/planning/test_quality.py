@@ -8,6 +8,8 @@ from geowatch.keys.partitioners import PARTITIONERS
 from tests.bench.planner import HIGHEST_CV, MIXED, QUAKES, many_cells, planned, textbook
 from tests.support.traffic import EMPTY, constraints
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("name", "resolution"), HIGHEST_CV)
 @pytest.mark.parametrize("partitioner", PARTITIONERS)

@@ -21,6 +21,8 @@ from geowatch.demo.embedded import MockRequest
 from tests.support.embedded import Embedded
 from tests.support.waiting import PATIENCE, eventually
 
+pytestmark = pytest.mark.slow
+
 TOPIC = "places"
 PARTITIONS = [Partition(TOPIC, number) for number in range(3)]
 RECORD = ProducerRecord(b"k", b"v", partition=0)

@@ -15,6 +15,8 @@ from tests.support.oauth import token_server
 from tests.support.secured import LOGIN_SECONDS, PASSWORD, SecuredKafka, pkcs8, unsigned_token
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 WRONG = "wrong-battery-77e1"
 
 

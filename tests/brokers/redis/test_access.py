@@ -22,6 +22,8 @@ from tests.support.machine import ROOT, free_port
 from tests.support.redis import RedisServer
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 SECRET = "s3cr3t" + "-word"
 
 

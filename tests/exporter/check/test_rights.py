@@ -17,6 +17,8 @@ from tests.support.machine import ROOT
 from tests.support.secured import PASSWORD, SecuredKafka
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 MANUAL = (ROOT / "docs" / "kafka.md").read_text()
 MIDTOWN = (40.755, -73.985)
 CELL = h3.latlng_to_cell(*MIDTOWN, 7)

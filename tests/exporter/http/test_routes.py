@@ -13,6 +13,8 @@ from tests.support.exporter import exporters
 from tests.support.redis import RedisServer
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 CELL = "872a100d6ffffff"
 PRIVATE = "a-persons-whereabouts"
 TOKENS = {"reader": "read-secret-1", "viewer": "payloads-secret-2", "writer": "write-secret-3"}

@@ -9,6 +9,8 @@ from tests.support.pipeline import Pipeline
 from tests.support.waiting import eventually
 from tests.support.worker import working
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(900)
 async def test_nothing_is_lost_when_a_leader_of_the_output_dies(tmp_path):
