@@ -90,7 +90,8 @@ def right_in(command):
 
 
 def test_the_manual_lists_every_key_and_its_examples_are_valid():
-    settings = MANUAL.partition("## Settings")[2].partition("\n## ")[0]
+    reference = (ROOT / "docs" / "reference" / "config.md").read_text()
+    settings = reference.partition("## `[kafka]`")[2].partition("\n## ")[0]
     assert re.findall(r"^\| `(\w+)` \|", settings, re.MULTILINE) == list(KafkaSettings.model_fields)
     examples = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
     assert len([KafkaSettings(**tomllib.loads(example)["kafka"]) for example in examples]) == 5

@@ -167,7 +167,7 @@ async def test_the_manual_lists_every_metric_even_the_rare_ones(monkeypatch):
         kafka_exporter_metrics=True,
     )
     await simulation.run(120)
-    manual = (ROOT / "docs" / "metrics.md").read_text()
+    manual = (ROOT / "docs" / "reference" / "metrics.md").read_text()
     names = {family.name + "_total" * (family.type == "counter") for family in simulation.monitor.metrics()}
     assert {"spatial_consumer_rewinds", "kafka_consumergroup_lag"} < names
     assert [name for name in names if f"`{name}`" not in manual] == []
