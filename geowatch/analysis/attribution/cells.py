@@ -1,7 +1,7 @@
 """Attributes a sample's records to cells, and estimates each cell's rate with its margin of error."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -167,6 +167,15 @@ class Attribution:
         has_salt = np.array([key is not None and key.salt is not None for key in self.cell_keys])
         salted = has_salt[self.sample.key]
         return sums(self.cell[salted], self.sample.weight[salted], len(self.cells))
+
+    @cached_property
+    def in_bytes(self) -> "Attribution":
+        """The same traffic with every rate in bytes a second."""
+        sample = self.sample.in_bytes()
+        by_key = self.by_key and estimate_rates(sample, sample.key, len(sample.keys))
+        return replace(
+            self, sample=sample, by_cell=estimate_rates(sample, self.cell, len(self.cells)), by_key=by_key
+        )
 
     @cached_property
     def size(self) -> int | None:

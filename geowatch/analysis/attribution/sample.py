@@ -20,7 +20,9 @@ LONGEST_KEY = 96
 NO_ENTITY = -1
 NO_CELL = 0
 
-_PAYLOAD = np.dtype([("entity", "i4"), ("lat", "f8"), ("lon", "f8"), ("cell", "i8")])
+_PAYLOAD = np.dtype(
+    [("entity", "i4"), ("lat", "f8"), ("lon", "f8"), ("cell", "i8"), ("size", "i4"), ("has_id", "?")]
+)
 
 
 class SampledRecord(NamedTuple):
@@ -30,6 +32,10 @@ class SampledRecord(NamedTuple):
     point: tuple[float, float] | None = None
     """Latitude, then longitude."""
     entity: str | None = None
+    size: int = 1
+    """The bytes of its key, value and headers, before compression."""
+    has_id: bool = True
+    """Whether the event has an id, which chooses the salt where there is no entity."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +58,11 @@ def fetch_of(
     keys: list[bytes | None] = []
     payloads = []
     distinct: dict[bytes | None, bytes | None] = {}
-    for key, point, entity in run:
+    for key, point, entity, size, has_id in run:
         short = _shortened(key)
         keys.append(distinct.setdefault(short, short))
         place = (*point, latlng_to_cell(*point, resolution)) if point else (np.nan, np.nan, NO_CELL)
-        payloads.append((NO_ENTITY if entity is None else entity_hash(entity), *place))
+        payloads.append((NO_ENTITY if entity is None else entity_hash(entity), *place, max(size, 1), has_id))
     return Fetch(partition, since, stands_for, tuple(keys), np.array(payloads, _PAYLOAD))
 
 
@@ -84,7 +90,7 @@ class Sample:
     weight: Floats
     """Records a second. A sampled partition's weights add up to its rate."""
     payloads: NDArray[np.void]
-    """The fields `entity` (its hash), `lat`, `lon` and `cell` (H3, as a number)."""
+    """The fields `entity` (its hash), `lat`, `lon`, `cell` (H3, as a number), `size` and `has_id`."""
 
     def __len__(self) -> int:
         return len(self.key)
@@ -98,6 +104,16 @@ class Sample:
         """The part of the traffic that is on partitions which no fetch has reached."""
         total = float(self.rates.sum())
         return max(0.0, 1 - float(self.weight.sum()) / total) if total else 0.0
+
+    def in_bytes(self) -> "Sample":
+        """Return the same sample with its rates and weights in bytes a second.
+
+        A partition that no fetch has reached is given the mean size of the topic's records.
+        """
+        weight = self.weight * self.payloads["size"]
+        sampled = sums(self.partition, weight, self.partitions)
+        mean_size = weight.sum() / self.weight.sum() if len(self) else 0
+        return replace(self, weight=weight, rates=np.where(sampled > 0, sampled, self.rates * mean_size))
 
     def rehashed(self, partitions: int) -> "Sample":
         """Place the same records as murmur2 would on a topic of another size."""
