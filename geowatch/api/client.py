@@ -1,5 +1,6 @@
 """An async client for the state API, with one method for each route."""
 
+import contextlib
 from typing import Literal
 from urllib.parse import quote
 
@@ -11,6 +12,7 @@ from geowatch.api.salting import Adoption, Changes, Location, Promotion, Proposa
 from geowatch.api.state import History, State
 from geowatch.api.transport import Transport
 from geowatch.api.validator import Refresh, ValidatorState
+from geowatch.errors import BadInput
 from geowatch.keys.salted import Require
 
 
@@ -22,15 +24,28 @@ class Client(Transport):
     async def whoami(self) -> Identity:
         return await self.call(Identity, "GET", "/whoami")
 
-    async def state(self) -> State:
+    async def state(
+        self, max_partitions: int | None = None, topic: str | None = None, group: str | None = None
+    ) -> State:
+        """Get lag, skew and verdicts. The arguments make the reply smaller; an older exporter sends all."""
+        query = {"max_partitions": max_partitions, "topic": topic, "group": group}
+        if any(value is not None for value in query.values()):
+            with contextlib.suppress(BadInput):
+                return await self.call(State, "GET", "/state", query)
         return await self.call(State, "GET", "/state")
 
     async def history(self, topic: str, partition: int | None = None) -> History:
         return await self.call(History, "GET", _path("topics", topic, "history"), {"partition": partition})
 
-    async def cells(self, topic: str, limit: int | None = None, partition: int | None = None) -> Cells:
+    async def cells(
+        self,
+        topic: str,
+        limit: int | None = None,
+        partition: int | None = None,
+        by: Literal["records", "bytes"] = "records",
+    ) -> Cells:
         """List the busiest cells. With `partition`, list the cells on it, by their traffic there."""
-        query = {"limit": limit, "partition": partition}
+        query = {"limit": limit, "partition": partition, "by": None if by == "records" else by}
         return await self.call(Cells, "GET", _path("topics", topic, "cells"), query)
 
     async def map(self, topic: str, format: Literal["html", "geojson"] = "html") -> bytes:
