@@ -2,7 +2,7 @@
 
 from exporter.deadletters.service import DeadLetters
 from exporter.maps import Maps
-from exporter.monitor.remedy import CellFacts
+from exporter.monitor.facts import Facts
 from exporter.monitor.service import Monitor
 from exporter.runtime.daemon import Daemon
 from exporter.runtime.service import Service
@@ -16,7 +16,7 @@ from geowatch.config.loader import Sources
 
 class Assembly:
     def __init__(self, config: Config, broker: Broker) -> None:
-        facts = CellFacts()
+        facts = Facts()
         self.monitor = Monitor(config, broker, facts)
         validator = Validator(config, broker)
         self.sampling = Sampling(config, broker, self.monitor, validator, facts)

@@ -1,36 +1,14 @@
 """Chooses the advice for a hot partition, from its hottest cell and the salted set."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Collection
 
+from exporter.monitor.facts import HotCell
 from exporter.monitor.poller import PolledTopic
 from geowatch.analysis.lag.summary import Remedy
 from geowatch.text import printable
 
 ADOPTED = 0.9
 FASTER = "make that partition's consumer faster"
-
-
-class HotCell(NamedTuple):
-    cell: str
-    place: str
-    share: float
-    """Of the partition's traffic."""
-    salted_share: float | None = None
-    """The part of the cell's traffic whose key carries a salt."""
-    plan_helps: bool | None = None
-    """False where the planner is known to have nothing to offer."""
-
-
-@dataclass
-class CellFacts:
-    """What sampling and salting have last published. The monitor only reads it, and never calls them."""
-
-    hot: Mapping[tuple[int, int], HotCell] = field(default_factory=dict)
-    """By `WatchedTopic.epoch` and partition, so that a recreated or resized topic gets no old cell."""
-    salted: dict[str, frozenset[str]] = field(default_factory=dict)
-    """The cells in each topic's salted set."""
 
 
 def choose_remedy(survey: PolledTopic, hot: HotCell | None, salted: Collection[str]) -> Remedy:

@@ -13,10 +13,11 @@ from functools import partial
 from prometheus_client import Metric
 
 from exporter.http.route import ApiRequest, Empty, Route
+from exporter.monitor.facts import Facts, PartitionSample
 from exporter.monitor.lookups import LookupKey, Lookups
 from exporter.monitor.metrics import PollStats, daemon_metrics, stream_metrics
 from exporter.monitor.poller import Poll, PolledTopic, Poller
-from exporter.monitor.remedy import CellFacts, choose_remedy
+from exporter.monitor.remedy import choose_remedy
 from exporter.monitor.snapshot import Snapshot, WatchedTopic
 from exporter.monitor.topic import TopicTracker
 from exporter.monitor.watchlist import Watchlist
@@ -46,11 +47,11 @@ class HistoryQuery(Request):
 
 
 class Monitor(Service):
-    def __init__(self, config: Config, broker: Broker, facts: CellFacts | None = None) -> None:
+    def __init__(self, config: Config, broker: Broker, facts: Facts | None = None) -> None:
         super().__init__(config, broker)
         self.snapshot: Snapshot | None = None
         """While the broker is down it keeps the last figures, with `state.broker.up` false."""
-        self._facts = facts or CellFacts()
+        self._facts = facts or Facts()
         self.turned_at = time.monotonic()
         """When the poll loop last came round, whether or not the broker answered."""
         self._polled = asyncio.Event()
@@ -207,7 +208,11 @@ class Monitor(Service):
         return TopicTracker(survey.topic, next(self._epochs))
 
     def _remedy(self, polled: PolledTopic, epoch: int, number: int) -> Remedy:
-        hot = self._facts.hot.get((epoch, number)) if polled.streams[0].sample else None
+        hot = (
+            self._facts.samples.get(epoch, {}).get(number, PartitionSample()).cell
+            if polled.streams[0].sample
+            else None
+        )
         return choose_remedy(polled, hot, self._facts.salted.get(polled.topic.name, ()))
 
     def _marked_down(self, error: str) -> Snapshot:

@@ -10,7 +10,7 @@ from typing import Any
 from prometheus_client import Metric
 
 from exporter.http.route import ApiRequest, Empty, RawResponse, Route
-from exporter.monitor.remedy import CellFacts
+from exporter.monitor.facts import Facts
 from exporter.monitor.service import Monitor
 from exporter.runtime.service import Service
 from exporter.salting import adoption, history
@@ -44,7 +44,7 @@ class Why(Request):
 
 class Salting(Service):
     def __init__(
-        self, config: Config, broker: Broker, monitor: Monitor, sampling: Sampling, facts: CellFacts
+        self, config: Config, broker: Broker, monitor: Monitor, sampling: Sampling, facts: Facts
     ) -> None:
         super().__init__(config, broker)
         self._monitor = monitor

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from exporter.monitor.remedy import HotCell
+from exporter.monitor.facts import HotCell, PartitionSample
 from exporter.monitor.snapshot import WatchedTopic
 from exporter.sampling.window import WindowContents
 from geowatch.analysis.attribution.cells import Attribution, RateEstimates, attribute
@@ -125,8 +125,8 @@ class TopicAttribution:
     epoch: int
     traffic: Attribution
     top: Cells
-    hot: dict[tuple[int, int], HotCell]
-    """As in `CellFacts.hot`, for the partitions that are busier than the mean."""
+    samples: dict[int, PartitionSample]
+    """For the partitions that are busier than the mean."""
 
 
 def configured_mix(watched: WatchedTopic) -> Mix | None:
@@ -141,7 +141,7 @@ def attribute_topic(
     traffic = attribute(contents.sample(), watched.stream.grid, configured_mix(watched))
     rates = traffic.sample.rates
     hot = {
-        (watched.epoch, partition): _hot_cell(traffic, places, number, min(rate / rates[partition], 1))
+        partition: PartitionSample(cell=_hot_cell(traffic, places, number, min(rate / rates[partition], 1)))
         for partition, (number, rate) in traffic.by_cell.busiest_by_partition().items()
         if rates[partition] >= rates.mean()
     }

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from pydantic import Field
 
 from exporter.http.route import ApiRequest, Empty, Route
-from exporter.monitor.remedy import CellFacts
+from exporter.monitor.facts import Facts
 from exporter.monitor.service import Monitor
 from exporter.monitor.snapshot import Snapshot, WatchedTopic
 from exporter.monitor.watchlist import Watchlist
@@ -45,7 +45,7 @@ class CellsQuery(Request):
 
 class Sampling(Service):
     def __init__(
-        self, config: Config, broker: Broker, monitor: Monitor, validator: Validator, facts: CellFacts
+        self, config: Config, broker: Broker, monitor: Monitor, validator: Validator, facts: Facts
     ) -> None:
         super().__init__(config, broker)
         self._monitor = monitor
@@ -126,9 +126,7 @@ class Sampling(Service):
             return attributions, time.thread_time() - began
 
         self._attributions, cost = await asyncio.to_thread(attribute_all)
-        self._facts.hot = {
-            key: cell for topic in self._attributions.values() for key, cell in topic.hot.items()
-        }
+        self._facts.samples = {topic.epoch: topic.samples for topic in self._attributions.values()}
         longest = min(_MAX_PAUSE, self.config.sampler.window / 6)
         self._next_attribution = time.monotonic() + min(_PAUSE_FACTOR * cost, longest)
 

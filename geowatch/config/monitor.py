@@ -23,14 +23,28 @@ Pattern = Annotated[Name, AfterValidator(_compiles)]
 """A regular expression that must match the whole name."""
 
 
+TOOL_GROUPS = r"(console|perf)-(share-)?consumer(-\d+)?"
+"""The groups that Kafka's own command-line tools make and leave unused."""
+
+
 class MonitorSettings(Section):
     interval: float = Field(default=5, ge=0.1, le=3600)
     """Seconds between polls."""
     stall_after: float = Field(default=60, gt=0)
-    """A partition is stalled after this many seconds without a commit while records wait. Raise it for
-    consumers that commit less often."""
+    """A partition is stalled after this many seconds without a commit while records wait. A group that
+    commits less often gets 2.5 times its commit interval."""
     behind_after: float = Field(default=3, ge=0)
     """A lag is large when records wait this many seconds longer than `interval`."""
+    commit_interval: float | None = Field(default=None, gt=0)
+    """Seconds between a group's commits. By default it is learned for each group, and taken to be 5 times
+    `stall_after` until then."""
+    transaction_timeout: float | None = Field(default=None, gt=0)
+    """A group is stalled when one open transaction has blocked it for this many seconds. By default, 15 times
+    `stall_after`, which gives Kafka's `transaction.max.timeout.ms`."""
+    rejections_warning: float = Field(default=0.1, gt=0, le=1)
+    """The pipeline's level is `warning` when the validator rejects this share of recent events."""
+    rejections_critical: float = Field(default=0.25, gt=0, le=1)
+    """The pipeline's level is `critical` when the validator rejects this share of recent events."""
     lookup_bytes: int = Field(default=4 << 20, ge=0, le=1 << 30)
     """The bytes that each poll may fetch to learn the age of waiting records. 0 fetches nothing."""
     kafka_exporter_metrics: bool = False
@@ -40,7 +54,38 @@ class MonitorSettings(Section):
     daemon."""
 
 
-class StreamSettings(Section):
+class ThresholdOverrides(Section):
+    stall_after: float | None = Field(default=None, gt=0)
+    """Overrides `monitor.stall_after`."""
+    behind_after: float | None = Field(default=None, ge=0)
+    """Overrides `monitor.behind_after`."""
+    commit_interval: float | None = Field(default=None, gt=0)
+    """Overrides `monitor.commit_interval`."""
+    transaction_timeout: float | None = Field(default=None, gt=0)
+    """Overrides `monitor.transaction_timeout`."""
+
+
+class GroupSettings(ThresholdOverrides):
+    """Settings for some groups, which override the stream's. The first entry that matches is used."""
+
+    group: Name | None = None
+    """One group. Give this or `group_pattern`."""
+    group_pattern: Pattern | None = None
+    """Every group that matches."""
+    partitions: tuple[Annotated[int, Field(ge=0)], ...] | None = Field(default=None, min_length=1)
+    """The partitions that the group reads, if it uses `assign()` on only some. The others raise no alarm."""
+
+    @model_validator(mode="after")
+    def _names_its_groups(self) -> Self:
+        if (self.group is None) == (self.group_pattern is None):
+            raise ValueError("give either group or group_pattern")
+        return self
+
+    def covers(self, group: str) -> bool:
+        return group == self.group if self.group_pattern is None else _matches(group, self.group_pattern)
+
+
+class StreamSettings(ThresholdOverrides):
     topic: Name | None = None
     """One topic. Give this or `topic_pattern`."""
     topic_pattern: Pattern | None = None
@@ -48,12 +93,14 @@ class StreamSettings(Section):
     exclude_topics: tuple[Pattern, ...] = ()
     """Patterns of topics that `topic_pattern` leaves out."""
     groups: tuple[Name, ...] | None = None
-    """Watch only these groups. By default, every group that commits on the topic. `[]` watches only rates and
-    skew."""
+    """Watch only these groups. By default, every group that reads the topic, except those of Kafka's console
+    and performance tools. `[]` watches only rates and skew."""
     group_pattern: Pattern | None = None
     """Watch the groups that match, and those in `groups`."""
     exclude_groups: tuple[Pattern, ...] = ()
     """Patterns of groups to leave out, unless `groups` names them."""
+    per_group: tuple[GroupSettings, ...] = ()
+    """Thresholds and partitions for single groups, as `[[streams.per_group]]` tables."""
     entity_field: str | None = None
     """The dotted path of the id whose events must stay in order after salting."""
     sample: bool = True
@@ -97,11 +144,12 @@ class StreamSettings(Section):
         return self.groups is None or self.group_pattern is not None
 
     def admits(self, group: str) -> bool:
-        """Whether a group that commits on the topic is watched."""
+        """Whether a group that reads the topic is watched."""
         if group in (self.groups or ()):
             return True
         wanted = self.discovers and (self.group_pattern is None or _matches(group, self.group_pattern))
-        return wanted and not _matches(group, *self.exclude_groups)
+        unnamed_tool = _matches(group, TOOL_GROUPS) and all(entry.group != group for entry in self.per_group)
+        return wanted and not unnamed_tool and not _matches(group, *self.exclude_groups)
 
 
 def _matches(name: str, *patterns: str) -> bool:

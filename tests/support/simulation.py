@@ -4,7 +4,7 @@ import bisect
 import random
 from dataclasses import dataclass, field
 
-from exporter.monitor.remedy import CellFacts
+from exporter.monitor.facts import Facts
 from exporter.monitor.service import Monitor
 from geowatch.brokers import Commit, Denied, HeadRecord, Membership, Partition, Topic, TopicLimits, Watermarks
 from geowatch.config.daemon import Config
@@ -57,7 +57,7 @@ class Simulation:
         for module in ("poller", "service"):
             monkeypatch.setattr(f"exporter.monitor.{module}.time", self)
         streams = [{"topic": "t", **(stream or {})}]
-        self.facts = CellFacts()
+        self.facts = Facts()
         self.monitor = Monitor(
             Config(kafka={"bootstrap": "unused:1"}, monitor=settings, streams=streams), self, self.facts
         )

@@ -4,7 +4,7 @@ from itertools import groupby
 
 import pytest
 
-from exporter.monitor.remedy import HotCell
+from exporter.monitor.facts import HotCell, PartitionSample
 from geowatch.brokers import Membership, Partition, TopicLimits
 from tests.support.simulation import SimulatedPartition, Simulation
 
@@ -55,7 +55,7 @@ async def test_a_group_that_keeps_up_is_never_anything_but_healthy(simulate, opt
 
 async def test_a_crowd_is_named_and_then_drains_once_it_is_salted(simulate):
     simulation = await simulate(lanes(commit_every=5))
-    simulation.facts.hot = {(0, 4): MIDTOWN}
+    simulation.facts.samples = {0: {4: PartitionSample(cell=MIDTOWN)}}
     simulation.lanes[4].rate = 500
     assert story(await simulation.run(60)) == ["healthy", "skewed"]
     groups = await simulation.run(540)
@@ -219,7 +219,7 @@ async def test_no_plan_is_advised_that_is_applied_or_cannot_help(
 ):
     simulation = Simulation(monkeypatch, [SimulatedPartition(500, 200), *lanes(5)], noise=0, stream=stream)
     simulation.limit = TopicLimits(compacted=compacted)
-    simulation.facts.hot = {(0, number): hot for number in range(len(simulation.lanes))}
+    simulation.facts.samples = {0: dict.fromkeys(range(6), PartitionSample(cell=hot))}
     simulation.facts.salted["t"] = frozenset([MIDTOWN.cell] if salted else [])
     last = (await simulation.run(90))[-1]
     assert last.verdict == "skewed"
