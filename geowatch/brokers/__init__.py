@@ -1,5 +1,6 @@
 """Gives one interface to Kafka and Redis Streams."""
 
+from geowatch.brokers.consumer import Batch, ConsumerEvents, ConsumerOptions, GroupConsumer
 from geowatch.brokers.deprecated import Log, Need, Outgoing, Run, Waiting
 from geowatch.brokers.errors import (
     BrokerDown,
@@ -11,7 +12,7 @@ from geowatch.brokers.errors import (
     TooLarge,
     Unsupported,
 )
-from geowatch.brokers.interface import Batch, Broker, GroupConsumer
+from geowatch.brokers.interface import Broker
 from geowatch.brokers.settings import BrokerSettings
 from geowatch.brokers.types import (
     Commit,
@@ -39,6 +40,8 @@ __all__ = [
     "BrokerError",
     "BrokerSettings",
     "Commit",
+    "ConsumerEvents",
+    "ConsumerOptions",
     "Denied",
     "FetchResult",
     "Finding",

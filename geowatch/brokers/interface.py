@@ -6,9 +6,10 @@ is its purpose. Reads return committed records only. See `types` for offsets and
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Self
 
-from geowatch.brokers.deprecated import BROKER_METHODS, CONSUMER_METHODS, RenamedMethods
+from geowatch.brokers.consumer import GroupConsumer
+from geowatch.brokers.deprecated import BROKER_METHODS, RenamedMethods
 from geowatch.brokers.types import (
     Commit,
     FetchResult,
@@ -26,55 +27,6 @@ from geowatch.brokers.types import (
 )
 
 READ_BYTES = 1 << 20
-
-
-class Batch(NamedTuple):
-    """The records that one poll returned for one partition, oldest first."""
-
-    partition: int
-    records: list[Record]
-
-
-class GroupConsumer(RenamedMethods, ABC):
-    """Reads one topic as a member of a consumer group, and writes its results to other topics.
-
-    Call `poll`, then either `produce_and_commit` or `rewind`. A partition has one owner at a time, so the
-    records of each key stay in order across members.
-    """
-
-    _renamed = CONSUMER_METHODS
-
-    @abstractmethod
-    async def poll(self, wait: float) -> list[Batch]:
-        """Return the next records, limited in count and bytes, or [] after `wait` seconds without any."""
-
-    @abstractmethod
-    async def heartbeat(self) -> None:
-        """Tell the group that this member is alive. Call it about once a second during long work."""
-
-    @abstractmethod
-    async def produce(self, topic: str, records: Sequence[ProducerRecord]) -> None:
-        """Send some output records before `produce_and_commit`, to learn whether the topic accepts them.
-
-        After `Refused`, the polled records can still be committed. A broker that writes and commits in one
-        step only checks the records here, and writes them in `produce_and_commit`.
-        """
-
-    @abstractmethod
-    async def produce_and_commit(self, outcomes: Mapping[str, Sequence[ProducerRecord]]) -> None:
-        """Write the output records of each topic, then commit the polled records.
-
-        The commit happens only when all writes are acknowledged. After an error nothing is committed, and the
-        next `poll` starts again at the last commit.
-        """
-
-    @abstractmethod
-    async def rewind(self) -> None:
-        """Drop the polled records, so that the next `poll` starts again at the last commit."""
-
-    @abstractmethod
-    async def close(self) -> None:
-        """Leave the group. This returns quickly, even if the broker is down."""
 
 
 class Broker(RenamedMethods, ABC):
@@ -168,7 +120,7 @@ class Broker(RenamedMethods, ABC):
 
     @abstractmethod
     def group_consumer(self, topic: str, group: str, member: str) -> GroupConsumer:
-        """Make a member of a consumer group. A new group starts at the earliest record."""
+        """Make a member of a consumer group. By default a new group starts at the earliest record."""
 
     @abstractmethod
     async def diagnose(self, needs: Sequence[RequiredAccess]) -> list[Finding]:

@@ -1,6 +1,6 @@
 """The `[validator]` and `[dead_letters]` sections."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -24,6 +24,8 @@ class ValidatorSettings(RuleSettings):
     """Apply the output topic's salted set to the keys of valid events."""
     shadow: bool = False
     """Only count outcomes: write nothing, and read as the group `GROUP.shadow`."""
+    start: Literal["earliest", "latest"] = "earliest"
+    """Where a group without any commit begins: at the oldest record, or after the newest."""
     stuck_after: float = Field(default=120, ge=1)
     """Seconds of silence after which a worker is killed and replaced."""
 

@@ -27,6 +27,12 @@ PROPERTIES = {
     "group.min.session.timeout.ms": 500,
     "group.consumer.min.heartbeat.interval.ms": 500,
     "group.consumer.heartbeat.interval.ms": 500,
+    "group.share.min.heartbeat.interval.ms": 500,
+    "group.share.heartbeat.interval.ms": 500,
+    "share.coordinator.state.topic.min.isr": 1,
+    "share.coordinator.state.topic.num.partitions": 1,
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
+    "log.retention.check.interval.ms": 1000,
     "log.cleaner.backoff.ms": 500,
     "log.cleaner.dedupe.buffer.size": 8 << 20,
     "log.index.size.max.bytes": 1 << 20,
@@ -188,6 +194,7 @@ class KafkaCluster(Kafka):
             "log.dirs": self._file(node, "data"),
             "offsets.topic.replication.factor": self.replicas,
             "transaction.state.log.replication.factor": self.replicas,
+            "share.coordinator.state.topic.replication.factor": self.replicas,
         }
         self.directory.mkdir(parents=True, exist_ok=True)
         file = self._file(node, "properties")

@@ -17,7 +17,7 @@ from exporter.validator.worker.output import (
     produce_accepted,
 )
 from exporter.validator.worker.rekey import FollowingRekeyer
-from geowatch.brokers import Batch, Broker, BrokerError, ProducerRecord, Record, Refused
+from geowatch.brokers import Batch, Broker, BrokerError, ConsumerOptions, ProducerRecord, Record, Refused
 from geowatch.deadletters.writing import SourcePosition
 from geowatch.errors import GeowatchError
 from geowatch.tasks import cancel_and_wait
@@ -80,6 +80,7 @@ class WorkerLoop:
         self._broker = broker
         settings = config.settings
         self._consumer = broker.group_consumer(settings.input_topic, settings.reading_group, member)
+        self._consumer.options = ConsumerOptions(settings.start)
         self._config = config
         self._applied_config: WorkerConfig | None = None
         self._rekeyer = FollowingRekeyer(config) if settings.rekey and not settings.shadow else None

@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from aiokafka.errors import TopicAuthorizationFailedError
 
-from geowatch.brokers.interface import READ_BYTES, Broker, GroupConsumer
+from geowatch.brokers.consumer import GroupConsumer
+from geowatch.brokers.interface import READ_BYTES, Broker
 from geowatch.brokers.kafka.client import admin, offsets, reading
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.diagnosis import diagnose

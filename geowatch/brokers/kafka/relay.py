@@ -8,8 +8,8 @@ from typing import Protocol
 
 from aiokafka.errors import CommitFailedError, KafkaError
 
+from geowatch.brokers.consumer import Batch, GroupConsumer
 from geowatch.brokers.errors import BrokerDown
-from geowatch.brokers.interface import Batch, GroupConsumer
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.errors import translate
 from geowatch.brokers.kafka.protocol.metadata import TopicMetadata

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from aiokafka.errors import OffsetOutOfRangeError
 
+from geowatch.brokers.consumer import Batch
 from geowatch.brokers.errors import BrokerError, TooLarge
-from geowatch.brokers.interface import Batch
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.offsets import EARLIEST, offset_at
 from geowatch.brokers.kafka.client.retry import RetriableError

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from geowatch.brokers.consumer import GroupConsumer
 from geowatch.brokers.errors import Unsupported
-from geowatch.brokers.interface import READ_BYTES, Broker, GroupConsumer
+from geowatch.brokers.interface import READ_BYTES, Broker
 from geowatch.brokers.redis.connection import RedisConnection, checked, pairs
 from geowatch.brokers.redis.consumer import BatchCommit, RedisGroupConsumer
 from geowatch.brokers.redis.diagnosis import diagnose

@@ -14,8 +14,8 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from geowatch.brokers.consumer import Batch, GroupConsumer
 from geowatch.brokers.errors import BrokerError, NoSuchTopic
-from geowatch.brokers.interface import Batch, GroupConsumer
 from geowatch.brokers.redis.connection import Argument, Command, RedisConnection, script
 from geowatch.brokers.redis.entries import Entry, EntryCodec, StreamWriter, size_of
 from geowatch.brokers.redis.errors import GroupExists, StreamMissing, command_denied
