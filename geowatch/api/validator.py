@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from geowatch.api.handover import Handover
 from geowatch.api.model import Reply, Request
 
 
@@ -44,6 +45,10 @@ class ValidatorState(Reply):
     group: str
     shadow: bool = False
     rekey: bool = False
+    key_resolution: int | None = None
+    """The resolution of the H3 cells by which the output is keyed. Null if events keep their keys."""
+    handover: Handover | None = None
+    """Null without `rekey`, and until the broker has answered."""
     paused: bool = False
     """True if the breaker is open, or if the guard has refused the first areas layer."""
     pause_reason: str | None = None

@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -86,7 +86,7 @@ class GroupConsumer(RenamedMethods, ABC):
     async def rewind(self) -> None:
         """Drop the polled records, so that the next `poll` starts again at the last commit.
 
-        This also ends every pause, and drops commit metadata that is not yet committed.
+        Every partition gets a new epoch: see `assignment`.
         """
 
     @abstractmethod
@@ -124,34 +124,35 @@ class GroupConsumer(RenamedMethods, ABC):
         """A sentence about something that slows this consumer now, such as a quota."""
         return None
 
-    def assignment(self) -> frozenset[int]:
-        """Return the partitions that this member owns and can read. They change only during `poll`."""
-        raise self._cannot_pause()
+    def assignment(self) -> Mapping[int, int]:
+        """Return the partitions that this member owns, each with an epoch.
 
-    def paused(self) -> frozenset[int]:
-        """Return the paused partitions. A pause ends when the group assigns the partition again."""
-        raise self._cannot_pause()
-
-    async def pause(self, partition: int, position: int) -> None:
-        """Give back a partition's polled records from `position` on, and poll it no more until `resume`.
-
-        Call it between `poll` and `produce_and_commit`, with the position of a polled record. The commit then
-        covers only the records before that one.
+        The epoch changes whenever the partition starts again at its last commit: after a new assignment, a
+        `rewind` or a failed commit. In a new epoch the partition is not paused, and no metadata is set.
         """
         raise self._cannot_pause()
 
-    async def resume(self, partition: int) -> None:
-        """Poll a paused partition again, from the first record that was given back."""
+    def pause(self, partition: int, position: int | None = None) -> None:
+        """Poll no more records of an assigned partition until `resume`.
+
+        With the `position` of a record of the last poll, the records from there on are given back: the next
+        commit stops before them. If all are given back and no metadata is set, nothing is committed for it.
+        """
         raise self._cannot_pause()
 
-    def commit_metadata(self, partition: int) -> str:
-        """Return the text in an assigned partition's last commit, by any member. It is "" without one."""
+    def resume(self, partition: int) -> None:
+        """Poll a partition again, from the first record that was given back. It need not be paused."""
         raise self._cannot_pause()
 
-    def set_commit_metadata(self, partition: int, metadata: str) -> None:
-        """Store a short text with an assigned partition's next commit. Later commits keep it.
+    async def committed_metadata(self, partitions: Collection[int]) -> dict[int, str]:
+        """Read the metadata of each partition's last commit, by any member. It is "" if there is none."""
+        raise self._cannot_pause()
 
-        The next `produce_and_commit` commits the partition, even if it is paused or has no new records.
+    def set_metadata(self, partition: int, metadata: str) -> None:
+        """Store one short line of text with an assigned partition's next commit.
+
+        The next `produce_and_commit` stores it or raises, even if the partition is paused, has no new records
+        or has no commit yet. Later commits of the same epoch keep it. Other commits have no metadata.
         """
         raise self._cannot_pause()
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from geowatch.config.section import Section
 from geowatch.keys.partitioners import PARTITIONERS
-from geowatch.keys.salted import Require
+from geowatch.keys.salted import HandoverMode, Require
 
 
 def _compiles(pattern: str) -> str:
@@ -114,6 +114,14 @@ class StreamSettings(ThresholdOverrides):
     """The grid of the keys, or `none` for keys that are not cells. By default it is detected."""
     require: Require | None = None
     """Overrides `planner.require` for this topic."""
+    handover: HandoverMode | None = None
+    """How the validator changes a cell's route under `rekey`. `ordered` holds the cell's new events until its
+    old ones are read. It is the default if `entity_field` or `require` asks for order. A plan can override
+    it."""
+    protect: tuple[Name, ...] | None = None
+    """The groups that an ordered handover waits for. By default, the watched groups that are reading."""
+    handover_timeout: float = Field(default=300, gt=0, le=86_400)
+    """Seconds that an ordered handover may hold an input partition. Then the old route stays in use."""
 
     @field_validator("partitioner")
     @classmethod

@@ -22,6 +22,11 @@ class ValidatorSettings(RuleSettings):
     nothing."""
     rekey: bool = False
     """Apply the output topic's salted set to the keys of valid events."""
+    key_resolution: int | None = Field(default=None, ge=0, le=15)
+    """Key each valid event by the H3 cell of its position at this resolution, whatever its key was. With
+    `rekey`, the salted set applies to these cells."""
+    source_header: Literal["rekeyed", "all"] = "rekeyed"
+    """Which events get the header `source_position` under `rekey`: those that get a new key, or all."""
     shadow: bool = False
     """Only count outcomes: write nothing, and read as the group `GROUP.shadow`."""
     start: Literal["earliest", "latest"] = "earliest"
@@ -51,6 +56,11 @@ class ValidatorSettings(RuleSettings):
         if len({self.input_topic, self.output_topic, self.dlq_topic}) < 3:
             raise ValueError("input_topic, output_topic and dlq_topic must differ, or events would circle")
         return self
+
+    @property
+    def rewrites_keys(self) -> bool:
+        """Whether the workers may write an event with another key than it had."""
+        return not self.shadow and (self.rekey or self.key_resolution is not None)
 
     @property
     def reading_group(self) -> str:

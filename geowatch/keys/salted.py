@@ -14,6 +14,9 @@ from geowatch.spatial.grids import h3_resolution
 Require = Literal["none", "entity", "cell"]
 """The order that a change must keep: none, each entity's within a cell, or the whole cell's."""
 
+HandoverMode = Literal["ordered", "immediate"]
+"""Whether the validator holds a changed cell's new events until its old ones are read."""
+
 By = Literal["entity", "child"]
 
 CHILDREN = 7
@@ -103,8 +106,14 @@ class SaltedSet(BaseModel):
     when: Moment | None = None
     why: Note | None = None
     predicted_cv: float | None = None
+    predicted_recovery_seconds: float | None = None
+    predicted_overtaking_events: int | None = None
+    moved_share: float | None = None
+    """The share of the traffic that this version sends to other partitions, 0 to 1."""
     restores: int | None = None
     """For an undo, the earlier version whose entries these are."""
+    handover: HandoverMode | None = None
+    """How the validator hands over the cells that this version changes. None means the stream's setting."""
 
     @model_validator(mode="after")
     def _one_entry_per_cell(self) -> Self:

@@ -25,7 +25,7 @@ def test_the_city_is_skewed_and_a_few_of_its_events_break_each_rule(tmp_path):
     (tmp_path / "city.geojson").write_text(json.dumps(city.districts_layer()))
     events = list(islice(city.traffic(), 15_000))
     failed = failed_rules(events, load_areas(tmp_path / "city.geojson", city.AREA_ID))
-    assert set(failed) == set(RULES)
+    assert set(failed) == {rule for rule in RULES if RuleSettings().mode(rule) == "reject"}
     assert 0.02 < failed.total() / len(events) < 0.05
     router = Router(7)
     loads = Counter((murmur2(router.key(e.lat, e.lon)) & 0x7FFFFFFF) % PARTITIONS for e in events)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from geowatch.config.rules import RULES
+from geowatch.config.rules import RULES, RuleSettings
 from tests.support.demo import run_demo
 from tests.support.waiting import until
 
@@ -36,7 +36,8 @@ def test_the_producer_follows_the_set_of_its_own_topic(demo):
 
 
 def test_the_bad_events_break_every_rule(demo):
-    until(lambda: all(demo.metric("spatial_validator_rejections_total", rule=rule) for rule in RULES))
+    rejecting = [rule for rule in RULES if RuleSettings().mode(rule) == "reject"]
+    until(lambda: all(demo.metric("spatial_validator_rejections_total", rule=rule) for rule in rejecting))
 
 
 def test_the_api_needs_the_token_which_only_the_user_can_read(demo):

@@ -102,6 +102,7 @@ def validator_state(
         group=settings.reading_group,
         shadow=settings.shadow,
         rekey=settings.rekey,
+        key_resolution=settings.key_resolution,
         paused=reason is not None,
         pause_reason=reason,
         valid=total.valid,

@@ -147,7 +147,7 @@ class RedisBroker(Broker):
     def group_consumer(self, topic: str, group: str, member: str) -> GroupConsumer:
         self._remember(group, [topic])
         parts = (self._redis, self._catalog, self._codec)
-        batch_commit = BatchCommit(*parts, self._writer)
+        batch_commit = BatchCommit(self._redis, self._catalog, self._writer)
         return RedisGroupConsumer(
             *parts, batch_commit, topic=topic, group=group, member=member, lease=self._settings.lease
         )

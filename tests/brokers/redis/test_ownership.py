@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from geowatch.brokers import BrokerError, NoSuchTopic, Partition, ProducerRecord, TooLarge
+from geowatch.brokers import BrokerError, ConsumerOptions, NoSuchTopic, Partition, ProducerRecord, TooLarge
 from geowatch.brokers.redis.consumer import POLL_BYTES
 from geowatch.brokers.redis.groups import roster_key
 from tests.support.redis import RedisServer
@@ -190,3 +190,44 @@ async def test_carries_on_past_trimmed_entries_and_a_destroyed_group(broker, cli
     client.xgroup_destroy(f"{name}:0", "group")
     await drain(broker, consumer, name, 8)
     assert await keys(broker, f"{name}.out") == [6, 7, 8, 9] * 2
+
+
+async def test_a_commit_by_a_worker_that_knows_no_metadata_makes_it_invalid(connect, client, name):
+    broker = connect()
+    await prepare(broker, name, 3)
+    consumer = broker.group_consumer(name, "group", "member")
+    [batch] = await eventually(lambda: consumer.poll(0.05))
+    consumer.pause(0, batch.records[1].position)
+    await consumer.produce_and_commit({})
+    consumer.set_metadata(0, "text")
+    await consumer.produce_and_commit({})
+    assert await consumer.committed_metadata([0]) == {0: "text"}
+    client.xack(f"{name}:0", "group", broker.spell_position(batch.records[1].position))
+    assert await consumer.committed_metadata([0]) == {0: ""}
+
+
+async def test_a_member_that_lost_a_shard_cannot_store_metadata_and_gets_a_new_epoch(connect, client, name):
+    broker = connect()
+    await prepare(broker, name, 0)
+    consumer = broker.group_consumer(name, "group", "member")
+    await consumer.poll(0)
+    epoch = consumer.assignment()[0]
+    client.hdel(roster_key(name, "group"), "shard:0")
+    await consumer.poll(0)
+    assert consumer.assignment()[0] != epoch
+
+    consumer.set_metadata(0, "text")
+    client.hset(roster_key(name, "group"), "shard:0", "another")
+    with pytest.raises(BrokerError, match="took over"):
+        await consumer.produce_and_commit({})
+    assert await consumer.committed_metadata([0]) == {0: ""}
+
+
+async def test_a_new_group_can_start_after_the_newest_entry(connect, name):
+    broker = connect()
+    await prepare(broker, name, 3)
+    consumer = broker.group_consumer(name, "group", "member")
+    consumer.options = ConsumerOptions(start="latest")
+    assert await consumer.poll(0) == []
+    await broker.write(name, [ProducerRecord(b"new", b"x")])
+    assert [record.key for record in copies(await eventually(lambda: consumer.poll(0.05)))] == [b"new"]

@@ -3,7 +3,8 @@
 -- between batches, so it never gives up a shard that it is working on.
 -- KEYS: the roster, then every shard's stream. ARGV: group, member, lease in milliseconds, whether to
 --       delete former consumers (0 or 1).
--- Returns the member's shards, each as its number and how many entries are pending there.
+-- Returns the member's shards, each as its number, how many entries are pending there, and whether this
+-- call took it (0 or 1).
 local roster, shards, group, me = KEYS[1], #KEYS - 1, ARGV[1], ARGV[2]
 -- Fails before anything is written if the topic has been deleted.
 redis.call('XPENDING', KEYS[2], group)
@@ -49,6 +50,6 @@ for index, shard in ipairs(mine) do
       if consumer[2] ~= me then redis.call('XGROUP', 'DELCONSUMER', stream, group, consumer[2]) end
     end
   end
-  mine[index] = {shard, pending}
+  mine[index] = {shard, pending, owners[shard] == me and 0 or 1}
 end
 return mine

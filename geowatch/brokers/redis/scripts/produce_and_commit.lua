@@ -3,19 +3,37 @@
 -- Redis has no rollback, so every check comes first and the acknowledgement last. The first line makes
 -- Redis refuse the whole script when memory is full, and let it finish once it has begun.
 -- KEYS: the roster, the input streams, the output streams.
--- ARGV: group, member, number of inputs; for each input its shard, a count and that many ids; for each
---       output whether it must exist, its maximum length (0: no limit) and its number of entries;
---       then for each entry, output by output, a width and that many names and values.
+-- ARGV: group, member, number of inputs; for each input its shard, the commit's metadata (may be empty), a
+--       count and that many ids; for each output whether it must exist, its maximum length (0: no limit)
+--       and its number of entries; then for each entry, output by output, a width and that many names and
+--       values.
 local call, group, me, inputs = redis.call, ARGV[1], ARGV[2], tonumber(ARGV[3])
+
+-- Returns the id up to which the group has acknowledged every entry.
+local function acknowledged(stream)
+  local oldest = call('XPENDING', stream, group)[2]
+  if oldest then
+    local before = call('XREVRANGE', stream, '(' .. oldest, '-', 'COUNT', 1)[1]
+    return before and before[1] or '0-0'
+  end
+  for _, info in ipairs(call('XINFO', 'GROUPS', stream)) do
+    if info[2] == group then return info[8] end -- last-delivered-id
+  end
+end
 
 local at, polled = 4, {}
 for input = 1, inputs do
-  local stream, count, first = KEYS[1 + input], tonumber(ARGV[at + 1]), ARGV[at + 2]
-  if call('HGET', KEYS[1], 'shard:' .. ARGV[at]) ~= me then return {'fenced', stream} end
-  if #call('XPENDING', stream, group, first, first, 1) == 0 then return {'fenced', stream} end
-  if not redis.acl_check_cmd('XACK', stream, group, first) then return {'denied', 'xack'} end
-  polled[input] = {at + 2, at + 1 + count}
-  at = at + 2 + count
+  local stream, shard, metadata, count = KEYS[1 + input], ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
+  local first, last = at + 3, at + 2 + count
+  if call('HGET', KEYS[1], 'shard:' .. shard) ~= me then return {'fenced', stream} end
+  if count > 0 then
+    if #call('XPENDING', stream, group, ARGV[first], ARGV[first], 1) == 0 then return {'fenced', stream} end
+    if not redis.acl_check_cmd('XACK', stream, group, ARGV[first]) then return {'denied', 'xack'} end
+  end
+  -- metadata.lua describes this format.
+  local commit = metadata ~= '' and (count > 0 and ARGV[last] or acknowledged(stream)) .. ' ' .. metadata
+  polled[input] = {first = first, last = last, field = 'commit:' .. shard, commit = commit}
+  at = last + 1
 end
 
 local outputs = {}
@@ -40,9 +58,10 @@ for _, output in ipairs(outputs) do
   if output[2] ~= '0' then call('XTRIM', stream, 'MAXLEN', '~', output[2]) end
 end
 
-for input, ids in ipairs(polled) do
-  for from = ids[1], ids[2], 1000 do
-    call('XACK', KEYS[1 + input], group, unpack(ARGV, from, math.min(from + 999, ids[2])))
+for input, own in ipairs(polled) do
+  for from = own.first, own.last, 1000 do
+    call('XACK', KEYS[1 + input], group, unpack(ARGV, from, math.min(from + 999, own.last)))
   end
+  if own.commit then call('HSET', KEYS[1], own.field, own.commit) else call('HDEL', KEYS[1], own.field) end
 end
 return {'committed', ''}

@@ -1,0 +1,1 @@
+"""The ordered handover: a cell takes a new route only after its events on the old route are read."""
