@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from geowatch.brokers import RequiredAccess
 from geowatch.config.daemon import Config
+from geowatch.config.fields import FieldPaths
 from geowatch.config.monitor import StreamSettings
 
-_ABOUT_THE_EVENTS = {"entity_field", "require", "grid", "resolution", "sample"}
+_ABOUT_THE_EVENTS = {"entity_field", "require", "grid", "resolution", "sample", *FieldPaths.model_fields}
 
 
 class Watchlist:

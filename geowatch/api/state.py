@@ -175,6 +175,8 @@ class GroupState(Reply):
     evidence: Evidence | None = None
     lag: int | None
     lag_seconds: float | None = None
+    lag_seconds_at_least: bool = False
+    """True if `lag_seconds` is only a lower bound."""
     members: int | None = None
     left: bool = False
     """True if the group's members now read only other topics, so that its lag here is not a problem."""
@@ -184,6 +186,9 @@ class GroupState(Reply):
     """The number of records that were deleted unread, if that last happened within `60 * stall_after`."""
     capacity: float | None = None
     """The records per second that one member committed when it last had a backlog."""
+    partition_capacity: float | None = None
+    """The records per second committed on one partition, when it last had a backlog and most other partitions
+    of its member had none."""
     useful_members: int | None = None
     """How many members the group should have. It is above `members` only if more members would help."""
     partitions: list[PartitionLag]

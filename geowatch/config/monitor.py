@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from geowatch.config.fields import FieldPaths
 from geowatch.config.section import Section
 from geowatch.keys.partitioners import PARTITIONERS
 from geowatch.keys.salted import HandoverMode, Require
@@ -85,7 +86,7 @@ class GroupSettings(ThresholdOverrides):
         return group == self.group if self.group_pattern is None else _matches(group, self.group_pattern)
 
 
-class StreamSettings(ThresholdOverrides):
+class StreamSettings(ThresholdOverrides, FieldPaths):
     topic: Name | None = None
     """One topic. Give this or `topic_pattern`."""
     topic_pattern: Pattern | None = None
@@ -114,6 +115,9 @@ class StreamSettings(ThresholdOverrides):
     """The grid of the keys, or `none` for keys that are not cells. By default it is detected."""
     require: Require | None = None
     """Overrides `planner.require` for this topic."""
+    auto_salt: bool | Literal["dry_run"] = False
+    """Apply plans without a person when a group nears its capacity. `"dry_run"` only explains what it would
+    do."""
     handover: HandoverMode | None = None
     """How the validator changes a cell's route under `rekey`. `ordered` holds the cell's new events until its
     old ones are read. It is the default if `entity_field` or `require` asks for order. A plan can override
