@@ -7,20 +7,17 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from random import Random
 from typing import NamedTuple
 
 from exporter.monitor.snapshot import WatchedTopic
+from exporter.sampling.reader import RecordReader
 from exporter.sampling.window import PollInterval, Window
 from geowatch.analysis.attribution.sample import Fetch, SampledRecord, fetch_of
 from geowatch.brokers import Broker, BrokerError, Denied, Partition, Record, Watermarks
+from geowatch.config.fields import FieldPaths
 from geowatch.config.rules import RuleSettings
 from geowatch.config.salting import SamplerSettings
-from geowatch.validation.codecs.json import parse
-from geowatch.validation.fields import find, id_text
-from geowatch.validation.position import position_of
-from geowatch.validation.rules import InvalidEvent
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +102,7 @@ class SampledTopic:
     """A topic that is being sampled."""
 
     window: Window
-    read: Callable[[Record], SampledRecord]
+    read: Callable[[Sequence[Record]], list[SampledRecord]]
     resolution: int
     problem: str | None = None
     """Why the last fetch failed."""
@@ -139,6 +136,7 @@ class _ReadSettings(NamedTuple):
     """How records are read. Samples that were taken with different settings cannot be combined."""
 
     epoch: int
+    paths: FieldPaths
     rules: RuleSettings
     entity_field: str | None
     resolution: int
@@ -159,6 +157,7 @@ class Sampler:
         self.sources: dict[str, SampledTopic] = {}
         self.usage = Usage()
         self._settings: dict[str, _ReadSettings] = {}
+        self.readers: dict[str, RecordReader] = {}
 
     def watch(self, topics: Mapping[str, WatchedTopic], rules: RuleSettings, *, reset: bool) -> None:
         """Sample the topics that have `sample` on. A topic whose settings changed gets a new window."""
@@ -167,11 +166,12 @@ class Sampler:
         }
         for name, settings in self._settings.items():
             if reset or wanted.get(name) != settings:
-                del self.sources[name]
+                del self.sources[name], self.readers[name]
                 self.budget.forget(name)
         for name in wanted.keys() - self.sources.keys():
             window, settings = Window(partition_count(topics[name])), wanted[name]
-            self.sources[name] = SampledTopic(window, partial(_read, settings), settings.resolution)
+            reader = self.readers[name] = RecordReader(settings.paths, settings.rules, settings.entity_field)
+            self.sources[name] = SampledTopic(window, reader, settings.resolution)
         self._settings = wanted
 
     async def sample(self, logs: Mapping[Partition, Watermarks], now: float, seconds: float) -> None:
@@ -281,7 +281,7 @@ class Sampler:
 
 
 def _pack(source: SampledTopic, planned: _PlannedFetch, records: Sequence[Record]) -> Fetch:
-    seen = map(source.read, records)
+    seen = source.read(records)
     return fetch_of(planned.partition.number, planned.interval.since, 1, seen, source.resolution)
 
 
@@ -292,15 +292,6 @@ def partition_count(watched: WatchedTopic) -> int:
 def _read_settings(watched: WatchedTopic, rules: RuleSettings) -> _ReadSettings:
     stream = watched.stream
     resolution = USUAL_RESOLUTION if stream.resolution is None else stream.resolution
-    return _ReadSettings(watched.epoch, rules, stream.entity_field, resolution)
-
-
-def _read(settings: _ReadSettings, record: Record) -> SampledRecord:
-    """Read the key, position and entity. Event ids are not needed, since they divide traffic evenly."""
-    try:
-        event = parse(record.value, settings.rules)
-    except InvalidEvent:
-        return SampledRecord(record.key)
-    position = position_of(event, settings.rules)
-    entity = id_text(find(event, settings.entity_field)) if settings.entity_field else None
-    return SampledRecord(record.key, (position[1], position[0]) if position else None, entity)
+    return _ReadSettings(
+        watched.epoch, FieldPaths(**stream.own_paths), rules, stream.entity_field, resolution
+    )

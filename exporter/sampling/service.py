@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -41,6 +42,8 @@ class CellsQuery(Request):
     limit: int = Field(default=50, ge=0)
     """At most 5,000 are given."""
     partition: int | None = Field(default=None, ge=0)
+    by: Literal["records", "bytes"] = "records"
+    """The rate that ranks the cells."""
 
 
 class Sampling(Service):
@@ -94,17 +97,24 @@ class Sampling(Service):
         else:
             empty = WindowContents(partition_count(watched), ()).sample()
             traffic = attribute(empty, watched.stream.grid, configured_mix(watched))
-        return TrafficView(watched, traffic, self._places, tuple(self._notes(watched, traffic)))
+        reader, notes = self._sampler.readers.get(topic), tuple(self._notes(watched, traffic))
+        layout, undecoded = (reader.layout, reader.problem) if reader else (None, None)
+        return TrafficView(watched, traffic, self._places, notes, layout, undecoded)
 
-    async def cells(self, topic: str, limit: int, partition: int | None = None) -> Cells:
+    async def cells(
+        self, topic: str, limit: int, partition: int | None = None, *, by_bytes: bool = False
+    ) -> Cells:
         view = self.view(topic)
         if partition is not None and partition not in view.watched.topic.partitions:
             last = partition_count(view.watched) - 1
             raise NotFound(f"{topic} has no partition {partition}: its last is {last}.")
-        return await asyncio.to_thread(cells_of, view, min(limit, MAX_CELLS), partition)
+        return await asyncio.to_thread(cells_of, view, min(limit, MAX_CELLS), partition, by_bytes=by_bytes)
 
     async def _get_cells(self, call: ApiRequest[CellsQuery, Empty]) -> Cells:
-        return await self.cells(call.path["topic"], call.query.limit, call.query.partition)
+        query = call.query
+        return await self.cells(
+            call.path["topic"], query.limit, query.partition, by_bytes=query.by == "bytes"
+        )
 
     async def _sample(self, snapshot: Snapshot) -> None:
         seconds = snapshot.taken_at - self._last.taken_at if self._last else 0
@@ -164,6 +174,9 @@ def cell_metrics(tops: Sequence[Cells]) -> Iterator[Metric]:
         "Records a second in one of a topic's hottest cells, from samples.",
         labels=["topic", "cell", "place", "lat", "lon"],
     )
+    byte_rate = GaugeMetricFamily(
+        "spatial_cell_byte_rate", "Bytes a second in the cell, before compression.", labels=["topic", "cell"]
+    )
     share = GaugeMetricFamily(
         "spatial_cell_share", "The cell's part of its topic's traffic.", labels=["topic", "cell"]
     )
@@ -180,12 +193,13 @@ def cell_metrics(tops: Sequence[Cells]) -> Iterator[Metric]:
     ranked = [(rank, top.topic, cell) for top in tops for rank, cell in enumerate(top.cells)]
     for _, topic, cell in sorted(ranked, key=lambda row: (row[0], -row[2].rate))[:MAX_CELL_SERIES]:
         rate.add_metric([topic, cell.cell, cell.place, f"{cell.lat:.5f}", f"{cell.lon:.5f}"], cell.rate)
+        byte_rate.add_metric([topic, cell.cell], cell.byte_rate or 0)
         share.add_metric([topic, cell.cell], cell.share)
         partition.add_metric([topic, cell.cell], cell.partitions[0].partition)
     for top in tops:
         for name, part in (top.partitioners or {}).items():
             partitioners.add_metric([top.topic, name], part)
-    yield from (rate, share, partition, partitioners)
+    yield from (rate, byte_rate, share, partition, partitioners)
 
 
 def sampler_metrics(budget: int, usage: Usage) -> Iterator[Metric]:

@@ -72,7 +72,7 @@ def watching(kafka, prefix, tmp_path_factory):
     """Its validator has no workers, and the topic `raw` is that validator's input."""
     directory = tmp_path_factory.mktemp("traffic")
     areas = write_areas(directory / "areas.geojson")
-    for topic in ("raw", "confluent", "mixed", "ids", "unsampled", "validated", "dlq"):
+    for topic in ("raw", "confluent", "mixed", "ids", "foreign", "unsampled", "validated", "dlq"):
         kafka.create_topic(f"{prefix}.{topic}", 12)
     config = f"""
         [salting]
@@ -83,6 +83,8 @@ def watching(kafka, prefix, tmp_path_factory):
         [[streams]]
         topic_pattern = '{prefix}\\.(confluent|mixed|ids)'
         entity_field = "vehicle"
+        [[streams]]
+        topic = "{prefix}.foreign"
         [validator]
         input_topic = "{prefix}.raw"
         output_topic = "{prefix}.validated"
@@ -165,6 +167,34 @@ async def test_other_keys_are_listed_and_cells_come_from_the_payload(watching, p
     shown = watching.cli("cells", "--topic", topic).stdout
     assert "bus123" in shown and HOT in shown and "\\x1b[2Jbus" in shown and "\x1b" not in shown
     assert "not cells" in str(watching.get(f"/topics/{topic}/plan")["advice"])
+
+
+async def test_foreign_events_are_placed_and_their_bytes_are_counted(watching, prefix, by_confluent):
+    topic, heavy = f"{prefix}.foreign", city_cells()[1]
+
+    def foreign(event):
+        value = {"driver_id": event.entity, "lat": event.lat, "lng": event.lon, "timestamp": 1_800_000_000}
+        photo = {"photo": "x" * 3000} if h3.latlng_to_cell(event.lat, event.lon, 7) == heavy else {}
+        return event.entity.encode(), json.dumps(value | photo).encode()
+
+    records = [foreign(event) for event in city(300, [0.4, 0.15])]
+    sizes = [len(key) + len(value) for key, value in records]
+    heavy_share = sum(size for size in sizes if size > 3000) / sum(sizes)
+
+    def found(reply):
+        top = reply["cells"][:1]
+        return top and top[0]["cell"] == heavy and abs(top[0]["byte_share"] - heavy_share) < 0.03
+
+    reply = await cells_when(watching, topic, lambda: by_confluent(topic, records), found, "?by=bytes")
+    assert reply["fields"] == {
+        "position": ["lng", "lat"],
+        "time": "timestamp",
+        "entity": "driver_id",
+        "detected": ["position", "time", "entity"],
+    }
+    assert any(note.startswith("Found the position in lng and lat") for note in reply["notes"])
+    assert watching.get(f"/topics/{topic}/cells")["cells"][0]["cell"] == HOT
+    assert watching.metric("spatial_cell_byte_rate", topic=topic, cell=heavy) > 0
 
 
 async def test_metrics_and_the_command_show_the_hottest_cells(watching, prefix, by_confluent):

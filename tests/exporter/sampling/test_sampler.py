@@ -33,7 +33,7 @@ class Cluster:
         self.sampler = Sampler(self, SamplerSettings(**settings), random.Random(1), lambda: self.now)
         for topic, count in topics.items():
             self.sampler.sources[topic] = SampledTopic(
-                Window(count), lambda record: SampledRecord(record.key), 7
+                Window(count), lambda records: [SampledRecord(record.key) for record in records], 7
             )
 
     def write(self, partition, count, key_at, topic="t"):
