@@ -4,18 +4,21 @@ Every call has a deadline and raises only `BrokerError`. No call creates a topic
 is its purpose. Reads return committed records only. See `types` for offsets and positions.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from typing import Self
+from collections.abc import AsyncIterator, Awaitable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from geowatch.brokers.consumer import GroupConsumer
 from geowatch.brokers.deprecated import BROKER_METHODS, RenamedMethods
+from geowatch.brokers.errors import BrokerError
 from geowatch.brokers.types import (
     Commit,
     FetchResult,
     Finding,
     HeadRecord,
     Membership,
+    OpenTransaction,
     Partition,
     ProducerRecord,
     Record,
@@ -26,7 +29,14 @@ from geowatch.brokers.types import (
     Written,
 )
 
+if TYPE_CHECKING:
+    from geowatch.brokers.arrays import CommitArrays
+
 READ_BYTES = 1 << 20
+MAX_EXPANDED_BYTES = 64 << 20
+"""A read decompresses one batch up to this size. For a larger one it raises `TooLarge`."""
+
+_Answer = TypeVar("_Answer")
 
 
 class Broker(RenamedMethods, ABC):
@@ -72,7 +82,8 @@ class Broker(RenamedMethods, ABC):
     ) -> dict[Partition, HeadRecord]:
         """Look up the first record at or after each position, in the given order.
 
-        A partition is left out if it does not answer, or if `max_bytes` is used up before its turn.
+        A partition is left out if it does not answer, if its record is in remote storage and did not come
+        in time, or if `max_bytes` is used up before its turn. Ask for it again later.
         """
 
     @abstractmethod
@@ -142,6 +153,40 @@ class Broker(RenamedMethods, ABC):
                 return
             start = fetched.next_position
 
+    async def group_commits(
+        self, wanted: Mapping[str, Collection[str]]
+    ) -> "dict[str, dict[str, CommitArrays] | BrokerError]":
+        """Return the commits of many groups, each on its wanted topics, as arrays by topic.
+
+        A topic without a commit is left out. A group's error is its result, and does not fail the others.
+        """
+        from geowatch.brokers.arrays import to_arrays
+
+        answers = await each_answer({group: self.commits(group, topics) for group, topics in wanted.items()})
+        return {
+            group: answer if isinstance(answer, BrokerError) else to_arrays(answer)
+            for group, answer in answers.items()
+        }
+
+    async def group_members(self, groups: Collection[str]) -> dict[str, Membership | BrokerError | None]:
+        """Return what `members` does for many groups. A group's error is its result."""
+        return await each_answer({group: self.members(group) for group in set(groups)})
+
+    async def stable_ends(self, watermarks: Mapping[Partition, Watermarks]) -> dict[Partition, int]:
+        """Return the offset up to which each partition's records can be read as committed.
+
+        It is below the given end only if a transaction is open. A partition that does not answer is left out.
+        """
+        return {partition: marks.end for partition, marks in watermarks.items()}
+
+    async def open_transactions(self, partitions: Collection[Partition]) -> dict[Partition, OpenTransaction]:
+        """Name each partition's oldest open transaction. Leave it out if there is none, or no answer."""
+        return {}
+
+    async def commit_metadata(self, group: str, topic: str) -> dict[int, str]:
+        """Return the metadata of a group's last commit on each partition that has any."""
+        return {}
+
     def spell_position(self, position: int) -> int | str:
         """Format a position as the broker's own tools do: an offset, or a Redis entry id."""
         return position
@@ -155,3 +200,15 @@ class Broker(RenamedMethods, ABC):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+async def each_answer(calls: Mapping[str, Awaitable[_Answer]]) -> dict[str, _Answer | BrokerError]:
+    """Make calls at once, and return each one's answer or `BrokerError`."""
+
+    async def outcome(call: Awaitable[_Answer]) -> _Answer | BrokerError:
+        try:
+            return await call
+        except BrokerError as error:
+            return error
+
+    return dict(zip(calls, await asyncio.gather(*map(outcome, calls.values())), strict=True))

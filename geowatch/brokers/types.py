@@ -6,9 +6,9 @@ of a record. Positions rise along a partition, with gaps of any size, and a read
 can exceed 64 bits.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import msgspec
 
@@ -49,14 +49,26 @@ class Written(NamedTuple):
     position: int
 
 
-class FetchResult(NamedTuple):
-    """Consecutive committed records of one partition."""
-
+class _FetchedRecords(NamedTuple):
     records: list[Record]
     next_position: int
     """Where the next read starts, after any gaps, markers and aborted records."""
     fetched_bytes: int
     """The bytes that the broker sent, including the unused parts of batches."""
+
+
+class FetchResult(_FetchedRecords):
+    """Consecutive committed records of one partition. It unpacks to its first three fields."""
+
+    expanded_bytes: int = 0
+    """The bytes that were decoded, after decompression. They tell how much CPU the fetch cost."""
+
+    def __new__(
+        cls, records: list[Record], next_position: int, fetched_bytes: int, expanded_bytes: int = 0
+    ) -> Self:
+        result = super().__new__(cls, records, next_position, fetched_bytes)
+        result.expanded_bytes = max(expanded_bytes, fetched_bytes)
+        return result
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +124,38 @@ class HeadRecord(NamedTuple):
     """Why reading this topic is denied. If it is set, the other fields have no meaning."""
 
 
+class OpenTransaction(NamedTuple):
+    """The oldest open transaction of a partition. Readers of committed records stop at its first offset."""
+
+    producer_id: int
+    first_offset: int
+    last_write_ms: int
+    transactional_id: str | None
+    """None if its coordinator no longer knows it, or if this principal may not describe it."""
+    broker_id: int
+    """The partition's leader."""
+
+
+class PartitionOwners(Mapping[Partition, str]):
+    """The owners of partitions, kept by topic so that a large group needs no object for each partition."""
+
+    def __init__(self, by_topic: Mapping[str, Mapping[int, str]]) -> None:
+        self.by_topic = by_topic
+
+    def __getitem__(self, partition: Partition) -> str:
+        topic, number = partition
+        return self.by_topic[topic][number]
+
+    def __iter__(self) -> Iterator[Partition]:
+        return (Partition(topic, number) for topic, owners in self.by_topic.items() for number in owners)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.by_topic.values()))
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
 @dataclass(frozen=True, slots=True)
 class Membership:
     """How many members a consumer group has, and which partitions they own."""
@@ -121,6 +165,20 @@ class Membership:
     """For each partition with a known owner, a name that identifies the owner's process."""
     complete: bool = True
     """True if a partition that is not in `owners` certainly has no reader."""
+    subscribers: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """How many members subscribe to each topic, or read it. Empty if the broker does not report it."""
+    rebalancing: bool = field(default=False, compare=False)
+    """True while partitions move between members. Some may then have no owner for a moment."""
+
+    @property
+    def owners_by_topic(self) -> Mapping[str, Mapping[int, str]]:
+        """Return `owners` by topic, then by partition number."""
+        if isinstance(self.owners, PartitionOwners):
+            return self.owners.by_topic
+        by_topic: dict[str, dict[int, str]] = {}
+        for (topic, number), owner in self.owners.items():
+            by_topic.setdefault(topic, {})[number] = owner
+        return by_topic
 
 
 @dataclass(frozen=True, slots=True)

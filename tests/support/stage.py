@@ -8,7 +8,8 @@ import time
 from datetime import datetime
 
 import h3
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, Producer, ShareConsumer, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tests.support.waiting import until
 
@@ -20,6 +21,17 @@ CELLS = sorted(set(h3.grid_disk(HOT_CELL, 10)) - {HOT_CELL})
 def consumer(kafka, group, **options):
     settings = {"bootstrap.servers": kafka.bootstrap, "group.id": group, "enable.auto.commit": False}
     return Consumer({**settings, "log_level": 0, **options})
+
+
+def share_consumer(kafka, group, topic):
+    """A member of a share group that starts at the earliest record. Each poll accepts the one before."""
+    start = ConfigEntry("share.auto.offset.reset", "earliest", incremental_operation=AlterConfigOpType.SET)
+    admin, resource = kafka.admin(), ConfigResource("group", group, incremental_configs=[start])
+    admin.incremental_alter_configs([resource], request_timeout=90)[resource].result()
+    until(lambda: admin.describe_configs([resource])[resource].result()[start.name].value == start.value)
+    member = ShareConsumer({"bootstrap.servers": kafka.bootstrap, "group.id": group, "log_level": 0})
+    member.subscribe([topic])
+    return member
 
 
 def producer(kafka, **options):

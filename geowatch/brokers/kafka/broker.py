@@ -5,12 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 
 from aiokafka.errors import TopicAuthorizationFailedError
 
+from geowatch.brokers.arrays import CommitArrays, from_arrays
 from geowatch.brokers.consumer import GroupConsumer
+from geowatch.brokers.errors import BrokerError
 from geowatch.brokers.interface import READ_BYTES, Broker
 from geowatch.brokers.kafka.client import admin, offsets, reading
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.diagnosis import diagnose
-from geowatch.brokers.kafka.client.groups import Groups
+from geowatch.brokers.kafka.client.groups import Groups, unwrap
 from geowatch.brokers.kafka.writer import TopicWriter
 from geowatch.brokers.types import (
     Commit,
@@ -18,6 +20,7 @@ from geowatch.brokers.types import (
     Finding,
     HeadRecord,
     Membership,
+    OpenTransaction,
     Partition,
     ProducerRecord,
     RequiredAccess,
@@ -63,10 +66,30 @@ class KafkaBroker(Broker):
         return await self._groups.names()
 
     async def commits(self, group: str, topics: Collection[str]) -> dict[Partition, Commit]:
-        return await self._groups.commits(group, topics)
+        return from_arrays(unwrap((await self._groups.commits({group: frozenset(topics)}))[group]))
+
+    async def group_commits(
+        self, wanted: Mapping[str, Collection[str]]
+    ) -> dict[str, dict[str, CommitArrays] | BrokerError]:
+        return await self._groups.commits(wanted)
+
+    async def commit_metadata(self, group: str, topic: str) -> dict[int, str]:
+        # After the first line comes what the group consumer stores for itself. librdkafka may add a NUL.
+        stored = await self._groups.metadata(group, topic)
+        lines = {number: text.partition("\n")[0].rstrip("\0") for number, text in stored.items()}
+        return {number: line for number, line in lines.items() if line}
 
     async def members(self, group: str) -> Membership | None:
-        return await self._groups.members(group)
+        return unwrap((await self._groups.members([group]))[group])
+
+    async def group_members(self, groups: Collection[str]) -> dict[str, Membership | BrokerError | None]:
+        return await self._groups.members(groups)
+
+    async def stable_ends(self, watermarks: Mapping[Partition, Watermarks]) -> dict[Partition, int]:
+        return await offsets.stable_ends(self.cluster, watermarks)
+
+    async def open_transactions(self, partitions: Collection[Partition]) -> dict[Partition, OpenTransaction]:
+        return await offsets.open_transactions(self.cluster, partitions)
 
     async def head_records(
         self, positions: Mapping[Partition, int], max_bytes: int

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from geowatch.brokers.arrays import CommitArrays, to_arrays
 from geowatch.brokers.consumer import GroupConsumer
-from geowatch.brokers.errors import Unsupported
-from geowatch.brokers.interface import READ_BYTES, Broker
+from geowatch.brokers.errors import BrokerError, Unsupported
+from geowatch.brokers.interface import READ_BYTES, Broker, each_answer
 from geowatch.brokers.redis.connection import RedisConnection, checked, pairs
-from geowatch.brokers.redis.consumer import BatchCommit, RedisGroupConsumer
+from geowatch.brokers.redis.consumer import BatchCommit, RedisGroupConsumer, read_metadata
 from geowatch.brokers.redis.diagnosis import diagnose
 from geowatch.brokers.redis.entries import EntryCodec, StreamWriter, id_of, parse_id
 from geowatch.brokers.redis.errors import KeyDenied, StreamMissing
@@ -107,6 +108,20 @@ class RedisBroker(Broker):
         self._topics_of.get(group, set()).difference_update(topics)
         self._remember(group, {partition.topic for partition in commits})
         return commits
+
+    async def group_commits(
+        self, wanted: Mapping[str, Collection[str]]
+    ) -> dict[str, dict[str, CommitArrays] | BrokerError]:
+        return await each_answer({group: self._arrays(group, topics) for group, topics in wanted.items()})
+
+    async def _arrays(self, group: str, topics: Collection[str]) -> dict[str, CommitArrays]:
+        streams = await self._catalog.streams(topics)
+        commits = await self.commits(group, topics)
+        keys = {partition: streams.get(partition, b"") for partition in commits}
+        return to_arrays(commits, {p: self._commits.lost(key_of(group), key) for p, key in keys.items()})
+
+    async def commit_metadata(self, group: str, topic: str) -> dict[int, str]:
+        return await read_metadata(self._redis, await self._catalog.layout(topic), group)
 
     async def members(self, group: str) -> Membership | None:
         if group not in self._topics_of:

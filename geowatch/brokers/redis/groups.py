@@ -116,6 +116,30 @@ def delivered_offset(stream: StreamInfo, group: GroupInfo, known: KnownOffset | 
     return offset if stream.removed <= offset < stream.added else None
 
 
+def trimmed_unread(stream: StreamInfo, group: GroupInfo, offset: int) -> int:
+    """Return how many entries were trimmed between a group and the stream's start.
+
+    Trimming does not move `last_deleted`. If that is past the group, somebody deleted entries on purpose.
+    """
+    if group.delivered >= stream.first or stream.last_deleted > group.delivered:
+        return 0
+    return max(stream.removed - offset, 0)
+
+
+def skipped_since(known: KnownOffset, stream: StreamInfo, group: GroupInfo, offset: int) -> int:
+    """Return how many trimmed entries a group has moved past, unread, since an earlier poll.
+
+    This finds entries that were trimmed and passed between two polls, as far as Redis's counter shows them.
+    """
+    before = known.group.read
+    if known.restarted or before is None or group.read is None or group.read <= before:
+        return 0
+    if stream.last_deleted > known.group.delivered:
+        return 0
+    not_delivered = (offset - known.offset) - (group.read - before)
+    return max(min(not_delivered, stream.removed - known.offset), 0)
+
+
 def roster_key(topic: str, group: str) -> bytes:
     return key_of(topic, f"owners:{group}")
 
@@ -125,6 +149,7 @@ async def membership(
 ) -> Membership | None:
     members: set[bytes] = set()
     owners: dict[Partition, str] = {}
+    subscribers = {}
     for layout in layouts:
         found = await _from_roster(redis, group, layout) or await _from_consumers(
             redis, group, layout, member_timeout
@@ -132,8 +157,10 @@ async def membership(
         if found is None:
             return None
         members |= found[0]
+        if found[0]:
+            subscribers[layout.name] = len(found[0])
         owners |= {Partition(layout.name, number): printable(name) for number, name in found[1].items()}
-    return Membership(len(members), owners, complete=False)
+    return Membership(len(members), owners, complete=False, subscribers=subscribers)
 
 
 async def _from_roster(
@@ -207,6 +234,10 @@ class _GroupState:
     seen: float
     known: KnownOffset | None = None
     count: _Count | None = None
+    lost_passed: int = 0
+    """Entries that were trimmed unread, and that the group has since moved past."""
+    lost_ahead: int = 0
+    """Entries that were trimmed unread, and that lie between the group and the stream's start."""
 
 
 @dataclass(slots=True)
@@ -241,8 +272,10 @@ class CommitReader:
                 continue
             pending, groups, info = map(checked, own)
             if group := GroupInfo.named(name, groups):
-                stream = StreamInfo.of(info)
-                offset = await self._offset(key, self._state(key, name), stream, group, budget)
+                stream, state = StreamInfo.of(info), self._state(key, name)
+                before, offset = state.known, await self._offset(key, state, stream, group, budget)
+                if offset is not None:
+                    await self._count_lost(key, name, state, before, KnownOffset(stream, group, offset))
                 _, oldest, newest, _ = pending
                 if newest and position_of(newest) > group.delivered:
                     delivered = await self._pending_delivered(key, name, group)
@@ -252,6 +285,25 @@ class CommitReader:
                     )
                 commits[partition] = await self._commit(key, name, stream, group, offset, oldest)
         return commits
+
+    def lost(self, name: bytes, key: bytes) -> int:
+        """Return how many entries the polls so far have found trimmed before a group read them."""
+        state = self._states.get((key, name))
+        return state.lost_passed + state.lost_ahead if state else 0
+
+    async def _count_lost(
+        self, key: bytes, name: bytes, state: _GroupState, before: KnownOffset | None, now: KnownOffset
+    ) -> None:
+        stream, group, offset, _ = now
+        if before and before.group.delivered != group.delivered:
+            state.lost_passed += max(state.lost_ahead, skipped_since(before, stream, group, offset))
+            state.lost_ahead = 0
+        if (ahead := trimmed_unread(stream, group, offset)) > state.lost_ahead:
+            # The stream was read after the group, which may have read and trimmed these entries in between.
+            (groups,) = await self._redis.pipeline([("XINFO", "GROUPS", key)])
+            again = GroupInfo.named(name, groups) if isinstance(groups, list) else None
+            if again and again.delivered == group.delivered:
+                state.lost_ahead = ahead
 
     def _detect_restart(self, info: bytes | BrokerError) -> None:
         found = _RUN_ID.search(info) if isinstance(info, bytes) else None

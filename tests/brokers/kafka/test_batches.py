@@ -127,7 +127,7 @@ def test_a_sequence_wraps_as_kafkas_does():
 
 @given(st.binary(max_size=60))
 def test_foreign_assignment_bytes_name_no_more_partitions_than_they_hold(assignment):
-    assert 4 * len(assigned_partitions(assignment)) <= len(assignment)
+    assert 4 * sum(len(numbers) for _, numbers in assigned_partitions(assignment)) <= len(assignment)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from geowatch.brokers import BrokerDown, HeadRecord, Partition, ProducerRecord, Refused, TooLarge, TopicLimits
+from geowatch.brokers.kafka.client import reading
 from geowatch.brokers.kafka.protocol import batches
 from geowatch.brokers.kafka.protocol.fetch import FetchCall, FetchPosition
 from tests.support.waiting import eventually
@@ -86,6 +87,64 @@ async def test_only_committed_records_are_seen_and_markers_are_not_head_records(
     assert await broker.head_records({first: 6}, 10_000) == {first: HeadRecord(False, None)}
     page = await broker.read_back(first, 0, 7, 2)
     assert [record.value for record in page.records] == [b"later", b"committed"]
+
+
+async def test_an_open_transaction_holds_the_stable_end_and_is_named(backend, broker, first):
+    async def stable_end():
+        return (await broker.stable_ends(await broker.watermarks([first.topic]))).get(first)
+
+    earlier = await broker.watermarks([first.topic])
+    send(producer_for(backend), first, b"plain")
+    assert await broker.stable_ends(earlier) == {first: 0}
+    assert (await stable_end(), await broker.open_transactions([first])) == (1, {})
+
+    hanging = producer_for(backend, **{"transactional.id": first.topic, "transaction.timeout.ms": 600_000})
+    hanging.init_transactions(90)
+    hanging.begin_transaction()
+    send(hanging, first, b"open", b"open too")
+    transaction = (await broker.open_transactions([first]))[first]
+    assert (await stable_end(), transaction.first_offset, transaction.transactional_id) == (1, 1, first.topic)
+    assert BASE_TIME <= transaction.last_write_ms <= time.time() * 1000
+
+    hanging.commit_transaction(90)
+    await ends_at(broker, first, 4)
+    assert (await stable_end(), await broker.open_transactions([first])) == (4, {})
+
+
+async def test_an_empty_fetch_from_slow_remote_storage_is_not_the_end(backend, broker, first, monkeypatch):
+    await broker.write(first.topic, [ProducerRecord(b"k", b"old", (), BASE_TIME)])
+    decode, slow_fetches = FetchCall.decode, 1
+
+    def as_tiered_storage(*arguments):
+        nonlocal slow_fetches
+        reply, slow_fetches = decode(*arguments), slow_fetches - 1
+        if slow_fetches >= 0:
+            reply.partitions[first] = reply.partitions[first]._replace(data=b"")
+        return reply
+
+    monkeypatch.setattr(FetchCall, "decode", as_tiered_storage)
+    assert await broker.head_records({first: 0}, 10_000) == {}
+    assert await broker.head_records({first: 0}, 10_000) == {first: HeadRecord(True, BASE_TIME)}
+    slow_fetches = 2
+    assert [record.value for record in (await broker.read_back(first, 0, 1, 10)).records] == [b"old"]
+    slow_fetches = 2
+    assert await values_in(broker, first) == [b"old"]
+
+    slow_fetches = float("inf")
+    monkeypatch.setattr(reading, "retry", lambda attempt, _: attempt())
+    with pytest.raises(BrokerDown, match="Remote storage may be slow"):
+        await broker.read_back(first, 0, 1, 10)
+
+
+async def test_a_sample_reports_and_limits_what_it_expands(backend, broker, first):
+    earlier, size = (await broker.watermarks([first.topic]))[first], 2 << 20
+    producer = producer_for(backend, **{"compression.type": "zstd", "message.max.bytes": 2 * size})
+    for _ in range(3):
+        send(producer, first, bytes(size))
+    later = (await broker.watermarks([first.topic]))[first]
+    fetched = await broker.sample(first, earlier, later, 0, 3)
+    assert len(fetched.records) == 1
+    assert fetched.fetched_bytes < 10_000 < size < fetched.expanded_bytes < 2 * size
 
 
 async def test_reads_below_the_start_of_the_log_begin_at_its_start(backend, broker, first):

@@ -52,6 +52,9 @@ class Shard:
         log = (await broker.watermarks([self.topic]))[self.partition]
         return None if commit.offset is None else log.end - max(commit.offset, log.start)
 
+    async def lost(self, broker):
+        return int((await broker.group_commits({self.topic: [self.topic]}))[self.topic][self.topic].lost[0])
+
 
 @pytest.fixture
 def shard(client, name):
@@ -67,6 +70,35 @@ async def test_pending_entries_count_and_date_the_lag(broker, shard):
     commit = (await broker.commits(shard.topic, [shard.topic]))[shard.partition]
     waiting = await broker.head_records({shard.partition: commit.position}, 1 << 20)
     assert waiting[shard.partition] == HeadRecord(True, 4)
+
+
+async def test_entries_trimmed_unread_stay_counted_after_the_group_catches_up(broker, shard):
+    shard.add(100)
+    shard.read(10)
+    assert await shard.lost(broker) == 0
+    shard.trim(60)
+    assert await shard.lost(broker) == await shard.lost(broker) == 30
+    shard.trim(50)
+    shard.read(100)
+    assert (await shard.lag(broker), await shard.lost(broker)) == (0, 40)
+    shard.add(20)
+    shard.trim(5)
+    shard.read(100)
+    assert (await shard.lag(broker), await shard.lost(broker)) == (0, 55)
+
+
+@pytest.mark.parametrize("command", ["XDEL", "XTRIM"])
+async def test_entries_that_a_group_deletes_after_its_work_are_not_lost(broker, shard, command):
+    for read in (10, 4, 30, 1):
+        shard.add(10)
+        shard.read(read)
+        delivered = shard.client.xinfo_groups(shard.key)[0]["last-delivered-id"]
+        finished = [entry_id for entry_id, _ in shard.client.xrange(shard.key, max=delivered)]
+        if command == "XDEL":
+            shard.client.xdel(shard.key, *finished)
+        else:
+            shard.trim(shard.client.xlen(shard.key) - len(finished))
+        assert (await shard.lag(broker), await shard.lost(broker)) == (shard.true_lag(), 0)
 
 
 async def test_lag_is_right_after_trimming_overtook_the_group(broker, connect, shard):

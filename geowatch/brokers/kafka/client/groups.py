@@ -1,37 +1,64 @@
-"""Reads the names, commits and members of consumer groups, without joining them."""
+"""Reads the names, commits and members of groups, without joining them.
 
-from collections import Counter
-from collections.abc import Awaitable, Callable, Collection
+Each coordinator gets one request for all its groups. A group's failure is returned as that group's result,
+so that one denied group or one dead broker does not hide the others.
+"""
+
+import contextlib
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from aiokafka.errors import GroupIdNotFound, TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 
-from geowatch.brokers.errors import BrokerDown, Unsupported
+from geowatch.brokers.arrays import CommitArrays
+from geowatch.brokers.errors import BrokerDown, BrokerError, Unsupported
 from geowatch.brokers.kafka.client.cluster import Cluster
-from geowatch.brokers.kafka.client.offsets import LAYOUT_FRESH_SECONDS
+from geowatch.brokers.kafka.client.offsets import LAYOUT_FRESH_SECONDS, PartitionNumbers
 from geowatch.brokers.kafka.client.retry import Answer, RetriableError, retry, timely_answers
-from geowatch.brokers.kafka.protocol.groups import (
+from geowatch.brokers.kafka.protocol.commits import (
+    CommitMetadataCall,
     CommittedOffsets,
+    Coordinator,
+    FindCoordinatorsCall,
+    OffsetFetchCall,
+    ShareOffsetsCall,
+)
+from geowatch.brokers.kafka.protocol.groups import (
     ConsumerGroupDescribeCall,
-    DescribeGroupCall,
+    DescribeGroupsCall,
     GroupDescription,
     Member,
-    OffsetFetchCall,
+    ShareGroupDescribeCall,
+    StreamsGroupDescribeCall,
 )
-from geowatch.brokers.kafka.protocol.internals import FindCoordinatorRequest, ListGroupsRequest
+from geowatch.brokers.kafka.protocol.internals import ListGroupsRequest
 from geowatch.brokers.kafka.protocol.metadata import Address
-from geowatch.brokers.types import Commit, Membership, Partition
+from geowatch.brokers.types import Membership, PartitionOwners
 
 MAX_COORDINATORS = 20_000
+GROUPS_PER_REQUEST = 500
 
-_CONSUMER_PROTOCOLS = ("consumer", "streams", "")
-_TOPIC_IS_ABSENT = (TopicAuthorizationFailedError.errno, UnknownTopicOrPartitionError.errno)
+_CONSUMER_PROTOCOLS = ("consumer", "streams", "share", "")
+_REBALANCING = ("PreparingRebalance", "CompletingRebalance", "Assigning", "Reconciling")
+_UNSUPPORTED_VERSION = 35
+_NOTHING_TO_REPORT = {
+    GroupIdNotFound.errno,
+    TopicAuthorizationFailedError.errno,
+    UnknownTopicOrPartitionError.errno,
+}
+"""Errors that only mean that a group or one of its topics is absent, or hidden from us."""
+
+Results = dict[str, Answer | BrokerError]
+"""Each group's answer, or why there is none."""
 
 
 class Groups:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._coordinators: dict[str, Address] = {}
+        self._coordinators = Coordinators(cluster)
         self._listed: set[str] = set()
 
     async def names(self) -> list[str]:
@@ -57,100 +84,232 @@ class Groups:
         except Unsupported:
             raise Unsupported("This broker cannot list groups: name them under [[streams]] groups.") from None
 
-    async def commits(self, group: str, topics: Collection[str]) -> dict[Partition, Commit]:
-        async def attempt() -> dict[Partition, Commit]:
-            coordinator = await self._coordinator(group)
-            named = None
-            # A broker that cannot list groups cannot list a group's commits either.
-            if not await self._cluster.connections.supports(coordinator, ListGroupsRequest.API_KEY):
-                layouts = await self._cluster.layouts(topics, LAYOUT_FRESH_SECONDS)
-                named = {topic: layout.leaders for topic, layout in layouts.items() if layout.leaders}
-            reply: CommittedOffsets = await self._ask(group, OffsetFetchCall(group, topics, named))
-            for error in (reply.error, *reply.topic_errors.values()):
-                if error not in _TOPIC_IS_ABSENT:
-                    self._check(group, error)
-            return reply.commits
+    async def commits(self, wanted: Mapping[str, Collection[str]]) -> Results[dict[str, CommitArrays]]:
+        return await self._coordinators.ask(wanted, partial(self._commits_on, wanted))
 
-        return await self._retry(group, attempt)
+    async def _commits_on(
+        self, wanted: Mapping[str, Collection[str]], coordinator: Address, groups: list[str]
+    ) -> Results[dict[str, CommitArrays]]:
+        send = partial(self._cluster.connections.ask, coordinator)
+        named = await self._partitions_to_name(coordinator, (t for group in groups for t in wanted[group]))
+        found: dict[str, CommittedOffsets] = await _in_batches(
+            groups, lambda batch: send(OffsetFetchCall({group: wanted[group] for group in batch}, named))
+        )
+        # A share group has its own request. In the usual one, it looks like a group with no commit.
+        empty = [g for g, own in found.items() if not own.has_commits and own.errors <= _NOTHING_TO_REPORT]
+        if empty and await self._cluster.connections.supports(coordinator, ShareOffsetsCall.KEY):
+            shared: dict[str, CommittedOffsets] = await _in_batches(
+                empty, lambda batch: send(ShareOffsetsCall({group: wanted[group] for group in batch}))
+            )
+            found |= {group: own for group, own in shared.items() if _UNSUPPORTED_VERSION not in own.errors}
+        return {group: self._failure(group, own.errors) or own.topics for group, own in found.items()}
 
-    async def members(self, group: str) -> Membership | None:
-        try:
-            description = await self.describe(group)
-        except Unsupported:
+    async def metadata(self, group: str, topic: str) -> dict[int, str]:
+        """Return the metadata of a group's commits on one topic."""
+
+        async def ask(coordinator: Address, _: list[str]) -> Results[dict[int, str]]:
+            call = CommitMetadataCall({group: [topic]}, await self._partitions_to_name(coordinator, [topic]))
+            found: CommittedOffsets = (await self._cluster.connections.ask(coordinator, call))[group]
+            return {group: self._failure(group, found.errors) or found.metadata.get(topic, {})}
+
+        return unwrap((await self._coordinators.ask([group], ask))[group])
+
+    async def _partitions_to_name(
+        self, coordinator: Address, topics: Iterable[str]
+    ) -> PartitionNumbers | None:
+        """Return None, for all. But a broker that cannot list groups cannot list a group's commits either."""
+        if await self._cluster.connections.supports(coordinator, ListGroupsRequest.API_KEY):
             return None
-        if description.state == "Dead":
-            try:
-                description = await self._describe(group, ConsumerGroupDescribeCall(group))
-            except Unsupported:
-                return Membership(0, {})
-        return membership(description)
+        layouts = await self._cluster.layouts(set(topics), LAYOUT_FRESH_SECONDS)
+        return {topic: layout.leaders for topic, layout in layouts.items() if layout.leaders}
+
+    async def members(self, groups: Collection[str]) -> Results[Membership | None]:
+        return await self._coordinators.ask(groups, self._members_on)
+
+    async def _members_on(self, coordinator: Address, groups: list[str]) -> Results[Membership | None]:
+        try:
+            found = await self._descriptions(coordinator, DescribeGroupsCall, groups)
+        except Unsupported:
+            return dict.fromkeys(groups)
+        for call in (ConsumerGroupDescribeCall, ShareGroupDescribeCall, StreamsGroupDescribeCall):
+            others = [group for group, description in found.items() if _may_use_other_protocol(description)]
+            with contextlib.suppress(Unsupported):
+                described = await self._descriptions(coordinator, call, others)
+                found |= {g: own for g, own in described.items() if own.error != _UNSUPPORTED_VERSION}
+        return {group: self._failure(group, [own.error]) or membership(own) for group, own in found.items()}
 
     async def describe(self, group: str, *, operations: bool = False) -> GroupDescription:
-        return await self._describe(group, DescribeGroupCall(group, operations=operations))
+        """Describe one group with the classic request, which can also report our rights on it."""
 
-    async def _describe(
-        self, group: str, call: DescribeGroupCall | ConsumerGroupDescribeCall
-    ) -> GroupDescription:
-        async def attempt() -> GroupDescription:
-            description: GroupDescription = await self._ask(group, call)
-            # Kafka refuses the whole KIP-848 request if the group also reads a topic that is hidden from us.
-            if description.error not in (GroupIdNotFound.errno, TopicAuthorizationFailedError.errno):
-                self._check(group, description.error)
-            return description
+        async def ask(coordinator: Address, groups: list[str]) -> Results[GroupDescription]:
+            call = partial(DescribeGroupsCall, operations=operations)
+            found = await self._descriptions(coordinator, call, groups)
+            return {group: self._failure(group, [own.error]) or own for group, own in found.items()}
 
-        return await self._retry(group, attempt)
+        return unwrap((await self._coordinators.ask([group], ask))[group])
 
-    async def _retry(self, group: str, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
-        """Retry a request. After any failure, even a cancellation, look up the coordinator again."""
+    async def _descriptions(
+        self, coordinator: Address, call: Callable[[list[str]], Any], groups: list[str]
+    ) -> dict[str, GroupDescription]:
+        return await _in_batches(groups, lambda some: self._cluster.connections.ask(coordinator, call(some)))
 
-        async def attempt_and_forget() -> Answer:
-            known = self._coordinators.get(group)
-            try:
-                return await attempt()
-            except Unsupported:
+    def _failure(self, group: str, errors: Iterable[int]) -> BrokerError | None:
+        for error in errors:
+            if error and error not in _NOTHING_TO_REPORT:
+                return self._cluster.failure(error, "Describe", group=group)
+        return None
+
+
+class Coordinators:
+    """Finds and remembers the coordinator of each group, and sends each coordinator its groups."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._known: dict[str, Address] = {}
+
+    async def ask(
+        self, groups: Collection[str], ask: Callable[[Address, list[str]], Awaitable[Results[Answer]]]
+    ) -> Results[Answer]:
+        """Return a result for every group.
+
+        Temporary failures are retried until the timeout, but only for `straggler_wait` if others answered.
+        """
+        settings, started = self._cluster.settings, time.monotonic()
+        results: Results[Answer] = {}
+        pending = list(groups)
+
+        async def attempt() -> None:
+            nonlocal pending
+            results.update(await self._ask_once(pending, ask))
+            pending = [group for group in pending if isinstance(results[group], RetriableError)]
+            others_wait = len(pending) < len(results) and time.monotonic() > started + settings.straggler_wait
+            if pending and not others_wait:
+                raise RetriableError("Some groups have no answer yet.")
+
+        with contextlib.suppress(RetriableError):
+            await retry(attempt, settings.timeout)
+        return results
+
+    async def _ask_once(
+        self, groups: list[str], ask: Callable[[Address, list[str]], Awaitable[Results[Answer]]]
+    ) -> Results[Answer]:
+        results: Results[Answer] = {}
+        by_address: dict[Address, list[str]] = defaultdict(list)
+        for group, found in (await self._locate(groups)).items():
+            if isinstance(found, BrokerError):
+                results[group] = found
+            else:
+                by_address[found].append(group)
+        requests = {address: self._ask_one(address, own, ask) for address, own in by_address.items()}
+        answers, failures = await timely_answers(requests, self._cluster.settings.straggler_wait)
+        for address, own in by_address.items():
+            failure = failures.get(address) or BrokerDown(f"Kafka at {address} did not answer in time.")
+            results |= dict.fromkeys(own, failure) | answers.get(address, {})
+        return results
+
+    async def _ask_one(
+        self,
+        address: Address,
+        groups: list[str],
+        ask: Callable[[Address, list[str]], Awaitable[Results[Answer]]],
+    ) -> Results[Answer]:
+        """Ask one coordinator. After any failure, even a cancellation, its groups are looked up again."""
+        try:
+            results = await ask(address, groups)
+        except Unsupported:
+            raise
+        except BaseException as error:
+            self._forget(groups)
+            if type(error) is not BrokerDown:
                 raise
-            except BaseException as error:
-                self._coordinators.pop(group, None)
-                if known and type(error) is BrokerDown and await self._coordinator(group) != known:
-                    raise RetriableError(str(error)) from None
-                raise
+            moved, now = RetriableError(str(error)), await self._locate(groups)
+            return {g: moved if isinstance(now[g], Address) and now[g] != address else error for g in groups}
+        self._forget([group for group, result in results.items() if isinstance(result, BrokerDown)])
+        return results
 
-        return await retry(attempt_and_forget, self._cluster.settings.timeout)
+    async def _locate(self, groups: list[str]) -> Results[Address]:
+        located: Results[Address] = {group: self._known[group] for group in groups if group in self._known}
+        unknown = [group for group in groups if group not in located]
+        try:
+            found: dict[str, Coordinator] = await _in_batches(
+                unknown, lambda batch: self._cluster.ask_any(FindCoordinatorsCall(batch))
+            )
+        except BrokerError as error:
+            return located | dict.fromkeys(unknown, error)
+        if len(self._known) + len(found) > MAX_COORDINATORS:
+            self._known.clear()
+        for group in unknown:
+            if (coordinator := found.get(group)) is None:
+                located[group] = BrokerDown("Kafka named no coordinator for this group: check its name.")
+            elif coordinator.error:
+                located[group] = self._cluster.failure(coordinator.error, "Describe", group=group)
+            else:
+                located[group] = self._known[group] = coordinator.address
+        return located
 
-    async def _ask(self, group: str, call: Any) -> Any:
-        return await self._cluster.connections.ask(await self._coordinator(group), call)
+    def _forget(self, groups: Iterable[str]) -> None:
+        for group in groups:
+            self._known.pop(group, None)
 
-    async def _coordinator(self, group: str) -> Address:
-        if (address := self._coordinators.get(group)) is None:
-            reply = await self._cluster.ask_any(FindCoordinatorRequest(group, 0))
-            self._check(group, reply.error_code)
-            if len(self._coordinators) >= MAX_COORDINATORS:
-                self._coordinators.clear()
-            address = self._coordinators[group] = Address(reply.host, reply.port)
-        return address
 
-    def _check(self, group: str, error: int) -> None:
-        if error:
-            raise self._cluster.failure(error, "Describe", group=group)
+async def _in_batches(
+    groups: list[str], send: Callable[[list[str]], Awaitable[dict[str, Answer]]]
+) -> dict[str, Answer]:
+    """Send a request for many groups at once, or for one at a time if the broker is too old for that."""
+    found: dict[str, Answer] = {}
+    for start in range(0, len(groups), GROUPS_PER_REQUEST):
+        batch = groups[start : start + GROUPS_PER_REQUEST]
+        try:
+            found |= await send(batch)
+        except Unsupported:
+            for group in batch:
+                found |= await send([group])
+    return found
+
+
+def unwrap(result: Answer | BrokerError) -> Answer:
+    """Return one group's answer, or raise its error."""
+    if isinstance(result, BrokerError):
+        raise result
+    return result
+
+
+def _is_absent(description: GroupDescription) -> bool:
+    """Kafka uses one error code for an absent group and for a group of another protocol."""
+    return description.error == GroupIdNotFound.errno and description.error_message.endswith("not found.")
+
+
+def _may_use_other_protocol(description: GroupDescription) -> bool:
+    if description.error:
+        return description.error == GroupIdNotFound.errno and not _is_absent(description)
+    return description.state == "Dead"
 
 
 def membership(description: GroupDescription) -> Membership | None:
     """Summarize a group's description. Return None if the broker might not know of its consumers."""
     if description.error:
-        absent = description.error == GroupIdNotFound.errno and description.error_message.endswith(
-            "not found."
-        )
-        return Membership(0, {}) if absent else None
-    if not description.members and not description.protocol:
-        return None  # Its consumers use assign(): they commit without ever joining.
-    name_counts = Counter(map(_name, description.members))
-    owners: dict[Partition, str] = {}
-    for member in description.members:
-        name = _name(member)
-        owners |= dict.fromkeys(
-            member.partitions, name if name_counts[name] == 1 else f"{name} ({member.id[-8:]})"
-        )
-    return Membership(len(description.members), owners)
+        return Membership(0, {}) if _is_absent(description) else None
+    if not description.members:
+        # Consumers that use assign() commit without ever joining, so their group has no protocol.
+        return Membership(0, {}) if description.protocol or description.state == "Dead" else None
+    names = list(map(_name, description.members))
+    name_counts = Counter(names)
+    owners: dict[str, dict[int, str]] = defaultdict(dict)
+    subscribers: Counter[str] = Counter()
+    for member, name in zip(description.members, names, strict=True):
+        owner = name if name_counts[name] == 1 else f"{name} ({member.id[-8:]})"
+        topics = set(member.subscribed)
+        for topic, numbers in member.assignment:
+            if numbers:
+                topics.add(topic)
+                owners[topic].update(dict.fromkeys(numbers, owner))
+        subscribers.update(topics)
+    return Membership(
+        len(description.members),
+        PartitionOwners(dict(owners)),
+        subscribers=dict(subscribers),
+        rebalancing=description.state in _REBALANCING,
+    )
 
 
 def _name(member: Member) -> str:

@@ -1,13 +1,16 @@
-"""Fetches watermarks, with two requests to each leader for any number of partitions."""
+"""Asks leaders about the edges of their logs, with one request for any number of partitions."""
 
 import struct
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.retry import retry, timely_answers
+from geowatch.brokers.kafka.protocol.metadata import TopicMetadata
+from geowatch.brokers.kafka.protocol.transactions import DescribeProducersCall, ListTransactionsCall
 from geowatch.brokers.kafka.protocol.wire import Decoder, Encoder, KafkaRequest
-from geowatch.brokers.types import Partition, Watermarks
+from geowatch.brokers.types import OpenTransaction, Partition, Watermarks
 
 EARLIEST, LATEST = -2, -1
 LAYOUT_FRESH_SECONDS = 1.0
@@ -24,13 +27,14 @@ Offsets = dict[str, list[tuple[int, int, int]]]
 class ListOffsetsCall(KafkaRequest[Offsets]):
     KEY, VERSIONS, FLEXIBLE_FROM = 2, range(2, 4), 6
 
-    def __init__(self, partitions: PartitionNumbers, timestamp: int) -> None:
+    def __init__(self, partitions: PartitionNumbers, timestamp: int, *, committed: bool = False) -> None:
+        """The end is the high watermark, as in Kafka's own tools. With `committed` it is the stable end."""
+        self._committed = committed
         self._partitions = partitions
         self._timestamp = timestamp
 
     def encode(self, out: Encoder, version: int) -> None:
-        # As an uncommitted reader, so that the end is the high watermark, as in Kafka's own tools.
-        out.row("ib", -1, 0).count(len(self._partitions))
+        out.row("ib", -1, self._committed).count(len(self._partitions))
         for topic, numbers in self._partitions.items():
             out.text(topic).count(len(numbers))
             out.data += b"".join([_REQUEST_ROW.pack(number, self._timestamp) for number in numbers])
@@ -41,11 +45,7 @@ class ListOffsetsCall(KafkaRequest[Offsets]):
 
 
 async def watermarks(cluster: Cluster, topics: Collection[str]) -> dict[Partition, Watermarks]:
-    by_leader: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for topic, layout in (await cluster.layouts(topics, LAYOUT_FRESH_SECONDS)).items():
-        for number, leader in layout.leaders.items():
-            by_leader[leader][topic].append(number)
-    by_leader.pop(-1, None)
+    by_leader = _by_leader(await cluster.layouts(topics, LAYOUT_FRESH_SECONDS))
     requests = {node: _watermarks_on(cluster, node, by_leader[node]) for node in by_leader}
     answers, failures = await timely_answers(requests, cluster.settings.straggler_wait)
     for node in by_leader.keys() - answers.keys():
@@ -77,6 +77,66 @@ async def _watermarks_on(
             else:
                 cluster.forget(topic)
     return found
+
+
+async def stable_ends(cluster: Cluster, earlier: Mapping[Partition, Watermarks]) -> dict[Partition, int]:
+    """Read the stable ends after the high watermarks, so that new records cannot look like a transaction."""
+    topics = {partition.topic for partition in earlier}
+    replies = await _ask_leaders(cluster, topics, lambda own: ListOffsetsCall(own, LATEST, committed=True))
+    return {
+        partition: min(end, earlier[partition].end)
+        for reply in replies.values()
+        for topic, rows in reply.items()
+        for number, error, end in rows
+        if not error and end >= 0 and (partition := Partition(topic, number)) in earlier
+    }
+
+
+async def open_transactions(
+    cluster: Cluster, partitions: Collection[Partition]
+) -> dict[Partition, OpenTransaction]:
+    topics = {partition.topic for partition in partitions}
+    replies = await _ask_leaders(cluster, topics, DescribeProducersCall, only=frozenset(partitions))
+    oldest = {
+        partition: (node, min(in_transaction, key=lambda producer: producer.transaction_start))
+        for node, reply in replies.items()
+        for partition, producers in reply.items()
+        if (in_transaction := [producer for producer in producers if producer.transaction_start >= 0])
+    }
+    if not oldest:
+        return {}
+    call = ListTransactionsCall({producer.id for _, producer in oldest.values()})
+    requests = {node: cluster.ask(node, call) for node in cluster.nodes}
+    listings, _ = await timely_answers(requests, cluster.settings.straggler_wait)
+    names = {producer: name for listing in listings.values() for producer, name in listing.items()}
+    return {
+        partition: OpenTransaction(producer, start, last_write_ms, names.get(producer), node)
+        for partition, (node, (producer, last_write_ms, start)) in oldest.items()
+    }
+
+
+def _by_leader(
+    layouts: Mapping[str, TopicMetadata], only: Collection[Partition] | None = None
+) -> dict[int, dict[str, list[int]]]:
+    by_leader: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for topic, layout in layouts.items():
+        for number, leader in layout.leaders.items():
+            if leader >= 0 and (only is None or (topic, number) in only):
+                by_leader[leader][topic].append(number)
+    return by_leader
+
+
+async def _ask_leaders(
+    cluster: Cluster,
+    topics: Collection[str],
+    call: Callable[[PartitionNumbers], KafkaRequest[Any]],
+    *,
+    only: Collection[Partition] | None = None,
+) -> dict[int, Any]:
+    """Send each leader one request about its partitions. A leader that fails or is late is left out."""
+    by_leader = _by_leader(await cluster.layouts(topics), only)
+    requests = {node: cluster.ask(node, call(own)) for node, own in by_leader.items()}
+    return (await timely_answers(requests, cluster.settings.straggler_wait))[0]
 
 
 async def offset_at(cluster: Cluster, partition: Partition, timestamp: int) -> int:

@@ -3,16 +3,17 @@
 import asyncio
 import contextlib
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from aiokafka.errors import OffsetOutOfRangeError, TopicAuthorizationFailedError
 
 from geowatch.brokers.errors import BrokerError
 from geowatch.brokers.interface import READ_BYTES
+from geowatch.brokers.kafka.client.admin import limits
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.offsets import EARLIEST, LATEST, ListOffsetsCall, Offsets, offset_at
 from geowatch.brokers.kafka.client.retry import RetriableError, retry, timely_answers
-from geowatch.brokers.kafka.protocol.batches import MAX_RECORDS, committed_records
+from geowatch.brokers.kafka.protocol.batches import MAX_READ_BYTES, MAX_RECORDS, decode_batches
 from geowatch.brokers.kafka.protocol.fetch import FetchCall, FetchedPartition, FetchPosition, FetchReply
 from geowatch.brokers.types import FetchResult, HeadRecord, Partition, Record, Watermarks
 
@@ -22,6 +23,8 @@ MAX_ROUNDS = 8
 
 MAX_OFFSET = 2**63 - 1
 USUAL_RECORD_BYTES = 256
+SAMPLE_EXPANDED_BYTES = 1 << 20
+"""A sample decompresses no further batch after this much."""
 MAX_PAGE_BYTES = 32 << 20
 MAX_WIDENINGS = 8
 """How often `read_back` looks four times further back across gaps, before it returns a short page."""
@@ -80,6 +83,7 @@ async def _fetch_heads(
     outcomes: dict[Partition, HeadRecord | FetchPosition] = {}
     out_of_range: dict[str, list[int]] = defaultdict(list)
     denied: dict[str, str] = {}
+    withheld: list[Partition] = []
     cost = 0
     for partition, wanted in asked.items():
         if (fetched := reply.partitions.get(partition)) is None:
@@ -92,12 +96,15 @@ async def _fetch_heads(
             outcomes[partition] = HeadRecord(True, None, denied[partition.topic])
         elif fetched.error:
             cluster.forget(partition.topic)
+        elif cost == 0 and _is_withheld(fetched, wanted.position):  # The first batch has no size limit.
+            withheld.append(partition)
         else:
             with contextlib.suppress(BrokerError):
-                outcomes[partition] = _head_or_next_fetch(
-                    partition, wanted, fetched, had_no_size_limit=cost == 0
-                )
+                outcomes[partition] = _head_or_next_fetch(partition, wanted, fetched)
         cost += len(fetched.data)
+    if withheld:
+        compacted = await _compacted(cluster, {partition.topic for partition in withheld})
+        outcomes |= {p: HeadRecord(False, None) for p in withheld if p.topic in compacted}
     if out_of_range:
         starts: Offsets = await cluster.ask(node, ListOffsetsCall(out_of_range, EARLIEST))
         for topic, rows in starts.items():
@@ -109,18 +116,29 @@ async def _fetch_heads(
     return outcomes, cost
 
 
+def _is_withheld(fetched: FetchedPartition, position: int) -> bool:
+    """Whether a fetch is empty although the log goes on.
+
+    Tiered storage answers so, with no error, when a remote read is slow: the records exist, and may come at
+    the next request. Only on a compacted topic, which is never tiered, can all of them have been removed.
+    """
+    return not fetched.data and position < fetched.stable_end
+
+
+async def _compacted(cluster: Cluster, topics: Collection[str]) -> set[str]:
+    return {topic for topic, found in (await limits(cluster, topics)).items() if found.compacted}
+
+
 def _head_or_next_fetch(
-    partition: Partition, wanted: FetchPosition, fetched: FetchedPartition, *, had_no_size_limit: bool
+    partition: Partition, wanted: FetchPosition, fetched: FetchedPartition
 ) -> HeadRecord | FetchPosition:
-    records, position = committed_records(partition, fetched.data, fetched.aborted, wanted.position, 1)
+    records, position, _ = decode_batches(partition, fetched.data, fetched.aborted, wanted.position, 1)
     if records:
         return HeadRecord(True, records[0].timestamp_ms)
     if position >= fetched.end:
         return HeadRecord(False, None)
     if position >= fetched.stable_end:
         return HeadRecord(True, None)  # An open transaction is here, and may still commit.
-    if not fetched.data and had_no_size_limit:
-        return HeadRecord(False, None)  # Compaction has removed all the rest.
     return FetchPosition(position, wanted.max_bytes * GROWTH)
 
 
@@ -131,6 +149,7 @@ async def read(
     max_bytes: int = READ_BYTES,
     wait: float = 0,
     count: int = MAX_RECORDS,
+    enough_bytes: int = MAX_READ_BYTES,
 ) -> FetchResult:
     position = min(max(position, 0), MAX_OFFSET)
 
@@ -153,9 +172,15 @@ async def read(
             return FetchResult([], position, 0)
         if fetched.error:
             raise cluster.failure(fetched.error, "Read", topic=partition.topic)
-        return FetchResult(
-            *committed_records(partition, fetched.data, fetched.aborted, position, count), len(fetched.data)
-        )
+        if _is_withheld(fetched, position):
+            if await _compacted(cluster, [partition.topic]):
+                return FetchResult([], fetched.stable_end, 0)
+            raise RetriableError(
+                f"Kafka sent no records at offset {position} of topic {partition.topic}, partition "
+                f"{partition.number}, although it has some. Remote storage may be slow: try again, or raise "
+                "the broker's remote.fetch.max.wait.ms."
+            )
+        return decode_batches(partition, fetched.data, fetched.aborted, position, count, enough_bytes)
 
     return await retry(attempt, cluster.settings.timeout)
 
@@ -168,9 +193,14 @@ async def sample(
         return FetchResult([], later.end, 0)
     position = min(first + int(at * (later.end - first)), later.end - 1)
     count = min(count, later.end - position)
-    fetched = await read(cluster, partition, position, count * USUAL_RECORD_BYTES, count=count)
+    max_bytes = count * USUAL_RECORD_BYTES
+    fetched = await read(
+        cluster, partition, position, max_bytes, count=count, enough_bytes=SAMPLE_EXPANDED_BYTES
+    )
     records = [record for record in fetched.records if record.position < later.end]
-    return FetchResult(records, min(fetched.next_position, later.end), fetched.fetched_bytes)
+    return FetchResult(
+        records, min(fetched.next_position, later.end), fetched.fetched_bytes, fetched.expanded_bytes
+    )
 
 
 async def read_back(

@@ -10,12 +10,12 @@ import cramjam
 from aiokafka.errors import CorruptRecordException
 
 from geowatch.brokers.errors import BrokerError, Refused, TooLarge, Unsupported
+from geowatch.brokers.interface import MAX_EXPANDED_BYTES as MAX_EXPANDED_BYTES
 from geowatch.brokers.kafka.protocol.internals import DefaultRecordBatch
 from geowatch.brokers.kafka.protocol.wire import INT16, Decoder
-from geowatch.brokers.types import Partition, Record, unread
+from geowatch.brokers.types import FetchResult, Partition, Record, unread
 
 GZIP, SNAPPY, LZ4, ZSTD = 1, 2, 3, 4
-MAX_EXPANDED_BYTES = 64 << 20
 
 _XERIAL_MAGIC, _XERIAL_HEADER_BYTES = b"\x82SNAPPY\0", 16
 _STREAM_CODECS: dict[int, Callable[[Any, Any], int]] = {
@@ -26,7 +26,6 @@ _STREAM_CODECS: dict[int, Callable[[Any, Any], int]] = {
 
 MAX_RECORDS = 100_000
 MAX_READ_BYTES = 16 << 20
-"""Once this much has been expanded, the remaining batches are left for the next read."""
 MAX_HEADERS = 200_000
 """The limit for one record, and roughly for one read. An empty header grows from 2 bytes to 64 in memory."""
 _SMALL_BYTES = 2 * MAX_HEADERS
@@ -105,9 +104,22 @@ def committed_records(
     position: int,
     count: int = MAX_RECORDS,
 ) -> tuple[list[Record], int]:
-    """Return up to `count` records from `position` on, and the position for the next read.
+    """Return up to `count` records from `position` on, and the position for the next read."""
+    return decode_batches(partition, data, aborted, position, count)[:2]
 
-    `aborted` holds the producer and first offset of each aborted transaction in `data`.
+
+def decode_batches(
+    partition: Partition,
+    data: bytes,
+    aborted: Sequence[tuple[int, int]],
+    position: int,
+    count: int = MAX_RECORDS,
+    enough_bytes: int = MAX_READ_BYTES,
+) -> FetchResult:
+    """Return up to `count` committed records from `position` on.
+
+    `aborted` holds the producer and first offset of each aborted transaction in `data`. Once `enough_bytes`
+    have been expanded, the remaining batches are left for the next read.
     """
     records: list[Record] = []
     start, expanded, headers = position, 0, 0
@@ -120,14 +132,14 @@ def committed_records(
                 expanded += len(plain)
                 headers += sum([len(record.headers) for record in found if record.headers])
                 if len(records) >= count or headers > MAX_HEADERS:
-                    return records, records[-1].position + 1
+                    return FetchResult(records, records[-1].position + 1, len(data), expanded)
             position = max(position, header.end)
-            if expanded >= MAX_READ_BYTES:
+            if expanded >= enough_bytes:
                 break
     except (Overflow, ValueError, IndexError, NotImplementedError) as error:
         if position == start:  # Otherwise return the earlier records first.
             raise _unreadable(error, partition, position) from None
-    return records, position
+    return FetchResult(records, position, len(data), expanded)
 
 
 def _unreadable(error: Exception, partition: Partition, position: int) -> BrokerError:

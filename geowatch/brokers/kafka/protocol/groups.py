@@ -1,55 +1,15 @@
-"""Defines the requests that read a consumer group without joining it."""
+"""Defines the requests that describe groups. Each of Kafka's four group protocols has its own."""
 
+import contextlib
 import struct
-from collections.abc import Collection, Mapping
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from geowatch.brokers.kafka.protocol.wire import INT32, Decoder, Encoder, KafkaRequest
-from geowatch.brokers.types import Commit, Partition
+from geowatch.brokers.kafka.protocol.wire import Decoder, Encoder, KafkaRequest
 
-_COMMIT = struct.Struct(">iqh")
-_NO_ERROR = b"\0\0"
-
-
-class CommittedOffsets(NamedTuple):
-    error: int
-    commits: dict[Partition, Commit]
-    topic_errors: dict[str, int]
-
-
-class OffsetFetchCall(KafkaRequest[CommittedOffsets]):
-    KEY, VERSIONS, FLEXIBLE_FROM = 9, range(3, 5), 6
-
-    def __init__(
-        self, group: str, topics: Collection[str], named: Mapping[str, Collection[int]] | None
-    ) -> None:
-        """Ask for the `named` partitions, or for all if that is None. The result has only `topics`."""
-        self._group = group
-        self._topics = frozenset(topics)
-        self._named = named
-
-    def encode(self, out: Encoder, version: int) -> None:
-        out.text(self._group).count(-1 if self._named is None else len(self._named))
-        for topic, numbers in (self._named or {}).items():
-            out.text(topic).count(len(numbers)).row(f"{len(numbers)}i", *numbers)
-
-    def decode(self, reply: Decoder, version: int) -> CommittedOffsets:
-        reply.int32()  # throttle time
-        commits, errors, data = {}, {}, reply.data
-        for _ in range(reply.count()):
-            topic, count = reply.text(), reply.count()
-            wanted, at = topic in self._topics, reply.at
-            for _ in range(count):
-                number, offset, metadata_size = _COMMIT.unpack_from(data, at)
-                at += _COMMIT.size + 2 + (metadata_size if metadata_size > 0 else 0)
-                if not wanted:
-                    continue
-                if (error := data[at - 2 : at]) != _NO_ERROR:
-                    errors[topic] = int.from_bytes(error, signed=True)
-                elif offset >= 0:
-                    commits[Partition(topic, number)] = Commit(offset, offset)
-            reply.at = at
-        return CommittedOffsets(reply.int16(), commits, errors)
+Assignment = list[tuple[str, Sequence[int]]]
+"""Topics, each with partition numbers."""
 
 
 class Member(NamedTuple):
@@ -57,7 +17,8 @@ class Member(NamedTuple):
     instance: str
     client: str
     host: str
-    partitions: list[Partition]
+    subscribed: Sequence[str]
+    assignment: Assignment
 
 
 class GroupDescription(NamedTuple):
@@ -69,81 +30,184 @@ class GroupDescription(NamedTuple):
     error_message: str = ""
 
 
-class DescribeGroupCall(KafkaRequest[GroupDescription]):
-    """Describes a group of the classic protocol. Kafka reports any other group as dead."""
+class DescribeGroupsCall(KafkaRequest[dict[str, GroupDescription]]):
+    """Describes groups of the classic protocol. Kafka reports any other group as dead."""
 
     KEY, VERSIONS, FLEXIBLE_FROM = 15, range(1, 5), 5
 
-    def __init__(self, group: str, *, operations: bool = False) -> None:
-        self._group = group
+    def __init__(self, groups: Collection[str], *, operations: bool = False) -> None:
+        self._groups = groups
         self._operations = operations
 
     def encode(self, out: Encoder, version: int) -> None:
-        out.count(1).text(self._group)
+        out.texts(self._groups)
         if version >= 3:
             out.row("?", self._operations)
 
-    def decode(self, reply: Decoder, version: int) -> GroupDescription:
-        reply.take(8)  # throttle time, and the number of groups (always 1)
-        error, _, state, protocol, _ = reply.int16(), reply.text(), reply.text(), reply.text(), reply.text()
+    def decode(self, reply: Decoder, version: int) -> dict[str, GroupDescription]:
+        reply.int32()  # throttle time
+        found = {}
+        for _ in range(reply.count()):
+            error, group, state = reply.int16(), reply.text(), reply.text()
+            protocol, _assignor = reply.text(), reply.text()
+            members = [_classic_member(reply, version, protocol) for _ in range(reply.count())]
+            operations = reply.int32() if version >= 3 else -1
+            found[group] = GroupDescription(
+                error, state, protocol, members, operations if operations >= 0 else None
+            )
+        return found
+
+
+def _classic_member(reply: Decoder, version: int, protocol: str) -> Member:
+    member, instance = reply.text(), reply.text() if version >= 4 else ""
+    client, host, subscription, assignment = reply.text(), reply.text(), reply.blob(), reply.blob()
+    if protocol != "consumer":
+        return Member(member, instance, client, host, [], [])
+    return Member(
+        member, instance, client, host, subscribed_topics(subscription), assigned_partitions(assignment)
+    )
+
+
+def subscribed_topics(subscription: bytes) -> list[str]:
+    """Decode a member's subscription. A member may send any bytes; unknown formats give []."""
+    with contextlib.suppress(ValueError, struct.error):
+        return Decoder(subscription[2:]).texts()  # after the version
+    return []
+
+
+def assigned_partitions(assignment: bytes) -> Assignment:
+    """Decode a member's assignment. The group's leader may send any bytes; unknown formats give []."""
+    decoder = Decoder(assignment[2:])  # after the version
+    with contextlib.suppress(ValueError, struct.error):
+        return [(decoder.text(), decoder.int32s()) for _ in range(decoder.count())]
+    return []
+
+
+class ModernDescribeCall(KafkaRequest[dict[str, GroupDescription]]):
+    """Describes groups of a protocol in which the broker assigns the partitions."""
+
+    FLEXIBLE_FROM = 0
+
+    def __init__(self, groups: Collection[str]) -> None:
+        self._groups = groups
+
+    def encode(self, out: Encoder, version: int) -> None:
+        out.texts(self._groups).row("?", False)  # include_authorized_operations
+
+    def decode(self, reply: Decoder, version: int) -> dict[str, GroupDescription]:
+        reply.int32()  # throttle time
+        found = {}
+        for _ in range(reply.count()):
+            error, message, group, state = reply.int16(), reply.text(), reply.text(), reply.text()
+            reply.take(8)  # group and assignment epochs
+            found[group] = GroupDescription(error, state, "consumer", self._members(reply), None, message)
+            reply.int32()  # authorized operations
+            reply.end_struct()
+        return found
+
+    @abstractmethod
+    def _members(self, reply: Decoder) -> list[Member]: ...
+
+
+class ConsumerGroupDescribeCall(ModernDescribeCall):
+    """Describes groups of the consumer protocol (KIP-848)."""
+
+    KEY, VERSIONS = 69, (0,)
+
+    def _members(self, reply: Decoder) -> list[Member]:
+        reply.text()  # assignor
         members = []
         for _ in range(reply.count()):
-            member, instance = reply.text(), reply.text() if version >= 4 else ""
-            client, host, _, assignment = reply.text(), reply.text(), reply.blob(), reply.blob()
-            owned = assigned_partitions(assignment) if protocol == "consumer" else []
-            members.append(Member(member, instance, client, host, owned))
-        operations = reply.int32() if version >= 3 else -1
-        return GroupDescription(error, state, protocol, members, operations if operations >= 0 else None)
+            member, instance, _rack, _epoch = reply.text(), reply.text(), reply.text(), reply.int32()
+            client, host, subscribed, _pattern = reply.text(), reply.text(), reply.texts(), reply.text()
+            owned, _target = _assignment(reply), _assignment(reply)
+            reply.end_struct()
+            members.append(Member(member, instance, client, host, subscribed, owned))
+        return members
 
 
-def assigned_partitions(assignment: bytes) -> list[Partition]:
-    """Decode a member's assignment. The group's leader may send any bytes; unknown formats give []."""
-    decoder, owned = Decoder(assignment), []
-    try:
-        decoder.int16()  # version
-        for _ in range(decoder.count()):
-            topic = decoder.text()
-            owned += [Partition(topic, number) for (number,) in decoder.rows(INT32)]
-    except (ValueError, struct.error):
-        return []
+class ShareGroupDescribeCall(ModernDescribeCall):
+    """Describes share groups (KIP-932). Several members can read one partition."""
+
+    KEY, VERSIONS = 77, (1,)
+
+    def _members(self, reply: Decoder) -> list[Member]:
+        reply.text()  # assignor
+        members = []
+        for _ in range(reply.count()):
+            member, _rack, _epoch = reply.text(), reply.text(), reply.int32()
+            members.append(Member(member, "", reply.text(), reply.text(), reply.texts(), _assignment(reply)))
+            reply.end_struct()
+        return members
+
+
+def _assignment(reply: Decoder) -> Assignment:
+    owned: Assignment = []
+    for _ in range(reply.count()):
+        reply.take(16)  # topic id
+        owned.append((reply.text(), reply.int32s()))
+        reply.end_struct()
+    reply.end_struct()
     return owned
 
 
-class ConsumerGroupDescribeCall(KafkaRequest[GroupDescription]):
-    """Describes a group of the consumer protocol of KIP-848."""
+class StreamsGroupDescribeCall(ModernDescribeCall):
+    """Describes groups of the Streams protocol (KIP-1071). A task reads one partition of each source."""
 
-    KEY, VERSIONS, FLEXIBLE_FROM = 69, range(1), 0
+    KEY, VERSIONS = 89, (0,)
 
-    def __init__(self, group: str) -> None:
-        self._group = group
-
-    def encode(self, out: Encoder, version: int) -> None:
-        out.count(1).text(self._group).row("?", False)
-
-    def decode(self, reply: Decoder, version: int) -> GroupDescription:
-        reply.int32()  # throttle time
-        reply.count()
-        error, error_message, _, state = reply.int16(), reply.text(), reply.text(), reply.text()
-        reply.take(8)  # group and assignment epochs
-        reply.text()  # assignor
-        members = [self._member(reply) for _ in range(reply.count())]
-        return GroupDescription(error, state, "consumer", members, error_message=error_message)
-
-    def _member(self, reply: Decoder) -> Member:
-        member, instance, _rack, _epoch = reply.text(), reply.text(), reply.text(), reply.int32()
-        client, host = reply.text(), reply.text()
-        for _ in range(reply.count() + 1):  # subscribed topics, then the subscribed pattern
-            reply.text()
-        owned, _target = self._assignment(reply), self._assignment(reply)
-        reply.end_struct()
-        return Member(member, instance, client, host, owned)
-
-    def _assignment(self, reply: Decoder) -> list[Partition]:
-        owned = []
+    def _members(self, reply: Decoder) -> list[Member]:
+        sources = _source_topics(reply) if reply.present() else {}
+        subscribed = [topic for topics in sources.values() for topic in topics]
+        members = []
         for _ in range(reply.count()):
-            reply.take(16)  # topic id
-            topic = reply.text()
-            owned += [Partition(topic, number) for (number,) in reply.rows(INT32)]
-            reply.end_struct()
+            member, _epoch, instance, _rack = reply.text(), reply.int32(), reply.text(), reply.text()
+            client, host, _topology_epoch, _process = reply.text(), reply.text(), reply.int32(), reply.text()
+            if reply.present():
+                reply.skip("text", 2)  # the endpoint's host and port
+            reply.skip_array("text", "text")  # client tags
+            reply.skip_array("text", 12)  # task offsets
+            reply.skip_array("text", 12)  # task end offsets
+            active, _target = _active_tasks(reply), _active_tasks(reply)
+            reply.skip(1)  # is_classic
+            owned = [(topic, numbers) for part, numbers in active for topic in sources.get(part, ())]
+            members.append(Member(member, instance, client, host, subscribed, owned))
+        return members
+
+
+def _source_topics(reply: Decoder) -> dict[str, list[str]]:
+    """Decode a topology. Return the topics that each subtopology reads."""
+    reply.int32()  # epoch
+    sources = {}
+    for _ in range(reply.count()):
+        part, topics, _sinks = reply.text(), reply.texts(), reply.texts()
+        _changelogs, repartitioned = _internal_topics(reply), _internal_topics(reply)
         reply.end_struct()
-        return owned
+        sources[part] = topics + repartitioned
+    reply.end_struct()
+    return sources
+
+
+def _internal_topics(reply: Decoder) -> list[str]:
+    names = []
+    for _ in range(reply.count()):
+        names.append(reply.text())
+        reply.take(6)  # partitions and replication factor
+        reply.skip_array("text", "text")  # settings
+        reply.end_struct()
+    return names
+
+
+def _active_tasks(reply: Decoder) -> list[tuple[str, Sequence[int]]]:
+    """Decode a member's tasks. Return the active ones, as subtopologies with partition numbers."""
+    active, _standby, _warmup = _tasks(reply), _tasks(reply), _tasks(reply)
+    reply.end_struct()
+    return active
+
+
+def _tasks(reply: Decoder) -> list[tuple[str, Sequence[int]]]:
+    tasks = []
+    for _ in range(reply.count()):
+        tasks.append((reply.text(), reply.int32s()))
+        reply.end_struct()
+    return tasks

@@ -6,8 +6,8 @@ fixed fields is one `struct` call.
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from geowatch.brokers.kafka.protocol.internals import PreparedRequest, UndecodedReply
 
@@ -64,6 +64,30 @@ class Decoder:
         size = self.varint() - 1 if self.flexible else self.int16()
         return self.take(max(0, size)).decode(errors="replace")
 
+    def texts(self) -> list[str]:
+        return [self.text() for _ in range(self.count())]
+
+    def int32s(self) -> Sequence[int]:
+        data = self.take(4 * self.count())
+        return struct.unpack(f">{len(data) // 4}i", data)
+
+    def present(self) -> bool:
+        """Read the byte that says whether an optional structure follows."""
+        return self.take(1) != b"\xff"
+
+    def skip(self, *fields: int | Literal["text"]) -> None:
+        """Skip the remaining fields of a structure, and its end. A number is the size of fixed fields."""
+        for field in fields:
+            if field == "text":
+                self.text()
+            else:
+                self.take(field)
+        self.end_struct()
+
+    def skip_array(self, *fields: int | Literal["text"]) -> None:
+        for _ in range(self.count()):
+            self.skip(*fields)
+
     def blob(self) -> bytes:
         return self.take(self.count())
 
@@ -102,6 +126,12 @@ class Encoder:
         self.data += encoded
         return self
 
+    def texts(self, texts: Collection[str]) -> Self:
+        self.count(len(texts))
+        for text in texts:
+            self.text(text)
+        return self
+
     def end_struct(self) -> Self:
         if self.flexible:
             self.data.append(0)
@@ -112,7 +142,7 @@ class KafkaRequest(ABC, Generic[Answer]):
     """A request that an aiokafka connection can send, with the code that decodes its reply."""
 
     KEY: ClassVar[int]
-    VERSIONS: ClassVar[range]
+    VERSIONS: ClassVar[Sequence[int]]
     FLEXIBLE_FROM: ClassVar[int]
 
     @abstractmethod
@@ -124,8 +154,8 @@ class KafkaRequest(ABC, Generic[Answer]):
     def prepare(self, offered: Mapping[int, tuple[int, int]]) -> PreparedRequest:
         """Encode the request in the newest version that both sides support. aiokafka calls this."""
         oldest, newest = offered.get(self.KEY, (0, -1))
-        version = min(newest, self.VERSIONS[-1])
-        if version < max(oldest, self.VERSIONS[0]):
+        version = max((known for known in self.VERSIONS if oldest <= known <= newest), default=None)
+        if version is None:
             raise NotImplementedError(type(self).__name__)
         out = Encoder(flexible=version >= self.FLEXIBLE_FROM)
         self.encode(out, version)
