@@ -115,6 +115,10 @@ class Client(Transport):
     async def replay(self, topic: str, request: dlq.ReplayRequest) -> dlq.Job:
         return await self.call(dlq.Job, "POST", _path("dlq", topic, "replays"), body=request)
 
+    async def dismiss(self, topic: str, request: dlq.DismissRequest) -> dlq.Job:
+        """Start a dismissal. `replay_job` and `cancel_replay` work on its job too."""
+        return await self.call(dlq.Job, "POST", _path("dlq", topic, "dismissals"), body=request)
+
     async def replays(self, topic: str) -> dlq.Jobs:
         return await self.call(dlq.Jobs, "GET", _path("dlq", topic, "replays"))
 
