@@ -97,7 +97,7 @@ class LetterDetail(Letter):
     withheld: bool = False
     """True if the payload and most headers are omitted because the `payloads` scope is missing."""
     encoding: str | None = None
-    """The format and schema of an Avro, Protobuf or JSON Schema value. `payload` is then the decoded value."""
+    """The format and schema of a value that has a schema. `payload` is then the decoded value."""
     decode_error: str | None = None
     """Why the value could not be decoded now, such as a registry that is down."""
 
