@@ -36,7 +36,7 @@ soak: .venv/installed-dev
 
 constraints: .venv/installed-dev
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
-		--extra gis --extra places --extra redis --extra dev --output-file constraints.txt pyproject.toml
+		--all-extras --output-file constraints.txt pyproject.toml
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "geowatch needs Python 3.11 or newer: make PYTHON=python3.11")'
@@ -48,7 +48,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python $(PIP) --quiet --constraint constraints.txt --editable '.[gis,places,redis,dev]'
+	$(BIN)/python $(PIP) --quiet --constraint constraints.txt --editable '.[avro,gis,places,protobuf,redis,dev]'
 	@touch $@ .venv/installed
 
 .venv-bench/installed: tests/bench/rivals/requirements.txt | $(BIN)/python

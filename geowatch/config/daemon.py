@@ -6,6 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from geowatch.config.broker import BrokerSections
 from geowatch.config.monitor import MonitorSettings, StreamSettings
+from geowatch.config.registry import RegistrySettings
 from geowatch.config.salting import PlannerSettings, SaltingSettings, SamplerSettings
 from geowatch.config.section import ConfigPath, Scope, Section
 from geowatch.config.validator import DeadLetterSettings, ValidatorSettings
@@ -82,6 +83,8 @@ class LogSettings(Section):
 
 
 class Config(BrokerSections):
+    registry: RegistrySettings | None = None
+    """The schema registry, for events in Avro, Protobuf or JSON Schema."""
     http: HttpSettings = HttpSettings()
     """The server for the API and the metrics."""
     log: LogSettings = LogSettings()
@@ -103,6 +106,14 @@ class Config(BrokerSections):
     """Browsing and replaying dead letters."""
     map: MapSettings = MapSettings()
     """The exported map."""
+
+    @model_validator(mode="after")
+    def _format_has_schemas(self) -> Self:
+        if self.validator is not None and self.validator.needs_registry and self.registry is None:
+            raise ValueError(
+                f'validator: format = "{self.validator.format}" needs [registry], or a schema_file'
+            )
+        return self
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:

@@ -13,6 +13,7 @@ from typing import Any
 from geowatch.config.broker import BrokerSections
 from geowatch.config.daemon import Config
 from geowatch.config.monitor import StreamSettings
+from geowatch.config.registry import RegistrySettings
 from geowatch.config.rules import RuleSettings
 from geowatch.config.salting import SaltingSettings
 from geowatch.config.section import ConfigPath, Model, Section, check, read_toml, section_in
@@ -62,6 +63,10 @@ class _ValidatorKeys(Section, coerce_numbers_to_str=True):
     area_id: str | None = None
 
 
+class _RegistrySection(Section):
+    registry: RegistrySettings | None = None
+
+
 class PartialConfig:
     """An exporter's config for a CLI command. It ignores variables, and checks only the keys that are used.
 
@@ -74,6 +79,12 @@ class PartialConfig:
 
     def rules(self) -> RuleSettings:
         return self._section("validator", RuleSettings, *RuleSettings.model_fields)
+
+    def has(self, section: str) -> bool:
+        return bool(self._values.get(section))
+
+    def registry(self) -> RegistrySettings | None:
+        return self._check(self._values, _RegistrySection, "registry").registry
 
     def input_topic(self) -> str | None:
         return self._section("validator", _ValidatorKeys, "input_topic").input_topic

@@ -2,17 +2,25 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from geowatch.config import rules as rule_ids
+from geowatch.config.registry import RegistrySettings
 from geowatch.config.rules import RuleSettings
 from geowatch.validation import rules
 from geowatch.validation.areas.index import Areas, Floats, Ints
+from geowatch.validation.codecs.decoder import Headers, Payloads
+from geowatch.validation.codecs.json import PLAIN_JSON, JsonCodec
 from geowatch.validation.fast import PointReader
+from geowatch.validation.fast_binary import BinaryPointReader
 from geowatch.validation.geometry import shapes
-from geowatch.validation.outcomes import Outcomes, added_fields
+from geowatch.validation.outcomes import ADDED_FIELDS, Outcomes, added_fields, added_headers
 from geowatch.validation.reference import GEOMETRY_ERRORS, EventCheck, ReferenceChecker
 from geowatch.validation.rules import Failure
 
@@ -24,7 +32,7 @@ class Checker:
     """Validates batches, with the same outcomes as `ReferenceChecker`. It keeps no state between them.
 
     With `entities` or `entity_field`, the outcomes include each valid event's entity id, else its event id.
-    Make a new checker for a new layer of areas; that takes about a millisecond.
+    With `registry`, it also reads records that name a schema. Make a new checker for a new layer of areas.
     """
 
     def __init__(
@@ -34,90 +42,148 @@ class Checker:
         *,
         entities: bool = False,
         entity_field: str | None = None,
+        registry: RegistrySettings | None = None,
     ) -> None:
         self.settings = settings
         self.areas = areas
-        self._entities = entities or entity_field is not None
-        self._reference = ReferenceChecker(settings, areas, entities=entities, entity_field=entity_field)
-        self._reader: PointReader | None = None
+        entities = entities or entity_field is not None
+        self._reference = ReferenceChecker(
+            settings, areas, entities=entities, entity_field=entity_field, registry=registry
+        )
+        self.decoder = self._reference.decoder
+        self._binary_reader = BinaryPointReader(settings, entities=entities, entity_field=entity_field)
+        self._json_reader: PointReader | None = None
         with contextlib.suppress(ValueError):
-            self._reader = PointReader(settings, entities=self._entities, entity_field=entity_field)
+            self._json_reader = PointReader(settings, entities=entities, entity_field=entity_field)
         # The last item is for index -1, which means no area.
         area_ids = [*(areas.ids if areas else ()), None]
         self._area_ids = np.array(area_ids, object)
         self._suffixes = np.array(
             [added_fields(found, has_layer=areas is not None) for found in area_ids], object
         )
+        self._added_headers = cache(partial(added_headers, has_layer=areas is not None))
 
-    def check(self, values: Sequence[bytes | None]) -> Outcomes:
-        """Return an outcome for every value. No input makes this raise."""
-        *_, outcomes = self.in_steps(values)
+    def check(
+        self, values: Sequence[bytes | None], headers: Sequence[Headers | None] | None = None
+    ) -> Outcomes:
+        """Return an outcome for every value. `headers` has those of each record, which may name its schema.
+
+        No value makes this raise, but it raises `Unavailable` if it needs the registry and gets no answer.
+        """
+        *_, outcomes = self.in_steps(values, headers)
         return outcomes
 
-    def in_steps(self, values: Sequence[bytes | None]) -> Iterator[Outcomes]:
+    def in_steps(
+        self, values: Sequence[bytes | None], headers: Sequence[Headers | None] | None = None
+    ) -> Iterator[Outcomes]:
         """Do `check` in short steps, so that the caller can send heartbeats. Only the last is complete."""
-        if self._reader is None or not values:
-            outcomes, unchecked = Outcomes.blank(len(values)), list(range(len(values)))
-        else:
-            outcomes, unchecked = self._check_points(self._reader, [value or b"" for value in values])
+        count = len(values)
+        headers = headers or [None] * count
+        outcomes = Outcomes.blank(count)
+        is_plain_json = np.ones(count, bool)
+        filled = [value or b"" for value in values]
+        for number, rows in enumerate(self.decoder.split(filled, headers)):
+            if number:
+                yield outcomes
+            for group in self.decoder.payloads(rows, filled, headers):
+                self._check_points(group, filled, outcomes)
+                is_plain_json[_as_index(group.rows)] = group.codec is PLAIN_JSON
+
         states: dict[int, EventCheck] = {}
         size = 0
-        for index in unchecked:
-            states[index] = self._reference.read(values[index])
-            size += len(values[index] or b"")
+        for index in np.flatnonzero(np.isnan(outcomes.lons)).tolist():
+            states[index] = self._reference.read(values[index], headers[index])
+            is_plain_json[index] = states[index].is_plain_json
+            size += len(filled[index])
             if size > _STEP_BYTES or len(states) == _STEP_EVENTS:
-                self._finish(states, outcomes)
+                yield from self._finish(states, outcomes)
                 states, size = {}, 0
                 yield outcomes
-        self._finish(states, outcomes)
+        yield from self._finish(states, outcomes)
+        if not is_plain_json.all():
+            outcomes = replace(outcomes, headers=self._output_headers(outcomes, headers, is_plain_json))
         yield outcomes
 
-    def _check_points(self, reader: PointReader, values: list[bytes]) -> tuple[Outcomes, list[int]]:
-        """Return outcomes for the ordinary point events, and the indexes of the unchecked events."""
-        events, lons, lats = reader.read(values)
-        in_range = (np.abs(lons) <= 180) & (np.abs(lats) <= 90)
-        found = self._locate(lons, lats)
-        suffixes = self._suffixes[found].tolist()
-        outcomes = Outcomes(
-            failures=[None] * len(values),
-            warnings={},
-            area_ids=self._area_ids[found].tolist(),
-            values=[value.rstrip()[:-1] + end for value, end in zip(values, suffixes, strict=True)],
-            lons=lons,
-            lats=lats,
-            entities=reader.entities(events) if self._entities else [None] * len(values),
-        )
-        self._mark_outside(np.flatnonzero(in_range & (found < 0)), outcomes)
-        return outcomes, np.flatnonzero(~in_range).tolist()
+    def _check_points(self, group: Payloads, values: list[bytes], outcomes: Outcomes) -> None:
+        """Set the outcomes of the ordinary point events. The longitude of any other event stays NaN."""
+        codec, rows, payloads = group
+        if not isinstance(codec, JsonCodec):
+            points = self._binary_reader.read(codec, payloads)
+        elif self._json_reader is not None:
+            points = self._json_reader.read(payloads)
+        else:
+            return
+        lons, lats, entities = points
+        lons[~((np.abs(lons) <= 180) & (np.abs(lats) <= 90))] = np.nan
+        if codec is PLAIN_JSON:
+            found = self._locate(lons, lats)
+            suffixes = self._suffixes[found].tolist()
+            written = [value.rstrip()[:-1] + end for value, end in zip(payloads, suffixes, strict=True)]
+        else:
+            written = values if len(rows) == len(values) else [values[row] for row in rows]
+            if max(map(len, written)) > self.settings.max_bytes:
+                lons[[len(value) > self.settings.max_bytes for value in written]] = np.nan
+            found = self._locate(lons, lats)
+        index = _as_index(rows)
+        outcomes.lons[index], outcomes.lats[index] = lons, lats
+        _assign(outcomes.values, rows, written)
+        _assign(outcomes.area_ids, rows, self._area_ids[found].tolist())
+        _assign(outcomes.entities, rows, entities)
+        indexes = np.arange(len(values))[index]
+        for at_zero in indexes[(lons == 0) & (lats == 0)].tolist():
+            self._fail(at_zero, Failure(rule_ids.NULL_ISLAND, rules.AT_NULL_ISLAND), outcomes)
+        self._mark_outside(indexes[~np.isnan(lons) & (found < 0)], outcomes)
+
+    def _output_headers(
+        self, outcomes: Outcomes, headers: Sequence[Headers | None], is_plain_json: NDArray[np.bool_]
+    ) -> list[Headers]:
+        written = list(map(self._added_headers, outcomes.area_ids))
+        if any(headers):
+            for index, own in enumerate(headers):
+                if own:
+                    names = {name for name, _ in own}
+                    if not names.isdisjoint(ADDED_FIELDS):
+                        area_id, has_layer = outcomes.area_ids[index], self.areas is not None
+                        written[index] = added_headers(area_id, has_layer=has_layer, present=names)
+                    written[index] = [*own, *written[index]]
+        for index in np.flatnonzero(is_plain_json).tolist():
+            written[index] = headers[index] or []
+        return written
 
     def _locate(self, lons: Floats, lats: Floats) -> Ints:
         return self.areas.locate(lons, lats) if self.areas else np.full(len(lons), -1, np.intp)
 
     def _mark_outside(self, indexes: Ints, outcomes: Outcomes) -> None:
-        """Fail the events that are valid so far, but whose position is in no area."""
-        mode = self.settings.mode(rule_ids.OUTSIDE)
-        if self.areas is None or mode == "off" or not len(indexes):
+        """Fail the events whose position is in no area."""
+        if self.areas is None or self.settings.mode(rule_ids.OUTSIDE) == "off" or not len(indexes):
             return
         lons, lats = outcomes.lons[indexes], outcomes.lats[indexes]
         swapped = (self.areas.locate(lats, lons) >= 0).tolist()
         for index, lon, lat, hint in zip(
             indexes.tolist(), lons.tolist(), lats.tolist(), swapped, strict=True
         ):
-            failure = Failure(rule_ids.OUTSIDE, rules.outside(lon, lat, inside_if_swapped=hint))
-            if mode == "warn":
-                outcomes.warnings[index] = (*outcomes.warnings.get(index, ()), failure)
-            else:
-                outcomes.failures[index] = failure
-                outcomes.values[index] = outcomes.entities[index] = None
+            reason = rules.outside(lon, lat, inside_if_swapped=hint)
+            self._fail(index, Failure(rule_ids.OUTSIDE, reason), outcomes)
 
-    def _finish(self, states: dict[int, EventCheck], outcomes: Outcomes) -> None:
-        """Locate the clearly valid geometries together, and check the others one by one."""
+    def _fail(self, index: int, failure: Failure, outcomes: Outcomes) -> None:
+        """Apply a rule's mode to an event that fails it, unless an earlier rule has rejected the event."""
+        mode = self.settings.mode(failure.rule)
+        if mode == "off" or outcomes.failures[index]:
+            return
+        if mode == "warn":
+            outcomes.warnings[index] = (*outcomes.warnings.get(index, ()), failure)
+        else:
+            outcomes.failures[index] = failure
+            outcomes.values[index] = outcomes.entities[index] = outcomes.area_ids[index] = None
+
+    def _finish(self, states: dict[int, EventCheck], outcomes: Outcomes) -> Iterator[Outcomes]:
+        """Locate the clearly valid geometries together, and check the others one by one, a step for each."""
         points, geometries = [], []
         for state in states.values():
             if not isinstance(state.place, tuple):
                 if state.place is not None:
                     geometries.append(state)
-            elif rules.in_range(*state.place):
+            elif rules.in_range(*state.place) and state.place != (0, 0):
                 state.position = state.place
                 points.append(state)
         if points:
@@ -131,6 +197,8 @@ class Checker:
         for index, state in states.items():
             if state.position is None:
                 self._reference.place(state)
+                if isinstance(state.place, shapely.Geometry):
+                    yield outcomes
             elif state.area < 0:
                 unlocated.append(index)
             outcomes.put(index, self._reference.outcome(state))
@@ -146,7 +214,21 @@ class Checker:
         decided = found < 0
         if self.areas is not None:
             decided[~decided] = self.areas.each_covers(found[~decided], geometries[valid[~decided]])
+        decided &= positions.any(axis=1)  # The reference path applies the rule about (0, 0).
         for index, (lon, lat), area in zip(
             valid[decided].tolist(), positions[decided].tolist(), found[decided].tolist(), strict=True
         ):
             states[index].position, states[index].area = (lon, lat), area
+
+
+def _as_index(rows: Sequence[int]) -> slice | list[int]:
+    """Return an index for arrays. A slice is much faster than a list."""
+    return slice(rows.start, rows.stop) if isinstance(rows, range) else list(rows)
+
+
+def _assign(column: list[Any], rows: Sequence[int], values: Sequence[Any]) -> None:
+    if isinstance(rows, range):
+        column[rows.start : rows.stop] = values
+    else:
+        for row, value in zip(rows, values, strict=True):
+            column[row] = value

@@ -1,4 +1,4 @@
-"""The fast path: decodes point events directly into arrays.
+"""The fast path for JSON: decodes point events directly into arrays.
 
 It never rejects an event. An event that it cannot accept gets NaN as its position, and goes to the reference
 path, which finds the reason.
@@ -18,7 +18,7 @@ from msgspec import UNSET, Meta, UnsetType
 from geowatch.config.rules import RuleSettings
 from geowatch.validation.areas.index import Floats
 from geowatch.validation.codecs.json import nests_deeper
-from geowatch.validation.fields import MAX_EPOCH, MIN_EPOCH, id_text, is_wgs84, read_time
+from geowatch.validation.fields import MAX_EPOCH, MIN_EPOCH, as_degrees, id_text, is_wgs84, read_time
 from geowatch.validation.geometry.wellknown import NO_POSITION, binary_point, plain_point
 from geowatch.validation.outcomes import ADDED_FIELDS
 
@@ -29,6 +29,14 @@ _USUAL_CRS = Literal["EPSG:4326", "epsg:4326", "4326", "CRS84", "OGC:CRS84", 432
 
 DecodedBatch = tuple[list[Any], Floats, Floats]
 """The decoded events, their longitudes and their latitudes."""
+
+
+class Points(NamedTuple):
+    """What a fast path reads from a batch. The longitude is NaN for an event that it does not accept."""
+
+    lons: Floats
+    lats: Floats
+    entities: list[str | None]
 
 
 class WantedField(NamedTuple):
@@ -93,10 +101,17 @@ class PointReader:
 
     def __init__(self, settings: RuleSettings, *, entities: bool, entity_field: str | None) -> None:
         self._settings = settings
-        self._usual = _Decoder(_wanted(settings, entities, entity_field, _USUAL_CRS, datetime, _Point))
-        self._varied = _Decoder(_wanted(settings, entities, entity_field, str | int, str, _AnyPoint | str))
+        self._has_entities = entities
+        degrees = float | str if settings.quoted_degrees else float
+        usual, varied = (_Point, _AnyPoint | str) if settings.lon_field is None else (float, degrees)
+        self._usual = _Decoder(_wanted(settings, entities, entity_field, _USUAL_CRS, datetime, usual))
+        self._varied = _Decoder(_wanted(settings, entities, entity_field, str | int, str, varied))
 
-    def read(self, values: Sequence[bytes]) -> DecodedBatch:
+    def read(self, values: Sequence[bytes]) -> Points:
+        events, lons, lats = self._decode(values)
+        return Points(lons, lats, self._entities(events) if self._has_entities else [None] * len(events))
+
+    def _decode(self, values: Sequence[bytes]) -> DecodedBatch:
         """Decode a batch. The decoder checks the usual spellings; the others get a second, slower pass."""
         values = self._within_limits(values)
         probes = self._usual.decode_all(values[:: len(values) // 8 + 1])
@@ -110,7 +125,7 @@ class PointReader:
                 events[index] = event
         return events, lons, lats
 
-    def entities(self, events: list[Any]) -> list[str | None]:
+    def _entities(self, events: list[Any]) -> list[str | None]:
         get = self._usual.get
         ids: Iterable[Any] = map(get["id"], events)
         if "entity" in get:
@@ -121,7 +136,7 @@ class PointReader:
     def _read_usual(self, values: Sequence[bytes]) -> DecodedBatch:
         decoder = self._usual
         events = decoder.decode_all(values)
-        return events, *_split(map(decoder.position, events), len(events))
+        return events, *split_pairs(map(decoder.position, events), len(events))
 
     def _read_varied(self, values: Sequence[bytes]) -> DecodedBatch:
         decoder = self._varied
@@ -130,7 +145,9 @@ class PointReader:
         if "geometry" in decoder.get:
             places = map(decoder.get["geometry"], events)
             pairs = [plain_point(place) if type(place) is str else place.position() for place in places]
-        lons, lats = _split(pairs, len(events))
+        elif self._settings.quoted_degrees:
+            pairs = [(_degrees(lon), _degrees(lat)) for lon, lat in pairs]
+        lons, lats = split_pairs(pairs, len(events))
         lons[_invalid_crs(list(map(decoder.get["crs"], events)))] = np.nan
         if "ts" in decoder.get:
             lons[_invalid_times(map(decoder.get["ts"], events))] = np.nan
@@ -177,15 +194,15 @@ class _Decoder:
 
 
 def _wanted(
-    settings: RuleSettings, entities: bool, entity_field: str | None, crs: Any, time: Any, geometry: Any
+    settings: RuleSettings, entities: bool, entity_field: str | None, crs: Any, time: Any, place: Any
 ) -> dict[str, WantedField]:
     required = settings.required_fields
     wanted = {"crs": WantedField(settings.crs_field, crs, settings.crs_field in required, 4326)}
     if settings.lon_field and settings.lat_field:
-        wanted["lon"] = WantedField(settings.lon_field, float, True, NO_POSITION[0])
-        wanted["lat"] = WantedField(settings.lat_field, float, True, NO_POSITION[1])
+        wanted["lon"] = WantedField(settings.lon_field, place, True, NO_POSITION[0])
+        wanted["lat"] = WantedField(settings.lat_field, place, True, NO_POSITION[1])
     else:
-        wanted["geometry"] = WantedField(settings.geometry_field, geometry, True, _AnyPoint())
+        wanted["geometry"] = WantedField(settings.geometry_field, place, True, _AnyPoint())
     if settings.ts_field in required:
         wanted["ts"] = WantedField(settings.ts_field, time | _EPOCH, True, 0.0)
     if settings.id_field in required or entities:
@@ -199,9 +216,14 @@ def _wanted(
     return wanted | {name: WantedField(name, UnsetType, False, UNSET) for name in ADDED_FIELDS}
 
 
-def _split(pairs: Iterable[tuple[float, float]], count: int) -> tuple[Floats, Floats]:
+def split_pairs(pairs: Iterable[tuple[float, float]], count: int) -> tuple[Floats, Floats]:
     flat = np.fromiter(chain.from_iterable(pairs), np.float64, 2 * count)
     return flat[::2].copy(), flat[1::2].copy()
+
+
+def _degrees(value: float | str) -> float:
+    number = as_degrees(value)
+    return number if type(number) is float else NO_POSITION[0]
 
 
 def _invalid_crs(column: list[str | int]) -> list[int]:

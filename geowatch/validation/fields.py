@@ -8,17 +8,21 @@ from typing import Any
 from geowatch.config.rules import RuleSettings
 from geowatch.validation.rules import quoted
 
-MAX_EPOCH = 1e14
-"""Milliseconds up to the year 5138. Larger numbers are microseconds, or not times."""
+MAX_EPOCH = 1e19
+"""Nanoseconds up to the year 2286, which is more than a 64-bit integer holds."""
 MIN_EPOCH = -1e13
 _MAX_SECONDS = 1e11
+"""The year 5138. A larger number is in the first of the smaller units that gives a time before it."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-_EPOCH_TEXT = re.compile(r"-?[0-9]{9,14}(\.[0-9]+)?")
+_EPOCH_TEXT = re.compile(r"-?[0-9]{9,19}(\.[0-9]+)?")
+_DEGREES = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,40})?")
 _ORDINAL = re.compile(r"([0-9]{4})-([0-9]{3})(?![0-9])")
 # Spellings that `datetime.fromisoformat` refuses, each with its replacement and the time to add afterwards.
 _RESPELLINGS = (
     (re.compile(r"\[[\w/+-]+\]$"), "", timedelta()),
+    # Go writes the zone's name after the offset, and may add the reading of its monotonic clock.
+    (re.compile(r"(?<= [+-][0-9]{4}) ([A-Za-z]{1,6}|[+-][0-9]{2,4})( m=[+-][0-9.]+)?$"), "", timedelta()),
     (re.compile(r" ?(z|Z|UTC|GMT)$"), "Z", timedelta()),
     (re.compile(r" (?=[+-][0-9]{2}:?[0-9]{2}$)"), "", timedelta()),
     (re.compile(r"(?<=[Tt ][0-9]{2}:[0-9]{2}:)60"), "59", timedelta(seconds=1)),
@@ -40,7 +44,7 @@ _WGS84 = re.compile(
 
 
 def read_time(value: object) -> datetime | None:
-    """Parse ISO 8601, or epoch seconds or milliseconds. A time without an offset gets none."""
+    """Parse ISO 8601, or an epoch time in seconds or a smaller unit. A time without an offset gets none."""
     if type(value) is int or type(value) is float:
         return _from_epoch(value)
     if not isinstance(value, str):
@@ -56,7 +60,9 @@ def read_time(value: object) -> datetime | None:
 def _from_epoch(number: float) -> datetime | None:
     if not MIN_EPOCH < number < MAX_EPOCH:
         return None
-    return _EPOCH + timedelta(seconds=number if -_MAX_SECONDS / 10 < number < _MAX_SECONDS else number / 1000)
+    while not -_MAX_SECONDS / 10 < number < _MAX_SECONDS:
+        number /= 1000
+    return _EPOCH + timedelta(seconds=number)
 
 
 def _from_rare_iso(text: str) -> datetime | None:
@@ -109,6 +115,11 @@ def is_number(value: object) -> bool:
     return type(value) is float or type(value) is int
 
 
+def as_degrees(value: object) -> object:
+    """Return the number in a text such as `"48.85"`. Any other value is unchanged."""
+    return float(value) if type(value) is str and _DEGREES.fullmatch(value) else value
+
+
 def id_text(value: object) -> str | None:
     """Return an id as the text that is hashed, or None if the value cannot be an id."""
     if type(value) is int:
@@ -125,8 +136,9 @@ def entity_of(event: Any, settings: RuleSettings, entity_field: str | None) -> s
 Kind = tuple[Callable[[object], object], str]
 """A test of a field's value, and the words for a valid one."""
 _ID: Kind = (id_text, "a non-empty string or an integer")
-_TIME: Kind = (read_time, "a time (ISO 8601, or epoch seconds or milliseconds)")
+_TIME: Kind = (read_time, "a time (ISO 8601, or an epoch time)")
 _NUMBER: Kind = (is_number, "a number")
+_QUOTED_NUMBER: Kind = (lambda value: is_number(as_degrees(value)), "a number, or a number in quotes")
 _CRS: Kind = (lambda value: type(value) in (str, int, float, dict), "the name or code of a CRS")
 _GEOMETRY: Kind = (lambda value: type(value) in (str, dict), "a GeoJSON object, or WKT or WKB as text")
 _ANYTHING: Kind = (lambda _: True, "")
@@ -137,7 +149,8 @@ class Schema:
 
     def __init__(self, settings: RuleSettings) -> None:
         kinds = {settings.id_field: _ID, settings.ts_field: _TIME, settings.crs_field: _CRS}
-        kinds |= dict.fromkeys(settings.place_fields, _NUMBER if settings.lon_field else _GEOMETRY)
+        number = _QUOTED_NUMBER if settings.quoted_degrees else _NUMBER
+        kinds |= dict.fromkeys(settings.place_fields, number if settings.lon_field else _GEOMETRY)
         self._required = [(path, *kinds.get(path, _ANYTHING)) for path in settings.required_fields]
 
     def first_error(self, event: dict[str, Any]) -> str | None:
@@ -147,5 +160,7 @@ class Schema:
             if value is ... or value is None:
                 return f"the required field {quoted(path)} is {'null' if value is None else 'missing'}"
             if not is_valid(value):
-                return f"the field {quoted(path)} is {quoted(value)}, not {kind}"
+                quoted_number = is_valid is is_number and is_number(as_degrees(value))
+                hint = "; quoted_degrees = true accepts it" if quoted_number else ""
+                return f"the field {quoted(path)} is {quoted(value)}, not {kind}{hint}"
         return None

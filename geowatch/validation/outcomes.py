@@ -11,19 +11,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geowatch import __version__
+from geowatch.validation.codecs.decoder import Headers
 from geowatch.validation.rules import Failure
 
 VALIDATED_BY = f"geowatch/{__version__}"
 ADDED_FIELDS = ("area_id", "validated_by")
 
 
-def added_fields(area_id: str | None, *, has_layer: bool, present: Container[str] = ()) -> bytes:
-    """Return the bytes that replace an event's closing brace. A field name is never written twice."""
+def _additions(area_id: str | None, has_layer: bool, present: Container[str]) -> dict[str, str | None]:
+    """Return what a valid event gains. A name that is `present` is never written again."""
     added: dict[str, str | None] = {}
     if has_layer:
         added["validated_area_id" if "area_id" in present else "area_id"] = area_id
     added["validated_by"] = VALIDATED_BY
-    added = {name: value for name, value in added.items() if name not in present}
+    return {name: value for name, value in added.items() if name not in present}
+
+
+def added_headers(area_id: str | None, *, has_layer: bool, present: Container[str] = ()) -> Headers:
+    """Return the headers that a valid event gains if it is not plain JSON."""
+    added = _additions(area_id, has_layer, present)
+    return [(name, None if value is None else value.encode()) for name, value in added.items()]
+
+
+def added_fields(area_id: str | None, *, has_layer: bool, present: Container[str] = ()) -> bytes:
+    """Return the bytes that replace the closing brace of a valid event in plain JSON."""
+    added = _additions(area_id, has_layer, present)
     return b"," + msgspec.json.encode(added)[1:] if added else b"}"
 
 
@@ -54,12 +66,15 @@ class Outcomes:
     """By index, for the few events that failed a rule in `warn` mode."""
     area_ids: list[str | None]
     values: list[bytes | None]
-    """A valid event's bytes with `area_id` and `validated_by` added; None for the others."""
+    """A valid event's bytes; None for the others. Plain JSON has `area_id` and `validated_by` added."""
     lons: NDArray[np.float64]
     """The longitude of a point on the geometry, even outside every area. NaN if there is none in range."""
     lats: NDArray[np.float64]
     entities: list[str | None]
     """A valid event's entity id, else its event id. All None unless the checker was asked for them."""
+    headers: list[Headers] | None = None
+    """The headers to write with each valid event: its own, and `area_id` and `validated_by` unless it is
+    plain JSON. Events share these lists. None if all events keep their own headers."""
 
     def __len__(self) -> int:
         return len(self.failures)

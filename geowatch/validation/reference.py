@@ -9,11 +9,13 @@ import shapely
 from shapely.errors import ShapelyError
 
 from geowatch.config import rules as rule_ids
+from geowatch.config.registry import RegistrySettings
 from geowatch.config.rules import RuleSettings
 from geowatch.text import printable
 from geowatch.validation import rules
 from geowatch.validation.areas.index import Areas
-from geowatch.validation.codecs.json import parse
+from geowatch.validation.codecs.decoder import Decoder, Headers
+from geowatch.validation.codecs.json import PLAIN_JSON
 from geowatch.validation.fields import Schema, entity_of, find, is_wgs84, other_crs
 from geowatch.validation.geometry import shapes
 from geowatch.validation.geometry.antimeridian import spans_over_180_degrees, unwrapped
@@ -32,6 +34,8 @@ class EventCheck:
     """The state of one event while the rules run."""
 
     value: bytes | None
+    headers: Headers | None = None
+    is_plain_json: bool = True
     event: Any = None
     place: Place | None = None
     finite: bool = True
@@ -49,21 +53,23 @@ class ReferenceChecker:
         *,
         entities: bool = False,
         entity_field: str | None = None,
+        registry: RegistrySettings | None = None,
     ) -> None:
+        self.decoder = Decoder(settings, registry)
         self._settings = settings
         self._areas = areas
         self._schema = Schema(settings)
         self._entities = entities or entity_field is not None
         self._entity_field = entity_field
 
-    def check(self, value: bytes | None) -> Outcome:
-        state = self.read(value)
+    def check(self, value: bytes | None, headers: Headers | None = None) -> Outcome:
+        state = self.read(value, headers)
         self.place(state)
         return self.outcome(state)
 
-    def read(self, value: bytes | None) -> EventCheck:
-        """Apply the rules that need only the event's text."""
-        state = EventCheck(value)
+    def read(self, value: bytes | None, headers: Headers | None = None) -> EventCheck:
+        """Apply the rules that need only the event's fields."""
+        state = EventCheck(value, headers)
         try:
             self._read(state)
         except InvalidEvent as error:
@@ -87,9 +93,10 @@ class ReferenceChecker:
         if state.failure is not None or state.value is None:
             return Outcome(state.failure, state.warnings, position=state.position)
         area_id = self._areas.ids[state.area] if self._areas and state.area >= 0 else None
-        value = with_added_fields(
-            state.value, added_fields(area_id, has_layer=self._areas is not None, present=state.event)
-        )
+        value = state.value
+        if state.is_plain_json:
+            added = added_fields(area_id, has_layer=self._areas is not None, present=state.event)
+            value = with_added_fields(value, added)
         entity = entity_of(state.event, self._settings, self._entity_field) if self._entities else None
         return Outcome(None, state.warnings, area_id, value, state.position, entity)
 
@@ -102,9 +109,11 @@ class ReferenceChecker:
             state.warnings += (Failure(rule, reason),)
 
     def _read(self, state: EventCheck) -> None:
-        event = state.event = parse(state.value, self._settings)
+        codec, event = self.decoder.read(state.value, state.headers)
+        state.event, state.is_plain_json = event, codec is PLAIN_JSON
         if not isinstance(event, dict):
-            raise InvalidEvent(rule_ids.SCHEMA, f"the event is {quoted(event)}, not a JSON object")
+            expected = "a JSON object" if state.is_plain_json else "a record"
+            raise InvalidEvent(rule_ids.SCHEMA, f"the event is {quoted(event)}, not {expected}")
         if reason := self._schema.first_error(event):
             self._fail(state, rule_ids.SCHEMA, reason)
         crs = find(event, self._settings.crs_field)
@@ -131,6 +140,8 @@ class ReferenceChecker:
             self._fail_out_of_range(state, lon, lat)
             return
         state.position = lon, lat
+        if state.position == (0, 0):
+            self._fail(state, rule_ids.NULL_ISLAND, rules.AT_NULL_ISLAND)
         self._find_area(state, lon, lat)
 
     def _place_shape(self, state: EventCheck, original: shapely.Geometry) -> None:
@@ -141,6 +152,9 @@ class ReferenceChecker:
             return
         if not len(vertices):
             self._fail(state, rule_ids.EMPTY, "the geometry is empty")
+            return
+        if isinstance(original, shapely.Point):
+            self._place_point(state, *vertices[0].tolist())
             return
         if spans_over_180_degrees(original):
             shapes.check_crossings(original)

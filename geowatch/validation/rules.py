@@ -7,6 +7,9 @@ from typing import NamedTuple
 from geowatch.text import printable
 
 _MERCATOR_MAX_METRES = 20_100_000
+_AIS_NO_LON, _AIS_NO_LAT = 181, 91
+
+AT_NULL_ISLAND = "the position is (0, 0): it looks like a missing GPS fix (null island)"
 
 
 class Failure(NamedTuple):
@@ -32,11 +35,18 @@ def in_range(lon: float, lat: float) -> bool:
     return -180 <= lon <= 180 and -90 <= lat <= 90
 
 
+def looks_swapped(lon: float, lat: float) -> bool:
+    """Return whether only swapping brings a position into range. A placeholder for no fix does not count."""
+    return not in_range(lon, lat) and in_range(lat, lon) and lat != _AIS_NO_LAT and lon != 0
+
+
 def out_of_range(lon: float, lat: float) -> str:
     if not (math.isfinite(lon) and math.isfinite(lat)):
         return "a coordinate is not finite (NaN or infinity)"
     reason = f"{_format_position(lon, lat)} is out of range (±180, ±90)"
-    if in_range(lat, lon):
+    if lon == _AIS_NO_LON or lat == _AIS_NO_LAT:
+        return f'{reason}: in AIS, longitude 181 and latitude 91 mean "not available"'
+    if looks_swapped(lon, lat):
         return f"{reason}: the axes look swapped; longitude comes first"
     if 180 < lon <= 360 and abs(lat) <= 90:
         return f"{reason}: it looks like a longitude from 0 to 360"

@@ -86,9 +86,7 @@ def test_usual_spellings_of_a_time_are_valid_and_mean_the_same(ts):
     assert read_time(ts) == datetime(2024, 1, 31, 8, 30, tzinfo=UTC)
 
 
-@pytest.mark.parametrize(
-    "ts", ["", "now", "2024-02-30T00:00:00Z", "2023-366", "31/01/2024", 1706689800000000]
-)
+@pytest.mark.parametrize("ts", ["", "now", "2024-02-30T00:00:00Z", "2023-366", "31/01/2024", 10**19])
 def test_a_ts_that_is_no_time_is_rejected(ts):
     assert rule_of(event(ts=ts)) == "STR_SCHEMA_001"
 

@@ -23,10 +23,11 @@ SETTINGS = [
     RuleSettings(rules=dict.fromkeys(LENIENT, "off")),
     RuleSettings(required=("bus", "gps.lon"), max_depth=5, max_bytes=300, max_vertices=4),
     RuleSettings(lon_field="gps.lon", lat_field="gps.lat", rules={"STR_AOI_001": "warn"}),
-    RuleSettings(required=("geometry", "geometry.type")),
+    RuleSettings(required=("geometry", "geometry.type"), rules={"STR_RANGE_002": "reject"}),
+    RuleSettings(lon_field="gps.lon", lat_field="gps.lat", quoted_degrees=True),
 ]
 ODD = [ABSENT, None, True, "", "x", "é\ud800", 0, -1.5, 10**30, [], [[[[[[1]]]]]], {}, {"lon": 1}]
-TIMES = ["2024-01-31", "2024-01-31t08:30:00z", "2024-01-31T08:30:00+0100", "2024-02-30", 1.7e9, 17e11, 1e14]
+TIMES = ["2024-01-31", "2024-01-31t08:30:00z", "2024-01-31T08:30:00+0100", "2024-02-30", 1.7e9, 17e11, 1e19]
 
 
 def some_ordinate(chance):
@@ -41,6 +42,7 @@ def some_shape(chance):
         [
             *[lambda: shapely.Point(some_ordinate(chance), some_ordinate(chance))] * 8,
             lambda: shapely.Point(*positions(1)[0], 9),
+            lambda: shapely.Point(0, 0),
             lambda: shapely.LineString(positions(chance.randint(2, 4))),
             lambda: shapely.Polygon(positions(chance.randint(3, 5))),
             lambda: shapely.MultiPoint(positions(2)),
@@ -69,6 +71,8 @@ def some_value(chance):
         "gps": {"lon": some_ordinate(chance), "lat": some_ordinate(chance)},
         "bus": chance.choice(["b", 12, ABSENT]),
     }
+    if chance.random() < 0.2:
+        fields["gps"][chance.choice(["lon", "lat"])] = chance.choice(["2.5", "-0", "+3", "1e0", "nan", "2,5"])
     if chance.random() < 0.3:
         fields |= {"ts": chance.choice(TIMES), "crs": chance.choice([4326, "crs84", "3857"])}
     if chance.random() < 0.3:
@@ -100,13 +104,16 @@ def test_the_batch_path_agrees_with_the_reference_path(rules, areas):
 def test_the_generated_events_reach_every_rule():
     chance = random.Random(0)
     values = [some_value(chance) for _ in range(700)]
-    failures = Checker(RuleSettings(max_depth=6), AREAS).check(values).failures
+    rules = RuleSettings(max_depth=6, rules={"STR_RANGE_002": "reject"})
+    failures = Checker(rules, AREAS).check(values).failures
     assert {failure.rule for failure in failures if failure} == set(RULES)
 
 
 def test_other_events_do_not_push_points_onto_the_reference_path(monkeypatch):
     read, seen = ReferenceChecker.read, []
-    monkeypatch.setattr(ReferenceChecker, "read", lambda self, value: seen.append(value) or read(self, value))
+    monkeypatch.setattr(
+        ReferenceChecker, "read", lambda self, value, _: seen.append(value) or read(self, value)
+    )
     others = [b"{", event(crs=3857), event(ts="now"), event(geometry="LINESTRING (1 2, 2 2)")]
     points = [event(), event(geometry="POINT (1 2)"), event(ts="2024-01-31"), event(geometry=point(50, 50))]
     Checker(RuleSettings(), AREAS).check(points * 10 + others + points * 10)

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from geowatch.config.rules import LIMIT, PARSE, RuleSettings
+from geowatch.validation.codecs.codec import Codec, Schema
 from geowatch.validation.rules import InvalidEvent
 
 _decode = msgspec.json.Decoder().decode
@@ -27,13 +28,46 @@ _SIGNATURES = (
 )
 
 
-def parse(value: bytes | None, limits: RuleSettings) -> Any:
-    """Return the JSON value in these bytes, or raise `InvalidEvent`."""
-    if value is None:
-        raise InvalidEvent(PARSE, "the value is empty (null, a tombstone)")
+class JsonCodec(Codec):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def decode(self, payload: bytes, settings: RuleSettings) -> Any:
+        return parse(payload, settings)
+
+    def encode(self, event: Any, original: bytes, settings: RuleSettings) -> bytes:
+        try:
+            text = json.dumps(event, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        except (ValueError, TypeError) as error:
+            raise self.cannot_hold(error) from None
+        # Half a surrogate pair can only be written as an escape.
+        return text.encode(errors="backslashreplace")
+
+
+PLAIN_JSON = JsonCodec("JSON")
+"""The codec of JSON without framing. Only such an event gets the validator's fields in its own bytes."""
+_FRAMED_JSON = JsonCodec("JSON Schema")
+
+
+class JsonSchema(Schema):
+    """A registered JSON Schema. JSON can be read without it, and events are not compared with it."""
+
+    def codec_at(self, data: bytes, start: int) -> tuple[Codec, int]:
+        return _FRAMED_JSON, start
+
+
+def check_size(value: bytes | None, limits: RuleSettings) -> bytes:
+    """Return a value of any format, unless it is empty or too large."""
+    if not value:
+        raise InvalidEvent(PARSE, "the value is empty" + (" (null, a tombstone)" if value is None else ""))
     if len(value) > limits.max_bytes:
         raise InvalidEvent(LIMIT, f"the event is past the limit of {limits.max_bytes:,} bytes (max_bytes)")
-    value = value.removeprefix(codecs.BOM_UTF8)
+    return value
+
+
+def parse(value: bytes | None, limits: RuleSettings) -> Any:
+    """Return the JSON value in these bytes, or raise `InvalidEvent`."""
+    value = check_size(value, limits).removeprefix(codecs.BOM_UTF8)
     if nests_deeper(value, limits.max_depth):
         raise too_deep("the JSON", limits)
     try:
@@ -79,7 +113,9 @@ def _parse_leniently(value: bytes) -> Any:
     if value[0] == 0 and len(value) >= 5:
         schema = int.from_bytes(value[1:5])
         raise InvalidEvent(
-            PARSE, f"not JSON: it looks like schema-registry framing (Avro or Protobuf, schema id {schema})"
+            PARSE,
+            f"not JSON: it looks like schema-registry framing (Avro or Protobuf, schema id {schema}); "
+            "reading that needs [registry]",
         )
     try:
         return _lenient.decode(value.decode())

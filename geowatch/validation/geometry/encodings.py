@@ -6,7 +6,7 @@ from typing import Any
 
 from geowatch.config.rules import PARSE
 from geowatch.validation.codecs.json import parse
-from geowatch.validation.fields import find
+from geowatch.validation.fields import as_degrees, find
 from geowatch.validation.geometry.geojson import read_geojson, read_pair
 from geowatch.validation.geometry.reading import ParsedGeometry, Place, unreadable
 from geowatch.validation.geometry.wellknown import read_wkb, read_wkt
@@ -22,7 +22,9 @@ def place_of(event: dict[str, Any], parsed: ParsedGeometry) -> Place:
     values = [find(event, path) for path in paths]
     if None in values:
         raise unreadable(f"there is no geometry: {quoted(paths[values.index(None)])} is missing or null")
-    return read_pair(values, parsed) if len(values) == 2 else read_geometry(values[0], parsed)
+    if len(values) == 1:
+        return read_geometry(values[0], parsed)
+    return read_pair(list(map(as_degrees, values)) if parsed.limits.quoted_degrees else values, parsed)
 
 
 def read_geometry(value: Any, parsed: ParsedGeometry) -> Place:

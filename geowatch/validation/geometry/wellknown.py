@@ -44,11 +44,12 @@ def plain_point(text: str) -> tuple[float, float]:
 def binary_point(text: str) -> tuple[float, float]:
     """Do the same as `plain_point`, for WKB only."""
     if _hex(text):
-        data = bytes.fromhex(text)
-    elif _base64(text):
-        data = binascii.a2b_base64(text)
-    else:
-        return NO_POSITION
+        return wkb_point(bytes.fromhex(text))
+    return wkb_point(binascii.a2b_base64(text)) if _base64(text) else NO_POSITION
+
+
+def wkb_point(data: bytes) -> tuple[float, float]:
+    """Do the same as `plain_point`, for WKB as bytes."""
     return _pair(data[-16:]) if data[:-16] in _HEADERS else NO_POSITION
 
 
