@@ -28,7 +28,8 @@ class CommitArrays(NamedTuple):
     lags: Integers | None = None
     """For a share group only: the broker's count of unfinished records, or UNKNOWN.
 
-    A share group finishes records in any order, so its lag can be less than the distance to the end.
+    A share group finishes records in any order, and the broker stores its offset late. So this is often
+    less than the distance from the offset to the end.
     """
     lost: Integers | None = None
     """The running total of records that were deleted before the group read them, if the broker can tell."""

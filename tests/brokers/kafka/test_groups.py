@@ -6,8 +6,10 @@ import contextlib
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from geowatch.brokers import Commit, Membership, Partition, ProducerRecord
+from geowatch.brokers import Broker, Commit, Membership, Partition, ProducerRecord
+from geowatch.brokers.arrays import from_arrays
 from tests.support.commits import commit
+from tests.support.stage import producer, share_consumer
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("backend", ["kafka"], indirect=True)
@@ -41,7 +43,8 @@ async def test_members_are_counted_and_told_apart_until_they_leave(backend, brok
             return list(map(len, names)) == [1, 1] and names[0] != names[1] and seen
 
         seen = await eventually(settled)
-        assert seen.members == 2
+        assert (seen.members, seen.subscribers) == (2, {name: 2})
+        assert seen.owners_by_topic == {name: {p.number: owner for p, owner in seen.owners.items()}}
         assert all(owner.startswith("dispatch@127.0.0.1") for owner in seen.owners.values())
         first.commit(offsets=[TopicPartition(name, first.assignment()[0].partition, 0)], asynchronous=False)
         assert list((await broker.commits(name, [name])).values()) == [Commit(0, 0)]
@@ -96,3 +99,69 @@ async def test_a_warm_poll_costs_the_same_requests_however_many_partitions(backe
         return min(counts)
 
     assert await requests_for(f"{name}-small", 1) == await requests_for(f"{name}-large", 40) == 4
+
+
+async def test_many_groups_cost_the_same_requests_as_one(backend, broker, name):
+    backend.create_topic(name, 3)
+    groups = [f"{name}-{n}" for n in range(8)]
+    for n, group in enumerate(groups):
+        commit(backend, group, name, {0: n, 2: 2**40 + n})
+        commit(backend, group, name, {1: 7}, note="x" * (n % 2 * 200))
+    wanted = {group: [name] for group in groups}
+    await broker.group_commits(wanted)
+
+    before = broker.cluster.connections.requests
+    commits, members = await broker.group_commits(wanted), await broker.group_members(groups)
+    assert broker.cluster.connections.requests - before == 2
+    assert members == dict.fromkeys(groups)
+    for n, group in enumerate(groups):
+        arrays = commits[group][name]
+        assert dict(zip(arrays.partitions, arrays.offsets, strict=True)) == {0: n, 1: 7, 2: 2**40 + n}
+        assert arrays.lags is None
+    by_default = await Broker.group_commits(broker, wanted)
+    assert all(from_arrays(by_default[group]) == from_arrays(commits[group]) for group in groups)
+
+
+async def test_an_absent_group_has_no_commits_and_no_members(backend, broker, name):
+    backend.create_topic(name, 1)
+    assert await broker.group_commits({name: [name]}) == {name: {}}
+    assert await broker.group_members([name]) == {name: Membership(0, {})}
+
+
+async def test_the_first_line_of_a_commits_metadata_is_read(backend, broker, name):
+    backend.create_topic(name, 3)
+    for number, note in enumerate(["größe\nprivate", "", "\nprivate"]):
+        commit(backend, name, name, {number: 0}, note)
+    assert await broker.commit_metadata(name, name) == {0: "größe"}
+
+
+async def test_a_share_group_is_listed_with_its_members_and_its_own_lag(backend, broker, name):
+    backend.create_topic(name, 1)
+    writer = producer(backend)
+
+    def write(count):
+        for _ in range(count):
+            writer.produce(name, b"{}")
+        assert writer.flush(90) == 0
+
+    async def lags():
+        arrays = (await broker.group_commits({name: [name]}))[name].get(name)
+        return arrays and arrays.lags.tolist()
+
+    write(5)
+    with contextlib.closing(share_consumer(backend, name, name)) as member:
+
+        async def finished():
+            member.poll(0.1)
+            return await lags() == [0]
+
+        await eventually(finished)
+        seen = await broker.members(name)
+        assert (seen.members, seen.subscribers, list(seen.owners)) == (1, {name: 1}, [Partition(name, 0)])
+    write(3)
+
+    async def behind():
+        return await lags() == [3] and await broker.members(name) == Membership(0, {})
+
+    await eventually(behind)
+    assert name in await broker.groups([name])
