@@ -1,4 +1,4 @@
-"""Running one contender and watching it from outside, the same way for all."""
+"""Runs one contender and measures it from outside, in the same way for all."""
 
 import asyncio
 import contextlib
@@ -12,17 +12,21 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
-from confluent_kafka import Producer
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from tests.bench.taxis import ZONES
+from tests.support import jvm
 from tests.support.exporter import Exporter
+from tests.support.kafka import Kafka
 from tests.support.machine import ROOT
 from tests.support.pipeline import Pipeline, store_salted
+from tests.support.stage import consumer, producer
 from tests.support.waiting import eventually
 
 PARTITIONS = 12
 LIVE_RATE = 10_000
-BENCH_PYTHON = ROOT / ".venv-bench" / "bin" / "python"
+STREAMS_SOURCE = Path(__file__).with_name("rivals") / "StreamsValidator.java"
+THROUGHPUT_JVM = ["-server", "-XX:+UseParallelGC", "-Xms1g"]
 _SENT = re.compile(rb'"sent": ?(\d+)')
 
 
@@ -33,38 +37,63 @@ class Speed(NamedTuple):
     rejected_share: float
 
 
-def rival(module, apart=False, **options):
-    """`apart`: it needs the libraries of rivals/requirements.txt, in their own environment."""
+class Running(NamedTuple):
+    """A contender at work."""
 
+    worker: psutil.Process
+    daemon: psutil.Process | None = None
+
+    def cpu_seconds(self):
+        return sum(sum(process.cpu_times()[:2]) for process in self if process)
+
+
+def peak_megabytes(pid):
+    """The largest resident size that a process has had."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
+
+
+def _rival(command, **options):
     @contextlib.asynccontextmanager
-    async def run(pipeline, _):
+    async def run(pipeline, directory):
         backend = pipeline.backend
         job = {"bootstrap": getattr(backend, "bootstrap", None), "url": getattr(backend, "url", None)}
-        job |= {"source": pipeline.input, "output": pipeline.output, "dlq": pipeline.dlq, "zones": str(ZONES)}
-        python = BENCH_PYTHON if apart else sys.executable
-        command = [python, "-m", f"tests.bench.rivals.{module}", json.dumps(job | options)]
-        with subprocess.Popen(command, cwd=ROOT) as process:
+        job |= {"source": pipeline.input, "output": pipeline.output, "dlq": pipeline.dlq}
+        job |= {"zones": str(ZONES), "directory": str(directory)}
+        with subprocess.Popen([*command(), json.dumps(job | options)], cwd=ROOT) as process:
             try:
-                yield psutil.Process(process.pid)
+                yield Running(psutil.Process(process.pid))
             finally:
                 process.kill()
 
     return run
 
 
-def geowatch(entries=None):
-    """The one worker of a real exporter. `entries(topic)` gives a salted set to rekey by."""
+def python_rival(module, **options):
+    return _rival(lambda: [sys.executable, "-m", f"tests.bench.rivals.{module}"], **options)
+
+
+def kafka_streams(exactly_once=False):
+    def command():
+        path = jvm.compiled(STREAMS_SOURCE)
+        return jvm.java(STREAMS_SOURCE.stem, flags=THROUGHPUT_JVM, heap="1g", log_level="error", path=path)
+
+    return _rival(command, guarantee="exactly_once_v2" if exactly_once else "at_least_once")
+
+
+def geowatch(entries=None, **settings):
+    """A real exporter with one worker. `entries(topic)` gives a salted set to rekey by."""
 
     @contextlib.asynccontextmanager
     async def run(pipeline, directory):
         if entries:
             await store_salted(pipeline, tuple(entries(pipeline.output)))
-        config = pipeline.config(areas=ZONES, area_id="OBJECTID", rekey=bool(entries))
-        config = config.replace("interval = 0.5", "interval = 5")
+        config = pipeline.config(areas=ZONES, area_id="OBJECTID", rekey=bool(entries), **settings)
+        config = config.replace("interval = 0.5", "interval = 5").replace("sample = false", "")
         exporter = Exporter(directory / pipeline.output, config).start()
         try:
-            [worker] = await eventually(psutil.Process(exporter.process.pid).children, lambda: exporter.log)
-            yield worker
+            daemon = psutil.Process(exporter.process.pid)
+            [worker] = await eventually(daemon.children, lambda: exporter.log)
+            yield Running(worker, daemon)
         finally:
             exporter.discard()
 
@@ -72,85 +101,101 @@ def geowatch(entries=None):
 
 
 class Contest:
-    def __init__(self, backend, broker, directory, seconds):
-        self._backend, self._broker, self._directory, self._seconds = backend, broker, directory, seconds
+    def __init__(self, backend, broker, directory):
+        self._backend, self._broker, self._directory = backend, broker, directory
         self._prefix, self._made = f"bench{time.time_ns()}", 0
 
+    @contextlib.asynccontextmanager
     async def backlog(self, taxis, count):
+        """A topic that holds `count` events. Yields its name and that count."""
         topic = self._name()
         await self._broker.create_topic(topic, PARTITIONS)
-        for start in range(0, count, 5000):
-            await self._broker.write(topic, [taxis.event(n) for n in range(start, min(count, start + 5000))])
-        return topic, count
+        if isinstance(self._backend, Kafka):
+            self._fill(topic, taxis, count)
+        else:
+            await self._broker.write(topic, list(map(taxis.event, range(count))))
+        yield topic, count
+        await self._broker.delete_topic(topic)
 
-    async def speed(self, contender, backlog, whole=False):
-        """Until the backlog is done or, unless `whole`, the time is up. The first quarter is a warm-up."""
+    def _fill(self, topic, taxis, count):
+        client = producer(self._backend, **{"compression.type": "zstd", "partitioner": "murmur2_random"})
+        for start in range(0, count, 50_000):
+            for event in map(taxis.event, range(start, min(count, start + 50_000))):
+                client.produce(topic, event.value, event.key)
+            assert client.flush(90) == 0
+
+    async def speed(self, contender, backlog):
+        """Work off a backlog. The first half is a warm-up."""
         source, count = backlog
-        marks = []
-        async with self._running(contender, source) as (pipeline, process):
-            while not marks or (marks[-1][0] < count and (whole or not self._time_is_up(marks))):
+        marks = [(0, 0, 0)]
+        async with self._running(contender, source) as (pipeline, running):
+            while marks[-1][0] < count:
                 await asyncio.sleep(0.04)
-                passed, rejected = await self._outcomes(pipeline, process)
-                if passed + rejected > (marks[-1][0] if marks else 0):
-                    marks.append((passed + rejected, time.monotonic(), sum(process.cpu_times()[:2])))
-            peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-        events, seconds, cpu = np.subtract(marks[-1], marks[len(marks) // 4])
-        return Speed(events / seconds, events / cpu, int(peak[1]) / 1024, rejected / (passed + rejected))
+                passed, rejected = await self._outcomes(pipeline, running)
+                if passed + rejected > marks[-1][0]:
+                    marks.append((passed + rejected, time.monotonic(), running.cpu_seconds()))
+                assert len(marks) == 1 or time.monotonic() < marks[-1][1] + 120, "the contender has stopped"
+            peak = peak_megabytes(running.worker.pid)
+        warm = min(marks[1:-1], key=lambda mark: abs(mark[0] - count / 2))
+        events, seconds, cpu = np.subtract(marks[-1], warm)
+        return Speed(events / seconds, events / cpu, peak, rejected / (passed + rejected))
 
-    def _time_is_up(self, marks):
-        """A contender that mostly waits, for the broker or for a core, gets up to twice as long."""
-        _, seconds, cpu = np.subtract(marks[-1], marks[0])
-        return cpu >= self._seconds or seconds >= 2 * self._seconds
-
-    async def p99(self, contender, taxis):
-        """Milliseconds from the producer's call to the broker's append of the outcome."""
+    async def p99(self, contender, taxis, seconds):
+        """Milliseconds from the producer's call until a reader of committed records has the outcome."""
         source = self._name()
         await self._broker.create_topic(source, PARTITIONS)
-        async with self._running(contender, source, message_timestamp_type="LogAppendTime") as running:
-            pipeline, process = running
+        async with self._running(contender, source) as (pipeline, running):
 
-            async def caught_up(count):
-                return sum(await self._outcomes(pipeline, process)) >= count
+            async def warm():
+                return sum(await self._outcomes(pipeline, running)) >= 10 * LIVE_RATE
 
-            warm_up = await asyncio.to_thread(self._produce, source, taxis, 1)
-            await eventually(lambda: caught_up(warm_up))
-            since = time.time() * 1000
-            measured = await asyncio.to_thread(self._produce, source, taxis, self._seconds)
-            await eventually(lambda: caught_up(warm_up + measured))
-            records = await pipeline.records(pipeline.output)
-        stamps = np.array([(int(_SENT.search(each.value)[1]), each.timestamp_ms) for each in records])
-        return np.percentile(np.diff(stamps[stamps[:, 0] >= since]), 99)
+            self._fill(source, taxis, 10 * LIVE_RATE)
+            await eventually(warm, timeout=300)
+            delays = self._live_delays(source, pipeline.output, taxis, seconds)
+        await self._broker.delete_topic(source)
+        return np.percentile(delays, 99)
 
-    def _produce(self, topic, taxis, seconds):
-        producer = Producer({"bootstrap.servers": self._backend.bootstrap, "linger.ms": 5})
-        producer.list_topics(topic)
-        start, sent = time.monotonic(), 0
-        while (elapsed := time.monotonic() - start) < seconds:
-            extra = b'"sent":%d,' % (time.time() * 1000)
-            while sent < elapsed * LIVE_RATE:
-                event = taxis.event(sent, extra)
-                producer.produce(topic, event.value, event.key)
-                sent += 1
-            producer.poll(0)
-            time.sleep(0.002)
-        assert producer.flush(60) == 0
-        return sent
+    def _live_delays(self, source, output, taxis, seconds):
+        """Send events at a steady rate, and return the delay of each valid one after the first second."""
+        writer = producer(self._backend, **{"linger.ms": 5})
+        reader = consumer(self._backend, f"{output}.reader", **{"fetch.wait.max.ms": 20})
+        with contextlib.closing(reader):
+            reader.assign([TopicPartition(output, number, OFFSET_BEGINNING) for number in range(PARTITIONS)])
+            while reader.consume(10_000, 1):
+                pass
+            since, sent, delays = time.time() + 1, 0, []
+            until, last_received = since + seconds, since
+            while (now := time.time()) < max(until, last_received) + 2:
+                extra = b'"sent":%d,' % (now * 1000)
+                while sent < (min(now, until) - since + 1) * LIVE_RATE:
+                    event = taxis.event(sent, extra)
+                    writer.produce(source, event.value, event.key)
+                    sent += 1
+                writer.poll(0)
+                if received := reader.consume(2000, 0.002):
+                    last_received = time.time()
+                    stamps = (int(found[1]) for each in received if (found := _SENT.search(each.value())))
+                    delays += [last_received * 1000 - stamp for stamp in stamps if stamp >= since * 1000]
+        assert len(delays) > 0.9 * seconds * LIVE_RATE, f"only {len(delays)} outcomes arrived"
+        return delays
 
     @contextlib.asynccontextmanager
-    async def _running(self, contender, source, **output_config):
+    async def _running(self, contender, source):
         pipeline = Pipeline(self._backend, self._broker, self._name())
         pipeline.input = source
-        self._backend.create_topic(pipeline.output, PARTITIONS, **output_config)
+        self._backend.create_topic(pipeline.output, PARTITIONS)
         self._backend.create_topic(pipeline.dlq, 1)
-        async with contender(pipeline, self._directory) as process:
-            yield pipeline, process
-        await self._broker.delete_topic(pipeline.output)
+        async with contender(pipeline, self._directory) as running:
+            yield pipeline, running
+        for topic in (pipeline.output, pipeline.dlq):
+            await self._broker.delete_topic(topic)
 
-    async def _outcomes(self, pipeline, process):
-        assert process.status() != psutil.STATUS_ZOMBIE, "the contender ended"
-        logs = await self._broker.watermarks([pipeline.output, pipeline.dlq])
+    async def _outcomes(self, pipeline, running):
+        """The end offsets of the two topics. Transaction markers add about 0.1% to them."""
+        assert running.worker.status() != psutil.STATUS_ZOMBIE, "the contender ended"
         topics = pipeline.output, pipeline.dlq
-        return [sum(log.end for each, log in logs.items() if each.topic == topic) for topic in topics]
+        watermarks = (await self._broker.watermarks(topics)).items()
+        return [sum(marks.end for each, marks in watermarks if each.topic == topic) for topic in topics]
 
     def _name(self):
         self._made += 1

@@ -1,15 +1,17 @@
-"""The validator beside its rivals, on real Kafka and real Redis, with the taxi events and zones.
+"""The validator beside Kafka Streams on real Kafka, and beside plain loops on real Redis.
 
-Each contender is a process that works off the same backlog on 12 partitions; for geowatch it is the one
-worker of a real exporter. It is watched from outside: outcomes are the end offsets of its two
-topics, CPU time is that of all its threads, memory is its peak resident size. Start-up, and the
-first quarter of each run, are left out. The brokers' own CPU time is not counted.
+Each contender works off the same backlog of taxi events on 12 partitions, and checks them against the taxi
+zones. It is measured from outside, over the second half of the backlog, so that the JVM is warm. Outcomes are
+the end offsets of its two topics. CPU time is that of all its threads; for geowatch it is that of one worker
+and its daemon, which monitors and samples the output. Memory is the worker's peak resident size. The brokers'
+own CPU time is not counted.
 
-Latency is taken in a second run at 10,000 events a second, from the producer's call to the broker's
-append of the outcome, for the contenders that can keep up. The polygons are hexagons 20 m across;
-the rivals reject those that span two zones, and geowatch does the extra work to accept them.
+The rival on Kafka is rivals/StreamsValidator.java: Jackson, JTS with indexed polygons, zstd, batches of
+512 KiB, one stream thread, the parallel collector and a commit every second.
 
-The rivals (a) to (c) run in `.venv-bench`, which `make bench BENCH=validator` sets up.
+Latency is taken in a second run at 10,000 events a second, from the producer's call until a reader of
+committed records has the outcome. The polygons are hexagons 20 m across. Kafka Streams rejects those that
+span two zones, and geowatch does the extra work to accept them.
 """
 
 import argparse
@@ -19,23 +21,17 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.bench.contest import BENCH_PYTHON, LIVE_RATE, PARTITIONS, Contest, geowatch, rival
+from tests.bench.contest import PARTITIONS, Contest, geowatch, kafka_streams, python_rival
 from tests.bench.taxis import Taxis, hexagon
 from tests.support.kafka import Kafka, KafkaCluster
 from tests.support.redis import RedisServer
 
 REKEYED_SHARE = 0.6
 KAFKA = {
-    "(a) textbook, flush each": rival("textbook", apart=True, flush_every=1),
-    "(b) textbook, flush per 1,000": rival("textbook", apart=True, flush_every=1000),
-    "(c) Quix Streams": rival("quix", apart=True),
-    "(d) plain copy": rival("kafka_copy"),
-    "(e) geowatch": geowatch(),
-}
-REDIS = {
-    "entry by entry": rival("redis_loops", shards=PARTITIONS, copy=False),
-    "plain copy": rival("redis_loops", shards=PARTITIONS, copy=True),
+    "Kafka Streams": kafka_streams(),
     "geowatch": geowatch(),
+    "Kafka Streams, exactly once": kafka_streams(exactly_once=True),
+    "geowatch, exactly once": geowatch(exactly_once=True),
 }
 
 
@@ -59,42 +55,48 @@ def at_least(what, ours, theirs, ratio):
     verdict(f"{what}, at least {ratio:g}×", f"{ours / theirs:.2f}×", ours >= ratio * theirs)
 
 
-async def on_kafka(contest, taxis, events):
-    backlog, speeds, p99 = await contest.backlog(taxis, events), [], None
+async def on_kafka(contest, quick):
+    events, seconds = (300_000, 1) if quick else (4_000_000, 4)
+    taxis, speeds, p99 = Taxis(), {}, {}
     heading(f"Kafka, {events:,} points")
-    for name, contender in KAFKA.items():
-        speed = await contest.speed(contender, backlog)
-        p99 = await contest.p99(contender, taxis) if speed.per_second > LIVE_RATE else None
-        speeds.append(row(name, speed, p99))
-    _, textbook, quix, copy, ours = (speed.per_cpu_second for speed in speeds)
-    # Two fast contenders differ too little for a run of seconds to tell, so these use the long backlog.
-    backlog = await contest.backlog(taxis, 10 * events)
-    tenfold = row("(e) on ten times the backlog", await contest.speed(geowatch(), backlog, whole=True))
-    rekeying = geowatch(lambda topic: taxis.hot_entries(topic, REKEYED_SHARE))
-    rekeyed = await contest.speed(rekeying, backlog, whole=True)
-    row(f"(e) the same, rekeying {REKEYED_SHARE:.0%}", rekeyed)
+    async with contest.backlog(taxis, events) as backlog:
+        for name, contender in KAFKA.items():
+            speed = await contest.speed(contender, backlog)
+            if name.startswith("geowatch") or not quick:
+                p99[name] = await contest.p99(contender, taxis, seconds)
+            speeds[name] = row(name, speed, p99.get(name))
+        rekeying = geowatch(lambda topic: taxis.hot_entries(topic, REKEYED_SHARE))
+        rekeyed = row(f"geowatch, rekeying {REKEYED_SHARE:.0%}", await contest.speed(rekeying, backlog))
+    if not quick:
+        async with contest.backlog(taxis, events // 10) as backlog:
+            row("geowatch, a tenth of the backlog", await contest.speed(KAFKA["geowatch"], backlog))
+        heading(f"Kafka, {events // 10:,} polygons")
+        async with contest.backlog(Taxis(hexagon), events // 10) as backlog:
+            for name in ("Kafka Streams", "geowatch"):
+                row(name, await contest.speed(KAFKA[name], backlog))
 
-    polygons = await contest.backlog(Taxis(hexagon), events // 5)
-    heading(f"Kafka, {events // 5:,} polygons")
-    for name in (name for name in KAFKA if name[1] in "bce"):
-        row(name, await contest.speed(KAFKA[name], polygons))
-
-    print()
-    at_least("per CPU-second against (b)", ours, textbook, 20)
-    at_least("per CPU-second against (c)", ours, quix, 3)
-    at_least("per CPU-second against (d)", ours, copy, 0.45)
-    at_least(
-        "per CPU-second with rekey against without", rekeyed.per_cpu_second, tenfold.per_cpu_second, 0.75
-    )
-    verdict("p99 under 250 ms", "cannot keep up" if p99 is None else f"{p99:.0f} ms", p99 and p99 < 250)
-    peak = max(speeds[-1].megabytes, tenfold.megabytes, rekeyed.megabytes)
-    verdict("a worker under 300 MB", f"{peak:.0f} MB", peak < 300)
+    print("\nThe JVM is not warm in a quick run, so these ratios are too high." if quick else "")
+    streams, ours, streams_once, ours_once = (speed.per_cpu_second for speed in speeds.values())
+    at_least("per CPU-second against Kafka Streams", ours, streams, 1.75)
+    at_least("the same, both exactly once", ours_once, streams_once, 1.5)
+    at_least("per CPU-second with rekey against without", rekeyed.per_cpu_second, ours, 0.75)
+    modes = [name for name in KAFKA if name.startswith("geowatch")]
+    for name in modes:
+        verdict(f"{name}: p99 under 250 ms", f"{p99[name]:.0f} ms", p99[name] < 250)
+    peak = max(rekeyed.megabytes, *(speeds[name].megabytes for name in modes))
+    verdict(f"a worker under 300 MB on {events:,} events", f"{peak:.0f} MB", peak < 300)
 
 
-async def on_redis(contest, taxis, events):
-    backlog = await contest.backlog(taxis, events // 2)
-    heading(f"Redis, {events // 2:,} points")
-    loop, _, ours = [row(name, await contest.speed(each, backlog)) for name, each in REDIS.items()]
+async def on_redis(contest, quick):
+    events, taxis = 50_000 if quick else 250_000, Taxis()
+    heading(f"Redis, {events:,} points")
+    async with contest.backlog(taxis, events // 10) as backlog:
+        by_entry = python_rival("redis_loops", shards=PARTITIONS, copy=False)
+        loop = row("entry by entry, a tenth of them", await contest.speed(by_entry, backlog))
+    async with contest.backlog(taxis, events) as backlog:
+        copy = python_rival("redis_loops", shards=PARTITIONS, copy=True)
+        row("plain copy", await contest.speed(copy, backlog))
+        ours = row("geowatch", await contest.speed(geowatch(), backlog))
     print()
     at_least("events a second against the entry-by-entry loop", ours.per_second, loop.per_second, 10)
     at_least("per CPU-second against it", ours.per_cpu_second, loop.per_cpu_second, 10)
@@ -108,13 +110,9 @@ def start_kafka(directory):
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="a smaller backlog, and shorter runs")
+    parser.add_argument("--quick", action="store_true", help="a small backlog, and no polygons")
     parser.add_argument("--only", choices=["kafka", "redis"])
     options = parser.parse_args()
-    if options.only != "redis" and not BENCH_PYTHON.exists():
-        raise SystemExit("The rivals are not installed: run `make bench BENCH=validator`.")
-    events, seconds = (150_000, 2) if options.quick else (500_000, 5)
-    taxis = Taxis()
     for kind, start, measure in [
         ("kafka", start_kafka, on_kafka),
         ("redis", lambda directory: RedisServer(directory, durable=False), on_redis),
@@ -122,7 +120,7 @@ async def main():
         if options.only in (None, kind):
             with tempfile.TemporaryDirectory() as directory, start(Path(directory)) as backend:
                 async with backend.settings.connect() as broker:
-                    await measure(Contest(backend, broker, Path(directory), seconds), taxis, events)
+                    await measure(Contest(backend, broker, Path(directory)), options.quick)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from tests.support.machine import CACHE, locked, needs
 
-POM = Path(__file__).with_name("kafka-jars") / "pom.xml"
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
 QUICK_START = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Xshare:auto"]
 
@@ -16,16 +15,17 @@ QUICK_START = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"
 TIED_TO_OWNER = 'owner=$1; shift; (while kill -0 "$owner" 2>&-; do sleep 0.5; done; kill -9 0) & exec "$@"'
 
 
-def classpath():
-    """Kafka's broker, tools and Java client, fetched by Maven on first use."""
+def classpath(name="kafka"):
+    """The jars that `NAME-jars/pom.xml` lists, fetched by Maven on first use."""
     needs("java", "mvn")
-    jars = CACHE / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:10]}"
-    with locked(CACHE / "kafka.lock"):
+    pom = Path(__file__).with_name(f"{name}-jars") / "pom.xml"
+    jars = CACHE / f"{name}-{hashlib.sha256(pom.read_bytes()).hexdigest()[:10]}"
+    with locked(CACHE / f"{name}.lock"):
         if not jars.exists():
             partial = jars.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             run(
-                *("mvn", "-B", "-q", "-f", POM, COPY_JARS, f"-DoutputDirectory={partial}"),
+                *("mvn", "-B", "-q", "-f", pom, COPY_JARS, f"-DoutputDirectory={partial}"),
                 f"-DmarkersDirectory={partial}",
                 timeout=900,
             )
@@ -33,11 +33,24 @@ def classpath():
     return f"{jars}/*"
 
 
-def java(main_class, *args, flags=QUICK_START, heap="256m", log_level="warn"):
+def compiled(source):
+    """Compile a Kafka Streams application of one file, once. Return its class path."""
+    needs("javac")
+    jars = classpath("streams")
+    classes = CACHE / f"{source.stem}-{hashlib.sha256(source.read_bytes()).hexdigest()[:10]}"
+    with locked(CACHE / "streams.lock"):
+        if not classes.exists():
+            partial = classes.with_suffix(".partial")
+            run("javac", *(f"-J{flag}" for flag in QUICK_START), "-cp", jars, "-d", partial, source)
+            partial.rename(classes)
+    return f"{classes}:{jars}"
+
+
+def java(main_class, *args, flags=QUICK_START, heap="256m", log_level="warn", path=None):
     return [
         *("java", *flags, f"-Xmx{heap}", "-Djava.net.preferIPv4Stack=true"),
         f"-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}",
-        *("-cp", classpath(), main_class, *map(str, args)),
+        *("-cp", path or classpath(), main_class, *map(str, args)),
     ]
 
 

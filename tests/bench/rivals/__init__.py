@@ -1,1 +1,1 @@
-"""What the validator is measured against. Each runs as `python -m tests.bench.rivals.NAME JOB_JSON`."""
+"""What the benchmarks measure geowatch against. Each takes its job as one JSON argument."""
