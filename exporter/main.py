@@ -23,6 +23,10 @@ def exporter(
     ] = None,
     listen: Annotated[str | None, typer.Option(metavar="ADDR", help="Default: 127.0.0.1:10190.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Diagnose the setup, then exit.")] = False,
+    init: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a config and a token from what the topics hold, then exit."),
+    ] = None,
     _version: Version = False,
 ) -> None:
     """Watch topics keyed by place; serve Prometheus metrics and the state API."""
@@ -34,6 +38,11 @@ def exporter(
     sources = Sources(config, bootstrap, redis, tuple(topic or ()), tuple(group or ()), listen)
     settings = sources.load()
     configure_logs(settings.log.level, settings.log.format)
+    if init is not None:
+        from exporter.check.init import run_init
+
+        uvloop.run(run_init(settings, init))
+        raise typer.Exit
     if check:
         from exporter.check.command import run_check
 

@@ -1,7 +1,9 @@
-"""Checks the latest records of each topic: whether their keys are cells, and whether they pass the rules."""
+"""Checks the latest records of each topic: their keys, the configured field paths, and the rules."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -11,20 +13,60 @@ from geowatch.analysis.attribution.cells import Attribution, attribute
 from geowatch.analysis.attribution.sample import SampledRecord, fetch_of, pool
 from geowatch.brokers import Broker, BrokerError, Denied, Finding, Record, Topic
 from geowatch.config.daemon import Config
+from geowatch.config.fields import FieldPaths
 from geowatch.config.monitor import StreamSettings
 from geowatch.config.rules import RuleSettings
+from geowatch.feed.topic import DecodedRecords, decode_records, latest_records
 from geowatch.spatial.grids import GRIDS
 from geowatch.text import counted, printable
 from geowatch.validation.areas.index import Areas
 from geowatch.validation.checker import Checker
-from geowatch.validation.position import read_position
+from geowatch.validation.detection import EventLayout, detect_layout, field_paths, nearest_path
+from geowatch.validation.fields import find
+from geowatch.validation.position import position_of
 
 MAX_TOPICS = 20
 MAX_PARTITIONS = 16
-MAX_RECORDS = 50
+MAX_RECORDS = 800
 WARN_INVALID_SHARE = 0.25
 
-Latest = dict[int, list[Record]]
+
+@dataclass(frozen=True)
+class TopicContents:
+    """What the latest records of one topic show."""
+
+    topic: Topic
+    records: list[Record]
+    decoded: DecodedRecords
+    layout: EventLayout
+    traffic: Attribution
+
+    def summary(self) -> str:
+        if not self.records:
+            return "The topic has no records yet."
+        return " ".join(filter(None, [_keys_finding("", self).message, self.decoded.problem]))
+
+
+async def read_contents(
+    config: Config, broker: Broker, topic: Topic, stream: StreamSettings
+) -> TopicContents:
+    """Read the latest records, and find their cells as the sampler does."""
+    latest = await latest_records(broker, topic.name, MAX_RECORDS, MAX_PARTITIONS)
+    records = [record for records in latest.values() for record in records]
+    defaults = config.validator or RuleSettings()
+    decoded = decode_records(records, stream.rules(defaults))
+    layout = detect_layout(decoded.readable, stream, defaults, stream.entity_field)
+    positions = (position_of(event.fields, layout.rules) for event in decoded.events)
+    sampled = (
+        SampledRecord(event.key, position and position[::-1])
+        for event, position in zip(decoded.events, positions, strict=True)
+    )
+    resolution = USUAL_RESOLUTION if stream.resolution is None else stream.resolution
+    fetches = [
+        fetch_of(number, 0, 1, islice(sampled, len(run)), resolution) for number, run in latest.items()
+    ]
+    counts = np.array([len(latest.get(number, ())) for number in range(max(topic.partitions) + 1)], float)
+    return TopicContents(topic, records, decoded, layout, attribute(pool(fetches, counts, 0, 1), stream.grid))
 
 
 async def check_records(
@@ -36,64 +78,67 @@ async def check_records(
     sampled.sort(key=lambda name: name not in watchlist.named)
     findings = []
     for name in sampled[:MAX_TOPICS]:
-        subject = f"keys of {name}"
+        subject, stream = f"keys of {name}", watchlist.streams(name)[0]
         try:
-            latest = await _read_latest(broker, name)
+            contents = await read_contents(config, broker, watched[name], stream)
         except Denied:
             continue  # Another finding reports the missing permission.
         except BrokerError as error:
             findings.append(Finding("warning", subject, str(error), "Fix that, and run the check again."))
             continue
-        if not latest:
-            findings.append(Finding("ok", subject, "The topic has no records yet."))
+        if not contents.records:
+            findings.append(Finding("ok", subject, contents.summary()))
             continue
-        traffic = _attribute(latest, watched[name], watchlist.streams(name)[0], validator or RuleSettings())
-        findings.append(_keys_finding(subject, traffic, watched[name]))
+        findings.append(_keys_finding(subject, contents))
+        paths = stream.own_paths | ({"entity_field": stream.entity_field} if stream.entity_field else {})
         if validator is not None and name == validator.input_topic:
-            findings.append(_rules_finding(f"events of {name}", Checker(validator, areas), latest))
+            paths |= {
+                key: path
+                for key in FieldPaths.model_fields.keys() & validator.model_fields_set
+                if (path := getattr(validator, key))
+            }
+            findings.append(_rules_finding(f"events of {name}", Checker(validator, areas), contents.records))
+        findings += _field_findings(f"fields of {name}", paths, contents)
     if len(sampled) > MAX_TOPICS:
         skipped = counted(len(sampled) - MAX_TOPICS, "more topic")
         findings.append(Finding("ok", "keys", f"{skipped} not read."))
     return findings
 
 
-async def _read_latest(broker: Broker, topic: str) -> Latest:
-    watermarks = await broker.watermarks([topic])
-    largest = sorted(
-        watermarks, key=lambda partition: watermarks[partition].start - watermarks[partition].end
-    )
-    latest = {}
-    for partition in largest[:MAX_PARTITIONS]:
-        marks = watermarks[partition]
-        read = await broker.read_back(partition, marks.start_position, marks.end_position, MAX_RECORDS)
-        if read.records:
-            latest[partition.number] = read.records
-    return latest
+def _field_findings(subject: str, paths: Mapping[str, str], contents: TopicContents) -> Iterator[Finding]:
+    """Try each configured path on the events, and report what was detected for the others."""
+    events = contents.decoded.readable
+    if not events:
+        if paths and contents.decoded.problem:
+            fix = "Check format and schema_file, or the [registry] section."
+            yield Finding("warning", subject, contents.decoded.problem, fix)
+        return
+    for key, path in sorted(paths.items()):
+        holding = sum(find(event.fields, path) is not None for event in events)
+        message = f'{key} = "{path}" is in {holding:,} of {counted(len(events), "event")}.'
+        if holding >= (1 - WARN_INVALID_SHARE) * len(events):
+            yield Finding("ok", subject, message)
+            continue
+        others = [other for other in field_paths(events) if other != path]
+        nearest = nearest_path(path, others)
+        fix = f'Did you mean "{nearest}"?' if nearest else f"The events have: {', '.join(others[:20])}."
+        yield Finding("warning", subject, message, fix)
+    yield from (Finding("ok", subject, note) for note in contents.layout.notes())
 
 
-def _attribute(latest: Latest, topic: Topic, stream: StreamSettings, rules: RuleSettings) -> Attribution:
-    """Find the records' cells as the sampler does, but give every record the same weight."""
-
-    def sampled(record: Record) -> SampledRecord:
-        position = read_position(record.value, rules)
-        return SampledRecord(record.key, (position.lat, position.lon) if position else None)
-
-    resolution = USUAL_RESOLUTION if stream.resolution is None else stream.resolution
-    fetches = [
-        fetch_of(number, 0, 1, map(sampled, records), resolution) for number, records in latest.items()
-    ]
-    counts = np.array([len(latest.get(number, ())) for number in range(max(topic.partitions) + 1)], float)
-    return attribute(pool(fetches, counts, 0, 1), stream.grid)
-
-
-def _keys_finding(subject: str, traffic: Attribution, topic: Topic) -> Finding:
+def _keys_finding(subject: str, contents: TopicContents) -> Finding:
+    traffic, topic = contents.traffic, contents.topic
     sample = traffic.sample
     example = next((f"such as {printable(key, 40)}" for key in sample.keys if key is not None), None)
     if traffic.source != "key":
         keys = f"Keys {example} are not cells" if example else "Records have no keys"
         if traffic.source == "payload":
-            return Finding("ok", subject, f"{keys}. Places come from the events; salting does not apply.")
-        fix = "Set grid under [[streams]] if the keys are cells; else set sample = false."
+            return Finding(
+                "ok", subject, f"{keys}. Places come from the events; salting needs keys that are cells."
+            )
+        fix = (
+            "Under [[streams]], set the position's fields, or grid if the keys are cells, or sample = false."
+        )
         return Finding(
             "warning", subject, f"{keys}, and no event has a position: no place can be named.", fix
         )
@@ -115,8 +160,8 @@ def _keys_finding(subject: str, traffic: Attribution, topic: Topic) -> Finding:
     return Finding("ok", subject, f"{cells}. Their partitions match {' and '.join(traffic.mix)}.")
 
 
-def _rules_finding(subject: str, checker: Checker, latest: Latest) -> Finding:
-    values = [record.value for records in latest.values() for record in records]
+def _rules_finding(subject: str, checker: Checker, records: Sequence[Record]) -> Finding:
+    values = [record.value for record in records]
     failures = [failure for failure in checker.check(values).failures if failure]
     message = f"{len(values) - len(failures):,} of the last {len(values):,} are valid."
     if len(failures) <= WARN_INVALID_SHARE * len(values):

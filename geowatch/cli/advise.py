@@ -18,8 +18,11 @@ from geowatch.text import counted
 if TYPE_CHECKING:
     from geowatch.analysis.keying import KeyingComparison, Partitioning, Score
     from geowatch.feed.events import Event
+    from geowatch.feed.topic import TopicEvents
 
 MAX_PARTITIONS = 100_000
+MAX_SAMPLE = 200_000
+_FILE_PARTITIONS = 12
 _BATCH = 2000
 
 app = command_line()
@@ -27,10 +30,29 @@ app = command_line()
 
 @app.command(epilog="Example: geowatch advise rides.csv --partitions 24")
 def advise(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV or JSON Lines, gzipped or not.")],
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="CSV or JSON Lines, gzipped or not.")
+    ] = None,
+    topic: Annotated[
+        str | None, typer.Option("--topic", "-t", help="Read this topic, in place of a file.")
+    ] = None,
+    bootstrap: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Kafka's address.")] = None,
+    redis: Annotated[str | None, typer.Option(metavar="URL", help="Redis, in place of Kafka.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An exporter's config, for a login or a registry.")
+    ] = None,
+    sample: Annotated[
+        int,
+        typer.Option(
+            min=1, max=MAX_SAMPLE, metavar="N", help="How many of the topic's latest records to read."
+        ),
+    ] = 20_000,
     partitions: Annotated[
-        int, typer.Option(min=1, max=MAX_PARTITIONS, metavar="N", help="The topic's partition count.")
-    ] = 12,
+        int | None,
+        typer.Option(
+            min=1, max=MAX_PARTITIONS, metavar="N", help="Default: the topic's count, or 12 for a file."
+        ),
+    ] = None,
     grow_to: Annotated[
         int | None,
         typer.Option(metavar="N", help="Partitions after adding some. Default: 50% more."),
@@ -55,36 +77,73 @@ def advise(
     date_order: eventfile.DateOrder = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare key strategies on a file of events. No broker is needed."""
+    """Compare key strategies on a file of events, or on the latest events of a topic."""
     from geowatch.analysis.keying import Partitioning, recommendation
     from geowatch.feed.events import Hints
     from geowatch.feed.reader import read_events
     from geowatch.keys.partitioners import PARTITIONERS
 
+    if (file is None) == (topic is None):
+        raise BadInput("Give either a file of events, or --topic with the broker's address.")
+    if file is not None:
+        problems = eventfile.ProblemReport(file)
+        hints = Hints(lon_column, lat_column, time_column, entity_field, date_order)
+        comparison = _compare(read_events(file, hints, problems), window, areas, area_id)
+        source, skipped_rows, found = name_of(file), problems.count, []
+    else:
+        paths = {"lon_field": lon_column, "lat_field": lat_column, "ts_field": time_column}
+        live = _read_topic(str(topic), sample, config, bootstrap, redis, paths, entity_field)
+        comparison = _compare(iter(live.events), window, areas, area_id)
+        source, skipped_rows, found = f"Topic {topic}", live.skipped, live.notes
+        partitions = partitions or live.partitions
+    if not comparison.events:
+        raise BadInput(" ".join([f"{source} holds no event with a position.", *found]))
+    partitions = partitions or _FILE_PARTITIONS
     if grow_to is not None and grow_to <= partitions:
         raise BadInput(f"--grow-to must be above --partitions, which is {partitions}.")
     partitioning = Partitioning(
         PARTITIONERS[partitioner], partitions, grow_to or partitions + (partitions + 1) // 2
     )
-    problems = eventfile.ProblemReport(file)
-    events = read_events(file, Hints(lon_column, lat_column, time_column, entity_field, date_order), problems)
-    comparison = _compare(events, window, areas, area_id)
-    if not comparison.events:
-        raise BadInput(f"{name_of(file)} holds no event with a position.")
     scores = list(comparison.scores(partitioning))
-    advice, notes = recommendation(scores), list(comparison.caveats(partitioning))
+    advice, notes = recommendation(scores), [*found, *comparison.caveats(partitioning)]
     with eventfile.printing():
         if as_json:
-            counts = {"events": comparison.events, "skipped": problems.count}
-            topic = {"partitions": partitions, "grow_to": partitioning.grown, "partitioner": partitioner}
+            counts = {"events": comparison.events, "skipped": skipped_rows}
+            sizes = {"partitions": partitions, "grow_to": partitioning.grown, "partitioner": partitioner}
             strategies = [dataclasses.asdict(score) for score in scores]
-            print_json({**counts, **topic, "strategies": strategies, "advice": advice, "notes": notes})
+            print_json({**counts, **sizes, "strategies": strategies, "advice": advice, "notes": notes})
             return
-        skipped = f" ({counted(problems.count, 'row')} skipped)" if problems.count else ""
+        skipped = f" ({counted(skipped_rows, 'row')} skipped)" if skipped_rows else ""
         layout = f"on {counted(partitions, 'partition')}, by {partitioner}"
         say(f"{counted(comparison.events, 'event')}{skipped} {layout}\n")
         _show(scores, partitioning)
         say("\n".join(["", advice, *notes]))
+
+
+def _read_topic(
+    topic: str,
+    count: int,
+    config: Path | None,
+    bootstrap: str | None,
+    redis: str | None,
+    paths: dict[str, str | None],
+    entity_field: str | None,
+) -> "TopicEvents":
+    import asyncio
+
+    from geowatch.brokers import BrokerSettings
+    from geowatch.config.fields import FieldPaths
+    from geowatch.config.loader import PartialConfig, Sources
+    from geowatch.config.section import check
+    from geowatch.feed.topic import read_topic
+
+    settings = PartialConfig(Sources(config, bootstrap, redis))
+    given = check(FieldPaths, paths, None)
+    own = given if given.own_paths else settings.field_paths(topic)
+    broker = BrokerSettings.of(settings.broker())
+    return asyncio.run(
+        read_topic(broker, topic, count, own, settings.rules(), entity_field or settings.entity_field(topic))
+    )
 
 
 def _compare(

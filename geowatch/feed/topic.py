@@ -4,12 +4,20 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from geowatch.brokers import Broker, Record
+from geowatch.brokers import Broker, BrokerSettings, Record
+from geowatch.config.fields import FieldPaths
 from geowatch.config.rules import RuleSettings
-from geowatch.errors import Unavailable
+from geowatch.errors import BadInput, Unavailable
+from geowatch.feed.events import Event
+from geowatch.feed.rows import with_offset
+from geowatch.text import printable
 from geowatch.validation.codecs.json import parse
-from geowatch.validation.detection import DecodedEvent
+from geowatch.validation.detection import DecodedEvent, detect_layout
+from geowatch.validation.fields import find, id_text, read_time
+from geowatch.validation.position import position_of
 from geowatch.validation.rules import InvalidEvent
+
+_EVENTS_TO_DETECT = 500
 
 
 async def latest_records(
@@ -62,3 +70,41 @@ def decode_records(records: Iterable[Record], rules: RuleSettings) -> DecodedRec
             problem, registry_is_down = str(error), True
         events.append(DecodedEvent(record.key, fields if isinstance(fields, dict) else {}))
     return DecodedRecords(events, None if any(event.fields for event in events) else problem)
+
+
+class TopicEvents(NamedTuple):
+    events: list[Event]
+    skipped: int
+    """The records that have no position."""
+    partitions: int
+    notes: list[str]
+
+
+async def read_topic(
+    settings: BrokerSettings,
+    topic: str,
+    count: int,
+    paths: FieldPaths,
+    defaults: RuleSettings,
+    entity_field: str | None,
+) -> TopicEvents:
+    """Read about `count` of a topic's latest events. An event without a time gets its record's."""
+    async with settings.connect() as broker:
+        found = (await broker.topics([topic])).get(topic)
+        if found is None:
+            raise BadInput(f"The broker shows no topic {printable(topic)}: check the name.")
+        records = [record for run in (await latest_records(broker, topic, count)).values() for record in run]
+    decoded = decode_records(records, paths.rules(defaults))
+    layout = detect_layout(
+        decoded.readable[:: len(records) // _EVENTS_TO_DETECT + 1], paths, defaults, entity_field
+    )
+    events = []
+    for record, (_, fields) in zip(records, decoded.events, strict=True):
+        if position := position_of(fields, layout.rules):
+            time = read_time(find(fields, layout.rules.ts_field)) or read_time(record.timestamp_ms)
+            entity = id_text(find(fields, layout.entity_field)) if layout.entity_field else None
+            events.append(
+                Event(0, position[1], position[0], with_offset(time), None, entity, layout.entity_field, b"")
+            )
+    notes = [decoded.problem] if decoded.problem else list(layout.notes())
+    return TopicEvents(events, len(records) - len(events), len(found.partitions), notes)
