@@ -12,6 +12,7 @@ from typing import Any
 
 from geowatch.config.broker import BrokerSections
 from geowatch.config.daemon import Config
+from geowatch.config.fields import FieldPaths
 from geowatch.config.monitor import StreamSettings
 from geowatch.config.registry import RegistrySettings
 from geowatch.config.rules import RuleSettings
@@ -99,11 +100,19 @@ class PartialConfig:
         return self._section("salting", SaltingSettings, "topic").topic
 
     def entity_field(self, topic: str) -> str | None:
+        return self._check(self._stream(topic), StreamSettings, "topic", "entity_field").entity_field
+
+    def field_paths(self, topic: str) -> FieldPaths:
+        return self._check(self._stream(topic), FieldPaths, *FieldPaths.model_fields)
+
+    def _stream(self, topic: str) -> dict[str, Any]:
+        """Merge the entries that name the topic. The first one that sets a key wins."""
         streams = self._values.get("streams")
+        merged = {"topic": topic}
         for stream in streams if isinstance(streams, list) else ():
-            if isinstance(stream, dict) and stream.get("topic") == topic and "entity_field" in stream:
-                return self._check(stream, StreamSettings, "topic", "entity_field").entity_field
-        return None
+            if isinstance(stream, dict) and stream.get("topic") == topic:
+                merged = stream | merged
+        return merged
 
     def broker(self) -> BrokerSections:
         if len(self._values.keys() & BrokerSections.model_fields) != 1:

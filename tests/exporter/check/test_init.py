@@ -24,12 +24,16 @@ on_embedded = pytest.mark.parametrize("backend", ["embedded"], indirect=True)
 
 
 def driver_event(lat, lon, driver, **more):
-    return json.dumps({"driver_id": driver, "lat": lat, "lng": lon, "timestamp": 1_800_000_000, **more}).encode()
+    return json.dumps(
+        {"driver_id": driver, "lat": lat, "lng": lon, "timestamp": 1_800_000_000, **more}
+    ).encode()
 
 
 def init(directory, *flags, env=None):
     command = [sys.executable, "-m", "exporter", "--init", "geowatch.toml", *flags]
-    return subprocess.run(command, cwd=directory, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    return subprocess.run(
+        command, cwd=directory, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
 
 
 async def fill(backend, broker, name, key=lambda lat, lon, driver: h3.latlng_to_cell(lat, lon, 7), **more):
@@ -50,7 +54,9 @@ def test_from_init_to_an_applied_plan_that_comes_true(kafka, name, tmp_path, req
     def produce():
         for lat, lon, driver, _ in EVENTS:
             key, value = router.key(lat, lon, driver), driver_event(lat, lon, driver)
-            producer.produce(name, value, key, on_delivery=lambda _, record: written.update([record.partition()]))
+            producer.produce(
+                name, value, key, on_delivery=lambda _, record: written.update([record.partition()])
+            )
         assert producer.flush(120) == 0
 
     produce()
@@ -75,7 +81,7 @@ def test_from_init_to_an_applied_plan_that_comes_true(kafka, name, tmp_path, req
 
         until(well_sampled, lambda: exporter.log, every=1, timeout=200)
         assert cv(written) > 0.6
-        applied = exporter.cli("plan", "--topic", name, "--apply", "--yes")
+        applied = exporter.cli("plan", "--topic", name, "--apply")
         assert applied.returncode == 0, applied.stdout + applied.stderr
         until(lambda: router.salted.version == 1)
     written.clear()
@@ -103,7 +109,9 @@ async def test_the_commented_validator_accepts_the_events(backend, broker, name,
 
 @on_embedded
 async def test_two_readings_are_left_to_the_user(backend, broker, name, tmp_path):
-    await fill(backend, broker, name, key=lambda lat, lon, driver: driver, home_lat=1.5, home_lng=2.5, vehicle_id=7)
+    await fill(
+        backend, broker, name, key=lambda lat, lon, driver: driver, home_lat=1.5, home_lng=2.5, vehicle_id=7
+    )
     done = init(tmp_path, "--bootstrap", backend.bootstrap, "--topic", name)
     assert "Which is the position?" in done.stdout and "Which is the entity?" in done.stdout
     (stream,) = Sources(tmp_path / "geowatch.toml").load({}).streams
@@ -124,7 +132,9 @@ async def test_the_check_tries_each_path_on_real_events(backend, broker, name, t
     stream = f'[[streams]]\ntopic = "{name}"\nentity_field = "driverId"\nts_field = "timestamp"\n'
     (tmp_path / "exporter.toml").write_text(backend.config + stream)
     findings = await examine(Sources(tmp_path / "exporter.toml").load({}))
-    assert [(found.level, found.message, found.fix) for found in findings if found.subject == f"fields of {name}"] == [
+    assert [
+        (found.level, found.message, found.fix) for found in findings if found.subject == f"fields of {name}"
+    ] == [
         ("warning", 'entity_field = "driverId" is in 0 of 300 events.', 'Did you mean "driver_id"?'),
         ("ok", 'ts_field = "timestamp" is in 300 of 300 events.', None),
         ("ok", "Found the position in lng and lat.", None),
