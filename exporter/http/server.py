@@ -1,15 +1,21 @@
 """The listening socket, and the pages that need no token."""
 
+import asyncio
 import contextlib
+import errno
+import socket
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from aiohttp import web
 
 from exporter.http.api import Api
+from exporter.http.connections import Connections
 from geowatch.config.daemon import HttpSettings
 from geowatch.errors import BadInput
+from geowatch.tasks import cancel_and_wait
 
+_BACKLOG = 1024
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _INDEX = """<!doctype html><title>geowatch exporter</title><h1>geowatch exporter</h1>
 <ul><li><a href="metrics">metrics</a><li><a href="healthz">healthz</a><li><a href="readyz">readyz</a>
@@ -69,17 +75,39 @@ class Listener:
     @contextlib.asynccontextmanager
     async def serving(self, app: web.Application) -> AsyncIterator[str]:
         """Serve `app` and yield its URL, with the port that was bound."""
-        settings = self._settings
+        connections = Connections()
+        app.middlewares.insert(0, connections.middleware)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=3, auto_decompress=False)
         await runner.setup()
-        try:
-            try:
-                await web.TCPSite(runner, settings.host or None, settings.port, ssl_context=self.tls).start()
-            except OSError as error:
-                raise BadInput(
-                    f"Cannot listen on {settings.listen}: {error.strerror}. Choose another with --listen."
-                ) from None
-            host, port = runner.addresses[0][:2]
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(runner.cleanup)
+            listeners = [stack.enter_context(listener) for listener in self._listen()]
+            assert runner.server is not None
+            jobs = [connections.accept(listener, runner.server, self.tls) for listener in listeners]
+            tasks = [asyncio.create_task(job) for job in (*jobs, connections.close_expired())]
+            stack.push_async_callback(cancel_and_wait, tasks)
+            host, port = listeners[0].getsockname()[:2]
             yield f"http{'s' if self.tls else ''}://{f'[{host}]' if ':' in host else host}:{port}"
-        finally:
-            await runner.cleanup()
+
+    def _listen(self) -> Iterator[socket.socket]:
+        """Bind each address of the host, except those of a family that this machine has turned off."""
+        settings, bound = self._settings, False
+        try:
+            found = socket.getaddrinfo(
+                settings.host or None, settings.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+            )
+            for count, (family, *_, address) in enumerate(addresses := list(dict.fromkeys(found)), 1):
+                try:
+                    listener = socket.create_server(address, family=family, backlog=_BACKLOG)
+                except OSError as error:
+                    is_off = error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
+                    if is_off and (bound or count < len(addresses)):
+                        continue
+                    raise
+                listener.setblocking(False)
+                bound = True
+                yield listener
+        except OSError as error:
+            raise BadInput(
+                f"Cannot listen on {settings.listen}: {error.strerror}. Choose another with --listen."
+            ) from None
