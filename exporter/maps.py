@@ -19,7 +19,7 @@ from geowatch.keys.salted import SaltedSet
 
 
 class MapQuery(Request):
-    format: Literal["html", "geojson"] = "html"
+    format: Literal["html", "geojson", "svg"] = "html"
 
 
 class Maps(Service):
@@ -32,7 +32,7 @@ class Maps(Service):
         self._validator = validator
 
     def routes(self) -> Iterable[Route]:
-        summary = "The hot cells as a page or as GeoJSON"
+        summary = "The hot cells as a page, as GeoJSON or as SVG"
         yield Route("GET", "/topics/{topic}/map", summary, self._map, None, query=MapQuery, costly=True)
 
     async def _map(self, call: ApiRequest[MapQuery, Empty]) -> RawResponse:
@@ -47,9 +47,14 @@ class Maps(Service):
         collection = cell_collection(cells, salted)
         if query.format == "geojson":
             return RawResponse(json.dumps(collection).encode(), content_type="application/geo+json")
+        from geowatch.maps.layout import lay_out
         from geowatch.maps.page import map_page
+        from geowatch.maps.svg import map_svg
 
         layer = self._validator.areas
         areas = area_features(layer.names, layer.geometries) if layer is not None else []
-        page = map_page(cells, collection, areas, self.config.map, datetime.now(UTC))
+        layout = lay_out(cells, collection["features"], areas, datetime.now(UTC))
+        if query.format == "svg":
+            return RawResponse(map_svg(layout).encode(), content_type="image/svg+xml")
+        page = map_page(layout, self.config.map)
         return RawResponse(page.encode(errors="replace"), content_type="text/html; charset=utf-8")

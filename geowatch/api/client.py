@@ -48,7 +48,7 @@ class Client(Transport):
         query = {"limit": limit, "partition": partition, "by": None if by == "records" else by}
         return await self.call(Cells, "GET", _path("topics", topic, "cells"), query)
 
-    async def map(self, topic: str, format: Literal["html", "geojson"] = "html") -> bytes:
+    async def map(self, topic: str, format: Literal["html", "geojson", "svg"] = "html") -> bytes:
         return await self.fetch("GET", _path("topics", topic, "map"), {"format": format})
 
     async def locate(self, topic: str, lat: float, lon: float, entity: str | None = None) -> Location:

@@ -1,1 +1,1 @@
-"""The hot-cell map, as GeoJSON and as a page."""
+"""The hot-cell map, as GeoJSON, as SVG and as a page."""

@@ -42,7 +42,7 @@ def cell_collection(cells: Cells, salted: SaltedSet | None) -> dict[str, Any]:
     grid = GRIDS[cells.scheme or "h3"]
     sampled = {cell.cell: cell for cell in cells.cells}
     features = [
-        _feature(cell_shape(grid.outline(name)), _properties(name, sampled.get(name), entries.get(name)))
+        feature(cell_shape(grid.outline(name)), _properties(name, sampled.get(name), entries.get(name)))
         for name in dict.fromkeys(itertools.chain(sampled, entries))
         if grid.size_of(name) is not None
     ]
@@ -66,9 +66,9 @@ def area_features(names: Iterable[str], geometries: Sequence[shapely.Geometry]) 
     for tolerance in (1e-4, 1e-3, 1e-2):
         if shapely.get_num_coordinates(shapes).sum() > _AREA_VERTICES:
             shapes = shapely.simplify(shapes, tolerance)
-    return [_feature(shape, {"name": name}) for name, shape in zip(names, shapes, strict=True)]
+    return [feature(shape, {"name": name}) for name, shape in zip(names, shapes, strict=True)]
 
 
-def _feature(shape: BaseGeometry, properties: dict[str, Any]) -> Feature:
+def feature(shape: BaseGeometry, properties: dict[str, Any]) -> Feature:
     rounded = shapely.transform(shape, lambda points: points.round(7))
     return {"type": "Feature", "geometry": mapping(rounded), "properties": properties}

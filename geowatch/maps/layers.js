@@ -1,11 +1,8 @@
 // Draws the cells, areas, legend and layer switch. Users' text only ever becomes a text node.
 function drawLayers(map, data) {
-  const COLOURS = ["#ffe9a8", "#fec965", "#fd9a44", "#f4592c", "#d11a21", "#800026"];
+  document.getElementById("static-map").remove();
   const sampled = data.cells.filter((cell) => cell.properties.rate !== null);
-  const hottest = Math.max(0, ...sampled.map((cell) => cell.properties.rate));
-  // Each colour starts at half the rate of the next, since a city's rates span orders of magnitude.
-  const floors = COLOURS.map((_, step) => (step ? hottest / 2 ** (COLOURS.length - step) : 0));
-  const colour = (rate) => COLOURS[floors.filter((floor) => rate >= floor).length - 1];
+  const colour = (rate) => data.colours[data.floors.filter((floor) => rate >= floor).length - 1];
   const figure = (number) => number.toLocaleString("en", { maximumSignificantDigits: 3 });
 
   function element(tag, children, className = "") {
@@ -27,18 +24,6 @@ function drawLayers(map, data) {
       partitions.length && `Partition ${partitions.slice(0, 12).join(", ")}${partitions.length > 12 ? ", …" : ""}`,
       salted && `Salted: ${salted}`,
     ]);
-  }
-
-  // Shapes go on the copy of the world nearest the hottest cell, so the antimeridian tears nothing.
-  const first = (positions) => (Array.isArray(positions[0]) ? first(positions[0]) : positions);
-  const anchor = data.cells.length ? first(data.cells[0].geometry.coordinates)[0] : 0;
-  function nearAnchor(polygon) {
-    const east = polygon[0].map(([lon]) => lon).sort((a, b) => a - b);
-    const turn = 360 * Math.round((anchor - (east[0] + east[east.length - 1]) / 2) / 360);
-    polygon.flat().forEach((position) => (position[0] += turn));
-  }
-  for (const { geometry } of [...data.cells, ...data.areas]) {
-    (geometry.type === "Polygon" ? [geometry.coordinates] : geometry.coordinates).forEach(nearAnchor);
   }
 
   function layer(features, pane, style, tooltip) {
@@ -65,6 +50,9 @@ function drawLayers(map, data) {
   const salted = data.cells.filter((cell) => cell.properties.salted);
   if (salted.length) overlays["Salted cells"] = layer(salted, "salted", outlined, describe).addTo(map);
   if (data.areas.length) overlays.Areas = layer(data.areas, "areas", plain, ({ name }) => lines(name, [])).addTo(map);
+  const label = ([text, lon, lat]) =>
+    L.marker([lat, lon], { interactive: false, icon: L.divIcon({ className: "place", html: element("span", [text]) }) });
+  if (data.labels.length) overlays.Places = L.layerGroup(data.labels.map(label)).addTo(map);
   if (data.tiles) overlays.Background = L.tileLayer(data.tiles, { attribution: data.attribution }).addTo(map);
   L.control.layers(views, overlays, { collapsed: false }).addTo(map);
 
@@ -73,16 +61,14 @@ function drawLayers(map, data) {
     swatch.style.background = background;
     return [swatch, text];
   }
-  const steps = floors.map((floor, step) =>
-    key(`${figure(floor)} to ${figure(floors[step + 1] ?? hottest)} records/s`, "", COLOURS[step]),
-  );
+  const steps = data.legend.map(([background, text]) => key(text, "", background));
   const legend = L.control({ position: "bottomright" });
   legend.onAdd = () =>
     lines(
       data.topic,
       [
         ...data.captions,
-        ...(sampled.length ? steps.reverse() : ["No cell has been sampled yet"]),
+        ...(sampled.length ? steps : ["No cell has been sampled yet"]),
         salted.length && key("Salted", "salted"),
         data.areas.length && key("Area", "area"),
       ],
@@ -90,11 +76,8 @@ function drawLayers(map, data) {
     );
   legend.addTo(map);
 
-  // The view holds the cells with nearly all the traffic: a stray fix at (0, 0) must not zoom it out.
-  let covered = 0;
-  const total = sampled.reduce((sum, cell) => sum + cell.properties.rate, 0);
-  const bulk = sampled.filter((cell) => (covered += cell.properties.rate) - cell.properties.rate <= 0.97 * total);
-  const home = bulk.filter((cell) => Math.hypot(...first(cell.geometry.coordinates)) > 0.5);
-  const framed = [home, data.cells, data.areas].find((features) => features.length);
-  if (framed) map.fitBounds(L.geoJSON(framed).getBounds(), { padding: [40, 40], animate: false });
+  if (data.bounds) {
+    const [west, south, east, north] = data.bounds;
+    map.fitBounds([[south, west], [north, east]], { padding: [40, 40], animate: false });
+  }
 }

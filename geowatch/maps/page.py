@@ -2,48 +2,43 @@
 
 import html
 import json
-from datetime import datetime
 from importlib.resources import files
-from typing import Any
 
 import folium
 from branca.element import Element
 
-from geowatch.api.cells import Cells
 from geowatch.config.daemon import MapSettings
-from geowatch.maps.features import Feature
-from geowatch.text import counted, duration
+from geowatch.maps.layout import COLOURS, MapLayout
+from geowatch.maps.svg import map_svg
 
 
-def map_page(
-    cells: Cells, collection: dict[str, Any], areas: list[Feature], settings: MapSettings, now: datetime
-) -> str:
-    """Render the page. folium makes the frame, and layers.js draws the data.
+def map_page(layout: MapLayout, settings: MapSettings) -> str:
+    """Render the page. It shows an SVG map, which folium's frame and layers.js replace if Leaflet loads.
 
     folium's own layers would pass place names through Jinja and `innerHTML`. Here the user's text is sent as
     JSON, and is added to the page as text nodes.
     """
     chart = folium.Map(tiles=None, control_scale=True)
-    chart.default_js = [link for link in chart.default_js if link[0] == "leaflet"]
-    chart.default_css = [link for link in chart.default_css if link[0] == "leaflet_css"]
-    chart.glyphicons_css = ""
-    if settings.leaflet:
-        folder = settings.leaflet.rstrip("/")
-        chart.default_js = [("leaflet", f"{folder}/leaflet.js")]
-        chart.default_css = [("leaflet_css", f"{folder}/leaflet.css")]
-    shown = f"{len(cells.cells):,} of {counted(max(cells.total_cells, len(cells.cells)), 'cell')}"
+    script, style = dict(chart.default_js)["leaflet"], dict(chart.default_css)["leaflet_css"]
+    if folder := settings.leaflet.rstrip("/"):
+        script, style = f"{folder}/leaflet.js", f"{folder}/leaflet.css"
+    chart.default_js, chart.default_css, chart.glyphicons_css = [], [], ""
     data = {
-        "topic": cells.topic,
-        "captions": [f"{shown}, over {duration(cells.window_seconds)}", f"{now:%Y-%m-%d %H:%M:%S %Z}"],
-        "cells": collection["features"],
-        "areas": areas,
+        **vars(layout),
+        "colours": COLOURS,
+        "legend": layout.legend(),
+        "labels": layout.labels(),
         "tiles": settings.tiles,
         "attribution": html.escape(settings.attribution),
     }
     page = chart.get_root()
-    page.header.add_child(_verbatim(f"<title>{html.escape(cells.topic)}: hot cells</title>"))
+    page.header.add_child(_verbatim(f"<title>{html.escape(layout.topic)}: hot cells</title>"))
     page.header.add_child(_verbatim(f"<style>{_asset('page.css')}</style>"))
-    page.html.add_child(_verbatim(_asset("no-leaflet.html")))
+    # Leaflet comes after the SVG, which then shows even while a firewall keeps the request waiting.
+    leaflet = (
+        f'<link rel="stylesheet" href="{html.escape(style)}"><script src="{html.escape(script)}"></script>'
+    )
+    page.html.add_child(_verbatim(f'<div id="static-map">{map_svg(layout)}</div>{leaflet}'))
     chart.render()
     call = f"drawLayers({chart.get_name()}, {json.dumps(data, separators=(',', ':'))});"
     page.script.add_child(_verbatim(_asset("layers.js") + call.replace("<", "\\u003c")))

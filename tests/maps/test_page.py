@@ -17,6 +17,7 @@ from geowatch.api.cells import Cell, Cells, PartitionShare
 from geowatch.config.daemon import MapSettings
 from geowatch.keys.salted import Entry, SaltedSet
 from geowatch.maps.features import area_features, cell_collection
+from geowatch.maps.layout import lay_out
 from geowatch.maps.page import map_page
 from tests.support.machine import CACHE, free_port, locked, needs
 
@@ -57,7 +58,8 @@ async def show(leaflet, tmp_path):
 
         async def show(cells, salted=None, areas=(), **settings):
             settings = MapSettings(**{"leaflet": leaflet, "tiles": "", **settings})
-            html = map_page(cells, cell_collection(cells, salted), list(areas), settings, datetime.now(UTC))
+            features = cell_collection(cells, salted)["features"]
+            html = map_page(lay_out(cells, features, list(areas), datetime.now(UTC)), settings)
             (tmp_path / "map.html").write_text(html)
             await page.goto((tmp_path / "map.html").as_uri())
             return page
@@ -95,8 +97,9 @@ async def test_cells_layers_salts_areas_legend_and_tooltips_need_no_internet(sho
         await expect(page.locator(f"path.{kind}")).to_have_count(count)
     fills = [await shape.get_attribute("fill") for shape in await page.locator("path.cells").all()]
     assert (fills[0], len(set(fills))) == ("#800026", 5)
-    await expect(page.locator(".legend")).to_contain_text("320 to 640 records/s")
-    await expect(page.locator("#no-leaflet")).to_be_hidden()
+    await expect(page.locator(".legend")).to_contain_text("500 records/s or more200 to 500 records/s")
+    await expect(page.locator(".place")).to_have_text(["Midtown"])
+    await expect(page.locator("#static-map")).to_have_count(0)
     await page.locator("path.cells").first.hover()
     for text in ("Midtown", MIDTOWN, "640 ± 12 records/s", "28% of the topic", "Partition 0", "Salted"):
         await expect(page.locator(".leaflet-tooltip").last).to_contain_text(text)
@@ -130,9 +133,23 @@ async def test_cells_on_the_antimeridian_lie_side_by_side(show):
         assert 0 < box["x"] < 1200 - box["width"]
 
 
-async def test_an_empty_map_and_a_page_without_leaflet_say_so(show):
+async def test_an_empty_map_says_so(show):
     page = await show(Cells(topic="rides", cells=[]))
     await expect(page.locator(".legend")).to_contain_text("No cell has been sampled yet")
     assert not page.errors
-    await show(around(MIDTOWN), leaflet=f"http://127.0.0.1:{free_port()}")
-    await expect(page.locator("#no-leaflet")).to_be_visible()
+
+
+async def test_without_leaflet_the_page_shows_the_map_as_svg(show):
+    salted = SaltedSet(
+        topic="rides", version=1, entries=[Entry(topic="rides", cell=MIDTOWN, by="entity", salts=(1,))]
+    )
+    areas = area_features([HOSTILE], [shapely.box(-74.05, 40.68, -73.9, 40.85)])
+    page = await show(
+        around(MIDTOWN, HOSTILE, HOSTILE), salted, areas, leaflet=f"http://127.0.0.1:{free_port()}"
+    )
+    await expect(page.locator("#static-map path")).to_have_count(19 + 1 + 1)
+    hottest = page.locator('#static-map path[fill="#800026"]')
+    await expect(hottest).to_be_in_viewport()
+    await expect(hottest.locator("title")).to_contain_text(HOSTILE)
+    await expect(page.locator("#static-map")).to_contain_text("500 records/s or more")
+    assert await page.evaluate("window.hacked") is None
