@@ -23,6 +23,7 @@ def exporter(
     ] = None,
     listen: Annotated[str | None, typer.Option(metavar="ADDR", help="Default: 127.0.0.1:10190.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Diagnose the setup, then exit.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Reload when the config file changes.")] = False,
     init: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write a config and a token from what the topics hold, then exit."),
@@ -35,7 +36,7 @@ def exporter(
     from exporter.runtime.logs import configure_logs
     from geowatch.config.loader import Sources
 
-    sources = Sources(config, bootstrap, redis, tuple(topic or ()), tuple(group or ()), listen)
+    sources = Sources(config, bootstrap, redis, tuple(topic or ()), tuple(group or ()), listen, watch)
     settings = sources.load()
     configure_logs(settings.log.level, settings.log.format)
     if init is not None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from geowatch import __version__
 from geowatch.api.model import Failure, Request
@@ -71,10 +71,12 @@ class Route:
 
 
 def openapi_document(routes: Sequence[Route]) -> bytes:
-    models: list[type[BaseModel]] = [Failure]
-    models += [model for route in routes for model in (route.reply, route.body) if model]
+    # A reply also holds computed fields. A model that is both a body and a reply is described as a body.
+    modes: dict[type[BaseModel], JsonSchemaMode] = {Failure: "serialization"}
+    modes |= {route.reply: "serialization" for route in routes if route.reply}
+    modes |= {route.body: "validation" for route in routes}
     references, schemas = models_json_schema(
-        [(model, "validation") for model in dict.fromkeys(models)],
+        list(modes.items()),
         ref_template="#/components/schemas/{model}",
     )
     contents = {model: {"application/json": {"schema": ref}} for (model, _), ref in references.items()}

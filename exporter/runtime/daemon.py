@@ -6,6 +6,7 @@ import logging
 import signal
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from exporter.http.access import Access
@@ -25,6 +26,7 @@ from geowatch.tasks import cancel_and_wait
 log = logging.getLogger(__name__)
 
 RESTART_SECONDS = 2
+WATCH_SECONDS = 1
 
 
 class PollLoop(Protocol):
@@ -52,6 +54,7 @@ class Daemon:
         self._exposition = Exposition(self._services)
         self._api = Api(config.http, [route for service in self._services for route in service.routes()])
         self._listener = Listener(config.http)
+        self._loaded_files = self._file_versions()
         self._stop_requested = asyncio.Event()
         self._reload_requested = asyncio.Event()
 
@@ -69,6 +72,7 @@ class Daemon:
             url = await stack.enter_async_context(self._listener.serving(app))
             jobs = [service.run for service in self._services]
             jobs += [self._render_metrics, self._handle_reloads, self._watchdog]
+            jobs += [self._watch_files] if self._sources.watch else []
             tasks = [asyncio.create_task(_keep_running(job)) for job in jobs]
             log.info("listening", extra={"url": url, "version": __version__})
             self._notifier.ready(f"Listening on {url}")
@@ -101,6 +105,22 @@ class Daemon:
                 log.error("the poll loop is stuck; systemd's watchdog will restart the exporter")
             await asyncio.sleep(seconds / 4)
 
+    async def _watch_files(self) -> None:
+        """Reload when a file has changed and then stayed the same, so that half of a write is not read."""
+        loaded = last = self._loaded_files
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            now = self._file_versions()
+            if now == last != loaded:
+                loaded = now
+                self._reload_requested.set()
+            last = now
+
+    def _file_versions(self) -> list[tuple[int, int, int] | None]:
+        http = self._config.http
+        paths = [self._sources.file, http.token_file, http.cert_file, http.key_file]
+        return [_version(path) for path in (*paths, *(token.file for token in http.tokens)) if path]
+
     async def _handle_reloads(self) -> None:
         while True:
             await self._reload_requested.wait()
@@ -130,6 +150,15 @@ class Daemon:
             await service.reload(new)
         self._config, self._api.settings, self._api.access, self._listener.tls = new, new.http, access, tls
         configure_logs(new.log.level, new.log.format)
+
+
+def _version(path: Path) -> tuple[int, int, int] | None:
+    """It follows links, since Kubernetes changes a file by pointing a link at a new one."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:

@@ -14,7 +14,8 @@ from exporter.monitor.snapshot import WatchedTopic
 from exporter.sampling.reader import RecordReader
 from exporter.sampling.window import PollInterval, Window
 from geowatch.analysis.attribution.sample import Fetch, SampledRecord, fetch_of
-from geowatch.brokers import Broker, BrokerError, Denied, Partition, Record, Watermarks
+from geowatch.brokers import Broker, BrokerError, Denied, Partition, Record, TooLarge, Watermarks
+from geowatch.brokers.interface import MAX_EXPANDED_BYTES
 from geowatch.config.fields import FieldPaths
 from geowatch.config.rules import RuleSettings
 from geowatch.config.salting import SamplerSettings
@@ -31,6 +32,8 @@ _EVEN_PART = 0.2
 """This part of the budget is shared evenly, not by rate, so that small topics are sampled too."""
 _SECONDS_SAVED = 2
 """Seconds of unspent budget that are kept, unless one poll adds more. It prevents a burst after idle time."""
+_EXPANDED_PER_BYTE = 4
+"""Decompression costs processor time, so this many expanded bytes use one byte of the budget."""
 _CONCURRENT_FETCHES = 4
 _PAUSE_WHEN_DENIED = 30
 _WHOLE = 0.75
@@ -257,10 +260,11 @@ class Sampler:
                 planned.partition, interval.earlier, interval.later, planned.at, planned.length
             )
         except BrokerError as error:
-            self.budget.charge(topic, reserved, 0)
+            expanded = MAX_EXPANDED_BYTES if isinstance(error, TooLarge) else 0
+            self.budget.charge(topic, reserved, expanded // _EXPANDED_PER_BYTE)
             self._failed(topic, source, error)
             return ()
-        self.budget.charge(topic, reserved, run.fetched_bytes)
+        self.budget.charge(topic, reserved, max(run.fetched_bytes, run.expanded_bytes // _EXPANDED_PER_BYTE))
         self.usage.bytes += run.fetched_bytes
         self.usage.fetches += 1
         self.usage.records += len(run.records)

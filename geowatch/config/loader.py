@@ -35,6 +35,8 @@ class Sources:
     topics: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     listen: str | None = None
+    watch: bool = False
+    """Reload when the file, or a token or certificate that it names, changes."""
 
     def load(self, environment: Mapping[str, str] = os.environ) -> Config:
         return check(Config, self.merge(environment), self.file)

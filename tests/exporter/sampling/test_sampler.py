@@ -25,6 +25,7 @@ class Cluster:
     def __init__(self, topics, record_bytes=20, **settings):
         self.now = 0
         self.failure = None
+        self.expanded_bytes = 0
         self.one_batch_a_fetch = False
         self.fetched = Counter()
         self._record_bytes = record_bytes
@@ -50,7 +51,7 @@ class Cluster:
         batches = [batch for batch in batches if batch[1] == batches[0][1] or not self.one_batch_a_fetch]
         records = [Record(n, None, self._keys[partition][batch](n), None) for n, batch in batches]
         cost = (ends[batches[-1][1] + 1] - ends[batches[0][1]]) * self._record_bytes
-        return FetchResult(records, first + len(records), cost)
+        return FetchResult(records, first + len(records), cost, self.expanded_bytes)
 
     async def poll(self, write=None, times=1):
         for _ in range(times):
@@ -122,6 +123,13 @@ async def test_whole_batches_are_charged_to_one_budget(batch):
 
     await cluster.poll(write, times=100)
     assert 0.5 * 100_000 * cluster.now < cluster.sampler.usage.bytes <= 100_000 * cluster.now + 2 * 20 * batch
+
+
+async def test_small_batches_that_expand_to_32_mb_use_up_the_budget():
+    cluster = Cluster({"t": 1})
+    cluster.expanded_bytes = 32 << 20
+    await cluster.poll(lambda: [cluster.write(0, 64, lambda _: KEYS[0]) for _ in range(POLL)], times=40)
+    assert 10 < cluster.fetched["t"] <= 40 * POLL / 8 + 2
 
 
 async def test_the_budget_goes_by_rate_and_a_small_topic_is_still_seen():
