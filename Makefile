@@ -28,7 +28,7 @@ check: lint test
 reference: .venv/installed-dev
 	$(BIN)/python -m tests.manual.reference
 
-bench: .venv/installed-dev $(if $(filter validator,$(BENCH)),.venv-bench/installed)
+bench: .venv/installed-dev
 	@set -e; for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m tests.bench.$$name $(ARGS); done
 
 soak: .venv/installed-dev
@@ -50,8 +50,3 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python $(PIP) --quiet --constraint constraints.txt --editable '.[avro,gis,places,protobuf,redis,dev]'
 	@touch $@ .venv/installed
-
-.venv-bench/installed: tests/bench/rivals/requirements.txt | $(BIN)/python
-	$(BIN)/python -m venv .venv-bench
-	.venv-bench/bin/python $(PIP) --quiet --requirement $<
-	@touch $@

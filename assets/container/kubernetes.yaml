@@ -21,9 +21,10 @@ kind: Service
 metadata:
   name: geowatch
 spec:
+  clusterIP: None
   selector:
     app.kubernetes.io/name: geowatch
-  # The dashboard must reach the exporter during a broker outage too, when the pod is not ready.
+  # Prometheus and the dashboard must reach the exporter during a broker outage, when it is not ready.
   publishNotReadyAddresses: true
   ports:
     - name: http

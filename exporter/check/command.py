@@ -6,7 +6,7 @@ The check only reads: it creates no topic, writes no record and joins no group.
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from exporter.assembly import Assembly
 from exporter.check import contents, streams
@@ -20,6 +20,8 @@ from geowatch.config.validator import ValidatorSettings
 from geowatch.errors import GeowatchError
 from geowatch.text import counted, printable
 from geowatch.validation.areas.index import Areas
+from geowatch.validation.codecs.decoder import codec_from_file
+from geowatch.validation.codecs.registry import Registry
 
 _LEVELS = ("ok", "warning", "failure")
 _INDENT = " " * 9
@@ -40,6 +42,7 @@ async def examine(config: Config) -> list[Finding]:
     findings = [config_finding(config), api_finding(config.http)]
     areas, area_findings = await asyncio.to_thread(areas_findings, config.validator)
     findings += area_findings
+    findings += await asyncio.to_thread(lambda: list(payload_findings(config)))
     async with BrokerSettings.of(config).connect() as broker:
         try:
             await _examine_broker(config, broker, areas, findings)
@@ -100,6 +103,25 @@ def areas_findings(validator: ValidatorSettings | None) -> tuple[Areas | None, l
         Finding("ok", "areas", f"{counted(len(version.areas), 'area')} in {version.source}."),
         *(Finding("warning", "areas", warning, fix) for warning in version.areas.warnings),
     ]
+
+
+def payload_findings(config: Config) -> Iterator[Finding]:
+    """Load each schema file, and try the registry's address and login. Call it in a thread."""
+    for settings in (config.validator, *config.streams):
+        if settings is not None and settings.schema_file is not None:
+            try:
+                codec_from_file(settings.schema_file, settings.message)
+                yield Finding("ok", "schema file", f"{settings.schema_file} can be read.")
+            except GeowatchError as error:
+                yield Finding(
+                    "failure", "schema file", str(error), "Fix the file, or schema_file and message."
+                )
+    if config.registry is not None:
+        try:
+            Registry.of(config.registry).probe()
+            yield Finding("ok", "registry", "It answers, and accepts the login.")
+        except GeowatchError as error:
+            yield Finding("failure", "registry", str(error), "Fix the [registry] section, or the registry.")
 
 
 def exit_code(findings: Sequence[Finding]) -> int:

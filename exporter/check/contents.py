@@ -8,19 +8,20 @@ from itertools import islice
 import numpy as np
 
 from exporter.monitor.watchlist import Watchlist
-from exporter.sampling.sampler import USUAL_RESOLUTION
+from exporter.sampling.reader import USUAL_RESOLUTION
 from geowatch.analysis.attribution.cells import Attribution, attribute
 from geowatch.analysis.attribution.sample import SampledRecord, fetch_of, pool
-from geowatch.brokers import Broker, BrokerError, Denied, Finding, Record, Topic
+from geowatch.brokers import Broker, Denied, Finding, Record, Topic
 from geowatch.config.daemon import Config
 from geowatch.config.fields import FieldPaths
 from geowatch.config.monitor import StreamSettings
-from geowatch.config.rules import RuleSettings
+from geowatch.errors import GeowatchError, Unavailable
 from geowatch.feed.topic import DecodedRecords, decode_records, latest_records
 from geowatch.spatial.grids import GRIDS
 from geowatch.text import counted, printable
 from geowatch.validation.areas.index import Areas
 from geowatch.validation.checker import Checker
+from geowatch.validation.codecs.decoder import Decoder
 from geowatch.validation.detection import EventLayout, detect_layout, field_paths, nearest_path
 from geowatch.validation.fields import find
 from geowatch.validation.position import position_of
@@ -53,8 +54,8 @@ async def read_contents(
     """Read the latest records, and find their cells as the sampler does."""
     latest = await latest_records(broker, topic.name, MAX_RECORDS, MAX_PARTITIONS)
     records = [record for records in latest.values() for record in records]
-    defaults = config.validator or RuleSettings()
-    decoded = decode_records(records, stream.rules(defaults))
+    defaults = config.default_rules(topic.name)
+    decoded = decode_records(records, Decoder(stream.rules(defaults), config.registry))
     layout = detect_layout(decoded.readable, stream, defaults, stream.entity_field)
     positions = (position_of(event.fields, layout.rules) for event in decoded.events)
     sampled = (
@@ -83,7 +84,7 @@ async def check_records(
             contents = await read_contents(config, broker, watched[name], stream)
         except Denied:
             continue  # Another finding reports the missing permission.
-        except BrokerError as error:
+        except GeowatchError as error:
             findings.append(Finding("warning", subject, str(error), "Fix that, and run the check again."))
             continue
         if not contents.records:
@@ -95,9 +96,13 @@ async def check_records(
             paths |= {
                 key: path
                 for key in FieldPaths.model_fields.keys() & validator.model_fields_set
-                if (path := getattr(validator, key))
+                if key.endswith("_field") and (path := getattr(validator, key))
             }
-            findings.append(_rules_finding(f"events of {name}", Checker(validator, areas), contents.records))
+            findings.append(
+                _rules_finding(
+                    f"events of {name}", Checker(validator, areas, registry=config.registry), contents.records
+                )
+            )
         findings += _field_findings(f"fields of {name}", paths, contents)
     if len(sampled) > MAX_TOPICS:
         skipped = counted(len(sampled) - MAX_TOPICS, "more topic")
@@ -162,7 +167,11 @@ def _keys_finding(subject: str, contents: TopicContents) -> Finding:
 
 def _rules_finding(subject: str, checker: Checker, records: Sequence[Record]) -> Finding:
     values = [record.value for record in records]
-    failures = [failure for failure in checker.check(values).failures if failure]
+    try:
+        outcomes = checker.check(values, [record.headers for record in records])
+    except Unavailable as error:
+        return Finding("failure", subject, str(error), "The validator waits until this is fixed.")
+    failures = [failure for failure in outcomes.failures if failure]
     message = f"{len(values) - len(failures):,} of the last {len(values):,} are valid."
     if len(failures) <= WARN_INVALID_SHARE * len(values):
         return Finding("ok", subject, message)

@@ -11,7 +11,7 @@ import tomli_w
 import typer
 
 from exporter.check.contents import TopicContents, read_contents
-from exporter.sampling.sampler import USUAL_RESOLUTION
+from exporter.sampling.reader import USUAL_RESOLUTION
 from geowatch.brokers import BrokerSettings
 from geowatch.config.daemon import Config
 from geowatch.config.monitor import StreamSettings
@@ -119,7 +119,7 @@ def _validator_lines(
     """The validator writes to the broker, so the user must turn it on."""
     chosen = {name: path for reading in paths.values() for name, path in (reading or {}).items()}
     chosen.pop("entity_field", None)
-    own = stream.own_paths | chosen
+    own = stream.model_dump(mode="json", include=set(stream.own_settings)) | chosen
     rules = found.layout.rules.model_copy(update=chosen)
     held: dict[Role, Sequence[str]] = {
         "id": [rules.id_field],

@@ -11,18 +11,16 @@ from random import Random
 from typing import NamedTuple
 
 from exporter.monitor.snapshot import WatchedTopic
-from exporter.sampling.reader import RecordReader
+from exporter.sampling.reader import ReadSettings, RecordReader
 from exporter.sampling.window import PollInterval, Window
 from geowatch.analysis.attribution.sample import Fetch, SampledRecord, fetch_of
 from geowatch.brokers import Broker, BrokerError, Denied, Partition, Record, TooLarge, Watermarks
 from geowatch.brokers.interface import MAX_EXPANDED_BYTES
-from geowatch.config.fields import FieldPaths
-from geowatch.config.rules import RuleSettings
+from geowatch.config.daemon import Config
 from geowatch.config.salting import SamplerSettings
 
 log = logging.getLogger(__name__)
 
-USUAL_RESOLUTION = 7
 RUN = 64
 """The number of records that one fetch asks for."""
 MAX_RECORDS = 160_000
@@ -135,16 +133,6 @@ class _PlannedFetch(NamedTuple):
     length: int
 
 
-class _ReadSettings(NamedTuple):
-    """How records are read. Samples that were taken with different settings cannot be combined."""
-
-    epoch: int
-    paths: FieldPaths
-    rules: RuleSettings
-    entity_field: str | None
-    resolution: int
-
-
 class Sampler:
     def __init__(
         self,
@@ -159,23 +147,23 @@ class Sampler:
         self.budget = Budget(settings, self._random)
         self.sources: dict[str, SampledTopic] = {}
         self.usage = Usage()
-        self._settings: dict[str, _ReadSettings] = {}
         self.readers: dict[str, RecordReader] = {}
 
-    def watch(self, topics: Mapping[str, WatchedTopic], rules: RuleSettings, *, reset: bool) -> None:
+    def watch(self, topics: Mapping[str, WatchedTopic], config: Config, *, reset: bool) -> None:
         """Sample the topics that have `sample` on. A topic whose settings changed gets a new window."""
         wanted = {
-            name: _read_settings(watched, rules) for name, watched in topics.items() if watched.stream.sample
+            name: ReadSettings.of(config, name, watched.stream, watched.epoch)
+            for name, watched in topics.items()
+            if watched.stream.sample
         }
-        for name, settings in self._settings.items():
-            if reset or wanted.get(name) != settings:
+        for name, reader in list(self.readers.items()):
+            if reset or wanted.get(name) != reader.settings:
                 del self.sources[name], self.readers[name]
                 self.budget.forget(name)
         for name in wanted.keys() - self.sources.keys():
-            window, settings = Window(partition_count(topics[name])), wanted[name]
-            reader = self.readers[name] = RecordReader(settings.paths, settings.rules, settings.entity_field)
-            self.sources[name] = SampledTopic(window, reader, settings.resolution)
-        self._settings = wanted
+            reader = self.readers[name] = RecordReader(wanted[name])
+            window = Window(partition_count(topics[name]))
+            self.sources[name] = SampledTopic(window, reader, reader.settings.resolution)
 
     async def sample(self, logs: Mapping[Partition, Watermarks], now: float, seconds: float) -> None:
         """Sample what was written in the `seconds` before a poll at the wall time `now`."""
@@ -291,11 +279,3 @@ def _pack(source: SampledTopic, planned: _PlannedFetch, records: Sequence[Record
 
 def partition_count(watched: WatchedTopic) -> int:
     return max(watched.topic.partitions, default=0) + 1
-
-
-def _read_settings(watched: WatchedTopic, rules: RuleSettings) -> _ReadSettings:
-    stream = watched.stream
-    resolution = USUAL_RESOLUTION if stream.resolution is None else stream.resolution
-    return _ReadSettings(
-        watched.epoch, FieldPaths(**stream.own_paths), rules, stream.entity_field, resolution
-    )

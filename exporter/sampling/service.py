@@ -24,7 +24,6 @@ from geowatch.api.cells import Cells
 from geowatch.api.model import Request
 from geowatch.brokers import Broker, RequiredAccess
 from geowatch.config.daemon import Config
-from geowatch.config.rules import RuleSettings
 from geowatch.errors import NotFound
 from geowatch.spatial.places import Places
 from geowatch.text import duration
@@ -120,7 +119,7 @@ class Sampling(Service):
         seconds = snapshot.taken_at - self._last.taken_at if self._last else 0
         self._last = snapshot
         outage = seconds > self.config.sampler.window + 3 * self.config.monitor.interval
-        self._sampler.watch(snapshot.topics, self.config.validator or RuleSettings(), reset=outage)
+        self._sampler.watch(snapshot.topics, self.config, reset=outage)
         await self._sampler.sample(snapshot.logs, snapshot.state.generated_at.timestamp(), seconds)
 
     async def _attribute(self, snapshot: Snapshot) -> None:

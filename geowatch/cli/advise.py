@@ -138,11 +138,13 @@ def _read_topic(
     from geowatch.feed.topic import read_topic
 
     settings = PartialConfig(Sources(config, bootstrap, redis))
-    given = check(FieldPaths, paths, None)
-    own = given if given.own_paths else settings.field_paths(topic)
-    broker = BrokerSettings.of(settings.broker())
+    own = settings.field_paths(topic).own_settings
+    if paths["lon_field"] or paths["lat_field"]:
+        own.pop("geometry_field", None)
+    fields = check(FieldPaths, own | {name: path for name, path in paths.items() if path}, None)
+    broker, entity_field = BrokerSettings.of(settings.broker()), entity_field or settings.entity_field(topic)
     return asyncio.run(
-        read_topic(broker, topic, count, own, settings.rules(), entity_field or settings.entity_field(topic))
+        read_topic(broker, topic, count, fields, settings.rules(), entity_field, settings.registry())
     )
 
 

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from geowatch.config.broker import BrokerSections
 from geowatch.config.monitor import MonitorSettings, StreamSettings
 from geowatch.config.registry import RegistrySettings
+from geowatch.config.rules import RuleSettings
 from geowatch.config.salting import PlannerSettings, SaltingSettings, SamplerSettings
 from geowatch.config.section import ConfigPath, Scope, Section
 from geowatch.config.validator import DeadLetterSettings, ValidatorSettings
@@ -120,3 +121,11 @@ class Config(BrokerSections):
         if not self.streams and self.validator is None and self.dead_letters == DeadLetterSettings():
             raise ValueError("nothing to watch: add [[streams]] or [validator], or pass --topic")
         return self
+
+    def default_rules(self, topic: str) -> RuleSettings:
+        """How a topic's events are read where its stream does not say. Only the paths apply to any topic."""
+        if (validator := self.validator) is None:
+            return RuleSettings()
+        if topic in (validator.input_topic, validator.output_topic):
+            return validator
+        return validator.model_copy(update={"format": "auto", "schema_file": None, "message": None})

@@ -1,14 +1,20 @@
-"""The field paths that one stream can set for itself."""
+"""What one stream can say about its events: their format and their field paths."""
 
-from typing import Self
+from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from geowatch.config.rules import FieldPath, RuleSettings
-from geowatch.config.section import Section
+from geowatch.config.section import ConfigPath, Section
 
 
 class FieldPaths(Section):
+    format: Literal["auto", "json", "avro", "protobuf"] | None = None
+    """As in `[validator]`. The validator's own two topics have its format by default, and others `auto`."""
+    schema_file: ConfigPath | None = None
+    """The schema of values that have no framing, as in `[validator]`."""
+    message: str | None = Field(default=None, min_length=1)
+    """The full name of the events' type in `schema_file`, if that has several."""
     id_field: FieldPath | None = None
     """The path of the event's id. By default, that of `[validator]`."""
     ts_field: FieldPath | None = None
@@ -22,6 +28,8 @@ class FieldPaths(Section):
     """The path of a longitude. With `lat_field`, it replaces `geometry_field`."""
     lat_field: FieldPath | None = None
     """The path of a latitude."""
+    quoted_degrees: bool | None = None
+    """Also accept a longitude and a latitude as text. By default, as in `[validator]`."""
 
     @model_validator(mode="after")
     def _one_position(self) -> Self:
@@ -34,11 +42,15 @@ class FieldPaths(Section):
         return self
 
     @property
+    def own_settings(self) -> dict[str, Any]:
+        """The settings of this class that are set."""
+        return {name: value for name in FieldPaths.model_fields if (value := getattr(self, name)) is not None}
+
+    @property
     def own_paths(self) -> dict[str, str]:
-        """The paths that are set, by the name of their setting."""
-        return {name: path for name in FieldPaths.model_fields if (path := getattr(self, name)) is not None}
+        return {name: path for name, path in self.own_settings.items() if name.endswith("_field")}
 
     def rules(self, defaults: RuleSettings) -> RuleSettings:
-        """Return `defaults` with these paths in place of its own."""
+        """Return `defaults` with these settings in place of its own."""
         no_pair = {"lon_field": None, "lat_field": None} if self.geometry_field else {}
-        return defaults.model_copy(update=no_pair | self.own_paths)
+        return defaults.model_copy(update=no_pair | self.own_settings)

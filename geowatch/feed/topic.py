@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from geowatch.brokers import Broker, BrokerSettings, Record
 from geowatch.config.fields import FieldPaths
+from geowatch.config.registry import RegistrySettings
 from geowatch.config.rules import RuleSettings
 from geowatch.errors import BadInput, Unavailable
 from geowatch.feed.events import Event
 from geowatch.feed.rows import with_offset
 from geowatch.text import printable
-from geowatch.validation.codecs.json import parse
+from geowatch.validation.codecs.decoder import Decoder
 from geowatch.validation.detection import DecodedEvent, detect_layout
 from geowatch.validation.fields import find, id_text, read_time
 from geowatch.validation.position import position_of
@@ -56,14 +57,14 @@ class DecodedRecords(NamedTuple):
         return [event for event in self.events if event.fields]
 
 
-def decode_records(records: Iterable[Record], rules: RuleSettings) -> DecodedRecords:
+def decode_records(records: Iterable[Record], decoder: Decoder) -> DecodedRecords:
     """Decode the values. It may wait for the schema registry, so the daemon calls it in a thread."""
     events, problem, registry_is_down = [], None, False
     for record in records:
         fields = None
         try:
             if not registry_is_down:
-                fields = parse(record.value, rules)
+                fields = decoder.decode(record.value, record.headers)
         except InvalidEvent as error:
             problem = f"The values cannot be decoded: {error.failure.reason}."
         except Unavailable as error:
@@ -87,6 +88,7 @@ async def read_topic(
     paths: FieldPaths,
     defaults: RuleSettings,
     entity_field: str | None,
+    registry: RegistrySettings | None,
 ) -> TopicEvents:
     """Read about `count` of a topic's latest events. An event without a time gets its record's."""
     async with settings.connect() as broker:
@@ -94,7 +96,7 @@ async def read_topic(
         if found is None:
             raise BadInput(f"The broker shows no topic {printable(topic)}: check the name.")
         records = [record for run in (await latest_records(broker, topic, count)).values() for record in run]
-    decoded = decode_records(records, paths.rules(defaults))
+    decoded = decode_records(records, Decoder(paths.rules(defaults), registry))
     layout = detect_layout(
         decoded.readable[:: len(records) // _EVENTS_TO_DETECT + 1], paths, defaults, entity_field
     )

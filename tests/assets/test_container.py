@@ -60,7 +60,7 @@ def build(root, port):
             )
         elif step == "RUN":
             # The system's Python, since another user may have no access to the one that runs the tests.
-            variables = os.environ | arguments | {"PATH": os.defpath, "PYTHONPATH": "", "PIP_NO_COMPILE": "0"}
+            variables = os.environ | arguments | {"PATH": os.defpath, "PYTHONPATH": ""}
             subprocess.run(rest, shell=True, cwd=steps["WORKDIR"], env=variables, check=True)
     shutil.rmtree(steps["WORKDIR"])
     return int(steps["USER"].partition(":")[0]), [*json.loads(steps["ENTRYPOINT"]), *json.loads(steps["CMD"])]
@@ -68,10 +68,9 @@ def build(root, port):
 
 @pytest.mark.timeout(900)
 def test_the_entry_point_runs_as_another_user_on_a_read_only_tree(redis, name, request):
-    if os.geteuid() != 0:
-        pytest.skip("only root can change to the container's user")
     root, port = Path(tempfile.mkdtemp()), free_port()
     request.addfinalizer(lambda: shutil.rmtree(root))
+    request.addfinalizer(lambda: subprocess.run(["chmod", "-R", "u+w", root], check=True))
     user, command = build(root, port)
     config = root / "etc/geowatch/exporter.toml"
     config.parent.mkdir(parents=True)
@@ -89,11 +88,13 @@ def test_the_entry_point_runs_as_another_user_on_a_read_only_tree(redis, name, r
         except OSError:
             return ""
 
-    with subprocess.Popen(command, user=user, group=user, extra_groups=[], cwd="/", env={}) as process:
+    identity = {"user": user, "group": user, "extra_groups": []} if os.geteuid() == 0 else {}
+    with subprocess.Popen(command, **identity, cwd="/", env={}) as process:
         try:
             for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
                 until(lambda probe=probe: get(CONTAINER[probe]["httpGet"]["path"]))
             # Kubernetes replaces a ConfigMap's file, and sends no signal.
+            config.parent.chmod(0o755)
             replacement = config.with_suffix(".new")
             replacement.write_text(f'{config.read_text()}[[streams]]\ntopic = "{name}.added"\n')
             replacement.chmod(0o444)
