@@ -5,8 +5,10 @@ from typing import Literal, get_args
 
 from pydantic import AwareDatetime, Field
 
+from geowatch.api.handover import Handover
 from geowatch.api.model import Reason, Reply, Request
-from geowatch.keys.salted import MAX_SALTS, By, Entry, Salt
+from geowatch.keys.salted import MAX_SALTS, By, Entry, HandoverMode, Salt
+from geowatch.text import duration
 
 AdoptionState = Literal["unknown", "idle", "none", "partial", "full"]
 ADOPTION_STATES: tuple[AdoptionState, ...] = get_args(AdoptionState)
@@ -32,6 +34,70 @@ class EntryAdoption(Reply):
     """A warning that the entry may no longer have its planned effect."""
 
 
+class ChangeResult(Reply):
+    """What was predicted for the last change, and what was measured."""
+
+    handover: HandoverMode | None = None
+    """Null where producers follow the set."""
+    predicted_recovery_seconds: float | None = None
+    recovery_seconds: float | None = None
+    """The time from the change until no group had a backlog, or until now if `recovered` is false."""
+    recovered: bool | None = None
+    """Null if this exporter started after the change."""
+    predicted_overtaking_events: int | None = None
+    overtaking_events: int | None = None
+    """The events that a group read after a newer one of the same cell and entity. The group with the most
+    decides."""
+    overtaking_final: bool | None = None
+    """False while the count can still grow, or if it ended early."""
+
+    @property
+    def comparison(self) -> list[tuple[str, str, str]]:
+        """Rows of a name, the prediction and the measurement. A row with neither is left out."""
+        rows = []
+        seconds, events = self.predicted_recovery_seconds, self.predicted_overtaking_events
+        if seconds is not None or self.recovery_seconds:
+            measured = "-" if self.recovery_seconds is None else duration(self.recovery_seconds)
+            so_far = " so far" if self.recovered is False else ""
+            rows.append(("time to recover", "-" if seconds is None else duration(seconds), measured + so_far))
+        if events is not None or self.overtaking_events is not None:
+            measured = "-" if self.overtaking_events is None else f"{self.overtaking_events:,}"
+            so_far = " so far" if self.overtaking_final is False else ""
+            rows.append(("events out of order", "-" if events is None else f"{events:,}", measured + so_far))
+        return rows
+
+
+class AutoSalt(Reply):
+    state: str
+    """`on`, `dry_run`, `off` (switched off by a person) or `stopped` (a result missed its prediction)."""
+    summary: str
+
+
+class AutoSwitch(Request):
+    enabled: bool
+    """True also starts `auto_salt` again after it has stopped itself."""
+    why: Reason | None = None
+
+
+class AutoDecision(Reply):
+    """A decision of `auto_salt`, or a person's switch. The changes that it made are listed as changes."""
+
+    when: AwareDatetime
+    version: int
+    """The version of the salted set at that time."""
+    action: str
+    """`hold`, `stop`, `off` or `on`. A dry run also has `apply` and `remove`."""
+    reason: str
+    """One word for scripts, such as `thin_sample` or `budget`."""
+    who: str
+    why: str
+    dry_run: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"would {self.action}" if self.dry_run else self.action
+
+
 class Adoption(Reply):
     """How much of the traffic follows the salted set, and the predicted and measured skew."""
 
@@ -44,6 +110,13 @@ class Adoption(Reply):
     entries: list[EntryAdoption]
     notes: list[str] = []
     """Warnings, for example about a stored record that cannot be read."""
+    entities_in_order: bool = True
+    """False if the events hold no `entity_field`, so that a cell that is salted by entity has no order."""
+    result: ChangeResult | None = None
+    handover: Handover | None = None
+    """What the validator holds, and which group it waits for. Null unless it rekeys this topic."""
+    auto: AutoSalt | None = None
+    """Null unless the stream has `auto_salt`."""
 
 
 class Change(Reply):
@@ -56,12 +129,23 @@ class Change(Reply):
     removed: list[str] = []
     restores: int | None = None
     """For an undo, the version that it restored."""
+    handover: HandoverMode | None = None
+    moved_share: float | None = None
+    """The share of the traffic that the change sent to other partitions, 0 to 1."""
 
 
 class Changes(Reply):
     topic: str
     changes: list[Change]
     """The changes to the salted set, newest first."""
+    decisions: list[AutoDecision] = []
+    """The decisions of `auto_salt` that changed nothing, newest first."""
+
+    @property
+    def timeline(self) -> list[Change | AutoDecision]:
+        """The changes and the decisions together, newest first."""
+        rows: list[Change | AutoDecision] = [*self.decisions, *self.changes]
+        return sorted(rows, key=lambda row: row.version, reverse=True)
 
 
 class Promotion(Request):
@@ -99,11 +183,15 @@ class Proposal(Request):
     demote: list[str] = Field(default=[], max_length=1000)
     crowd: Crowd | None = None
     undo: bool = False
+    handover: HandoverMode | None = None
+    """By default, the stream's setting."""
 
 
 class Undo(Request):
     base_version: int | None = None
     """If given, the undo is refused unless the salted set is still at this version."""
+    handover: HandoverMode | None = None
+    """By default `ordered` if the change that is undone was, and otherwise the stream's setting."""
     why: Reason | None = None
 
 
