@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
+from exporter.validator.handover.policy import HandoverPolicy
 from geowatch.brokers import BrokerSettings
 from geowatch.config.validator import ValidatorSettings
 
@@ -75,13 +76,14 @@ class WorkerConfig(NamedTuple):
     log_style: tuple[str, str] = ("info", "logfmt")
     serial: int = 0
     """Increases with each config, so that a report can say which config the worker uses."""
+    handover: HandoverPolicy = HandoverPolicy()
 
     @property
     def restart_keys(self) -> tuple[object, ...]:
         """The settings that can change only with a restart of the worker."""
         settings = self.settings
         topics = settings.input_topic, settings.output_topic, settings.dlq_topic, self.salted_topic
-        return *topics, settings.reading_group, settings.shadow, settings.rekey
+        return *topics, settings.reading_group, settings.shadow, settings.rekey, settings.key_resolution
 
 
 class WorkerReport(NamedTuple):

@@ -11,6 +11,8 @@ from prometheus_client import Metric
 from exporter.http.route import ApiRequest, Empty, Route
 from exporter.monitor.watchlist import Watchlist
 from exporter.runtime.service import Service
+from exporter.validator.handover.policy import HandoverPolicy
+from exporter.validator.handover.status import HandoverWatcher
 from exporter.validator.messages import WorkerConfig
 from exporter.validator.supervisor.areas import AreasReloader, AreasVersion, read_areas_version
 from exporter.validator.supervisor.pool import WorkerPool
@@ -20,6 +22,7 @@ from exporter.validator.supervisor.status import (
     validator_metrics,
     validator_state,
 )
+from geowatch.api.handover import Handover
 from geowatch.api.validator import Refresh, ValidatorState
 from geowatch.brokers import Broker, BrokerSettings, RequiredAccess
 from geowatch.config.daemon import Config
@@ -41,6 +44,7 @@ class Validator(Service):
         self._reloader = AreasReloader(broker)
         self._pool = WorkerPool()
         self._history = CountHistory()
+        self._handover = HandoverWatcher(broker)
         self._lock = asyncio.Lock()
         self._stopped = False
 
@@ -48,6 +52,11 @@ class Validator(Service):
     def areas(self) -> Areas | None:
         """The layer in use. It also gives places their names."""
         return self._reloader.version.areas
+
+    @property
+    def handover(self) -> Handover | None:
+        """The state of the handover on all hosts. None without `rekey`, and while the broker is silent."""
+        return self._handover.state
 
     def checker(self) -> Checker | None:
         """Make a checker with the current rules and areas, for one thread. None without `[validator]`."""
@@ -60,6 +69,7 @@ class Validator(Service):
         async with asyncio.TaskGroup() as jobs:
             jobs.create_task(self._record_counts())
             jobs.create_task(self._watch_areas())
+            jobs.create_task(self._handover.run(lambda: self.config))
 
     async def stop(self) -> None:
         self._stopped = True
@@ -79,8 +89,9 @@ class Validator(Service):
                 await self._refresh(version)
 
     def metrics(self) -> Iterable[Metric]:
-        settings = self.config.validator
-        return validator_metrics(settings, self._pool, self._reloader) if settings else ()
+        if settings := self.config.validator:
+            yield from validator_metrics(settings, self._pool, self._reloader)
+            yield from self._handover.metrics()
 
     def routes(self) -> Iterable[Route]:
         summary = "The validator's workers, rules and areas"
@@ -99,13 +110,18 @@ class Validator(Service):
             return
         yield RequiredAccess("validator", "topic", settings.output_topic, "write")
         yield RequiredAccess("validator", "topic", settings.dlq_topic, "write")
+        if settings.rekey:
+            for group in HandoverPolicy.of(self.config).protect or ():
+                yield RequiredAccess("the ordered handover", "group", group, "describe")
+            feature = "the handover's count of overtaken events"
+            yield RequiredAccess(feature, "topic", settings.output_topic, "read", optional=True)
         if settings.areas is not None:
             yield RequiredAccess(
                 "the guard on the areas", "topic", settings.output_topic, "read", optional=True
             )
 
     async def _get_state(self, _: ApiRequest[Empty, Empty]) -> ValidatorState:
-        return validator_state(self._settings(), self._pool, self._reloader, self._history)
+        return self._state()
 
     async def _post_areas(self, request: ApiRequest[Empty, Refresh]) -> ValidatorState:
         if self._settings().areas is None:
@@ -115,7 +131,10 @@ class Validator(Service):
             await self._refresh(force=request.body.force)
         # A replay often follows. No worker may validate its events with the old layer.
         await self._pool.wait_until_applied()
-        return validator_state(self._settings(), self._pool, self._reloader, self._history)
+        return self._state()
+
+    def _state(self) -> ValidatorState:
+        return validator_state(self._settings(), self._pool, self._reloader, self._history, self.handover)
 
     def _settings(self) -> ValidatorSettings:
         if self.config.validator is None:
@@ -155,8 +174,9 @@ class Validator(Service):
             return None
         entity_field = Watchlist(config).streams(settings.output_topic)[0].entity_field
         layer, log_style = self._reloader.version.pickled, (config.log.level, config.log.format)
+        broker, handover = BrokerSettings.of(config), HandoverPolicy.of(config)
         return WorkerConfig(
-            BrokerSettings.of(config), settings, config.salting.topic, entity_field, layer, log_style
+            broker, settings, config.salting.topic, entity_field, layer, log_style, handover=handover
         )
 
 

@@ -14,6 +14,7 @@ from exporter.validator.messages import LATENCY_BOUNDS, WorkerCounts, WorkerStat
 from exporter.validator.supervisor.areas import AreasReloader
 from exporter.validator.supervisor.pool import WorkerPool
 from exporter.validator.worker.output import REFUSED
+from geowatch.api.handover import Handover
 from geowatch.api.validator import Layer, RuleCount, ValidatorState, Worker
 from geowatch.config.rules import RULES
 from geowatch.config.validator import ValidatorSettings
@@ -90,7 +91,11 @@ def layer_state(reloader: AreasReloader) -> Layer | None:
 
 
 def validator_state(
-    settings: ValidatorSettings, pool: WorkerPool, reloader: AreasReloader, history: CountHistory
+    settings: ValidatorSettings,
+    pool: WorkerPool,
+    reloader: AreasReloader,
+    history: CountHistory,
+    handover: Handover | None,
 ) -> ValidatorState:
     total, recent = pool.counts, history.recent
     rates, rejected_rates = history.rates()
@@ -103,6 +108,7 @@ def validator_state(
         shadow=settings.shadow,
         rekey=settings.rekey,
         key_resolution=settings.key_resolution,
+        handover=handover,
         paused=reason is not None,
         pause_reason=reason,
         valid=total.valid,
