@@ -3,47 +3,45 @@ rule_files:
   - rules.yml
 evaluation_interval: 1m
 tests:
-  - name: skew by either measure pages only together with lag
+  - name: skew pages with a small lag too, once for two exporters, and names each cluster's own place
     interval: 1m
     input_series:
-      - series: 'spatial_partition_skew_cv{job="j", topic="cv"}'
-        values: 0.8x30
-      - series: 'spatial_consumer_lag{job="j", topic="cv", group="g", partition="0"}'
-        values: 60000x30
-      - series: 'spatial_partition_skew_cv{job="j", topic="peak"}'
-        values: 0.1x30
-      - series: 'spatial_partition_peak_ratio{job="j", topic="peak"}'
-        values: 3x30
-      - series: 'spatial_consumer_lag{job="j", topic="peak", group="g", partition="0"}'
-        values: 60000x30
-      - series: 'spatial_partition_skew_cv{job="j", topic="even"}'
-        values: 0.1x30
-      - series: 'spatial_partition_peak_ratio{job="j", topic="even"}'
-        values: 1.2x30
-      - series: 'spatial_consumer_lag{job="j", topic="even", group="g", partition="0"}'
-        values: 60000x30
-      - series: 'spatial_partition_skew_cv{job="j", topic="coping"}'
-        values: 0.8x30
-      - series: 'spatial_consumer_lag{job="j", topic="coping", group="g", partition="0"}'
-        values: 100x30
-      - series: 'spatial_partition_skew_cv{job="j", topic="left"}'
-        values: 0.8x30
-      - series: 'spatial_consumer_lag{job="j", topic="left", group="g", partition="0"}'
-        values: 60000x30
-      - series: 'spatial_consumer_left{job="j", topic="left", group="g"}'
+      - series: 'spatial_consumer_verdict{job="j", cluster="east", instance="a", topic="t", group="g", verdict="skewed"}'
         values: 1x30
+      - series: 'spatial_consumer_verdict{job="j", cluster="east", instance="b", topic="t", group="g", verdict="skewed"}'
+        values: 1x30
+      - series: 'spatial_consumer_lag{job="j", cluster="east", instance="a", topic="t", group="g", partition="0"}'
+        values: 900x30
+      - series: 'spatial_consumer_cause{job="j", cluster="east", instance="a", topic="t", group="g", verdict="skewed", level="critical", cause="hot_partition"}'
+        values: 1x7 stale
+      - series: 'spatial_consumer_cause{job="j", cluster="east", instance="a", topic="t", group="g", verdict="skewed", level="critical", cause="hot_cell", place="Midtown"}'
+        values: _x8 1x20
+      - series: 'spatial_consumer_cause{job="j", cluster="east", instance="b", topic="t", group="g", verdict="skewed", level="critical", cause="hot_cell", place="Midtown"}'
+        values: 1x30
+      - series: 'spatial_consumer_verdict{job="j", cluster="west", topic="t", group="g", verdict="skewed"}'
+        values: 1x30
+      - series: 'spatial_consumer_cause{job="j", cluster="west", topic="t", group="g", verdict="skewed", level="critical", cause="shared_consumer"}'
+        values: 1x30
+      - series: 'spatial_partition_skew_cv{job="j", topic="rare-commits"}'
+        values: 0.8x30
+      - series: 'spatial_consumer_lag{job="j", topic="rare-commits", group="g", partition="0"}'
+        values: 60000x30
+      - series: 'spatial_consumer_verdict{job="j", topic="rare-commits", group="g", verdict="skewed"}'
+        values: 0x30
     alert_rule_test:
       - {alertname: GeowatchSkewWithLag, eval_time: 9m, exp_alerts: []}
       - alertname: GeowatchSkewWithLag
         eval_time: 11m
         exp_alerts:
-          - exp_labels: {severity: critical, job: j, topic: cv, group: g}
+          - exp_labels: {severity: critical, job: j, cluster: east, topic: t, group: g}
             exp_annotations:
-              summary: "cv is skewed, and g is 60k records behind on one partition."
+              summary: "g is falling behind on t, which is skewed by Midtown."
+              description: "The cause is hot_cell (Midtown): see docs/runbook.md#hot_cell"
               runbook_url: docs/runbook.md#skew-with-lag
-          - exp_labels: {severity: critical, job: j, topic: peak, group: g}
+          - exp_labels: {severity: critical, job: j, cluster: west, topic: t, group: g}
             exp_annotations:
-              summary: "peak is skewed, and g is 60k records behind on one partition."
+              summary: "g is falling behind on t, which is skewed."
+              description: "The cause is shared_consumer: see docs/runbook.md#shared_consumer"
               runbook_url: docs/runbook.md#skew-with-lag
 
   - name: lag in seconds
@@ -57,6 +55,18 @@ tests:
         values: 600x30
       - series: 'spatial_consumer_left{job="j", topic="left", group="g"}'
         values: 1x30
+      - series: 'spatial_consumer_lag_seconds{job="j", topic="rare-commits", group="g", partition="0"}'
+        values: 600x30
+      - series: 'spatial_consumer_verdict{job="j", topic="rare-commits", group="g", verdict="healthy"}'
+        values: 1x30
+      - series: 'spatial_consumer_lag_seconds{job="j", topic="held", group="g", partition="0"}'
+        values: 600x30
+      - series: 'spatial_consumer_cause{job="j", topic="held", group="g", verdict="behind", level="ok", cause="handover"}'
+        values: 1x30
+      - series: 'spatial_consumer_verdict{job="j", topic="late", group="g", verdict="healthy"}'
+        values: 0x30
+      - series: 'spatial_consumer_verdict{job="j", cluster="other", topic="late", group="g", verdict="healthy"}'
+        values: 1x30
     alert_rule_test:
       - {alertname: GeowatchLagSeconds, eval_time: 4m, exp_alerts: []}
       - alertname: GeowatchLagSeconds
@@ -65,6 +75,7 @@ tests:
           - exp_labels: {severity: warning, job: j, topic: late, group: g}
             exp_annotations:
               summary: "g is 10m 0s behind on late."
+              description: Run geowatch status for the cause.
               runbook_url: docs/runbook.md#lag-in-seconds
 
   - name: under-scaled
@@ -85,6 +96,7 @@ tests:
           - exp_labels: {severity: critical, job: j, topic: t, group: g}
             exp_annotations:
               summary: "g is falling behind on most partitions of t."
+              description: Run geowatch status for the cause.
               runbook_url: docs/runbook.md#under-scaled
 
   - name: a slow consumer
@@ -113,6 +125,8 @@ tests:
         values: 0 0 1 1 0 0 1 1
       - series: 'spatial_consumer_verdict{job="j", topic="brief", group="g", verdict="stalled"}'
         values: 0 1 1 0 0 0 0 0
+      - series: 'spatial_consumer_cause{job="j", topic="t", group="g", verdict="stopped", level="critical", cause="rewinding"}'
+        values: 1x7
     alert_rule_test:
       - {alertname: GeowatchStalled, eval_time: 4m, exp_alerts: []}
       - alertname: GeowatchStalled
@@ -121,7 +135,45 @@ tests:
           - exp_labels: {severity: critical, job: j, topic: t, group: g}
             exp_annotations:
               summary: "Records wait on t, and g is not committing them."
+              description: "The cause is rewinding: see docs/runbook.md#rewinding"
               runbook_url: docs/runbook.md#stalled-or-stopped
+
+  - name: a name with quotes does not break the look-up of the cause
+    interval: 1m
+    input_series:
+      - series: 'spatial_consumer_verdict{job="j", topic="t", group="a\"} %s \\", verdict="stalled"}'
+        values: 1x10
+      - series: 'spatial_consumer_cause{job="j", topic="t", group="a\"} %s \\", verdict="stalled", level="critical", cause="open_transaction"}'
+        values: 1x10
+    alert_rule_test:
+      - alertname: GeowatchStalled
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: j, topic: t, group: 'a"} %s \'}
+            exp_annotations:
+              summary: 'Records wait on t, and a"} %s \ is not committing them.'
+              description: "The cause is open_transaction: see docs/runbook.md#open_transaction"
+              runbook_url: docs/runbook.md#stalled-or-stopped
+
+  - name: lost records, unless the group has left the topic
+    interval: 1m
+    input_series:
+      - series: 'spatial_consumer_recently_lost_records{job="j", topic="t", group="g"}'
+        values: 0x4 1200x10 0x5
+      - series: 'spatial_consumer_recently_lost_records{job="j", topic="left", group="g"}'
+        values: 50x20
+      - series: 'spatial_consumer_left{job="j", topic="left", group="g"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: GeowatchRecordsLost, eval_time: 4m, exp_alerts: []}
+      - {alertname: GeowatchRecordsLost, eval_time: 18m, exp_alerts: []}
+      - alertname: GeowatchRecordsLost
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, topic: t, group: g}
+            exp_annotations:
+              summary: "1.2k records of t were deleted before g read them."
+              runbook_url: docs/runbook.md#records_lost
 
   - name: retention risk
     interval: 1m
@@ -174,6 +226,28 @@ tests:
             exp_annotations:
               summary: "2 partitions of t do not answer, so their lag is unknown."
               runbook_url: docs/runbook.md#partitions-unreadable
+
+  - name: a critical share of rejections, also when the main rule changes
+    interval: 1m
+    input_series:
+      - series: 'spatial_pipeline_cause{job="j", topic="raw", level="critical", cause="rejections", rule="STR_CRS_001"}'
+        values: 1x2 stale
+      - series: 'spatial_pipeline_cause{job="j", topic="raw", level="critical", cause="rejections", rule="STR_AOI_001"}'
+        values: _x3 1x10
+      - series: 'spatial_pipeline_cause{job="some", topic="raw", level="warning", cause="rejections", rule="STR_AOI_001"}'
+        values: 1x10
+      - series: 'spatial_pipeline_cause{job="held", topic="raw", level="ok", cause="handover"}'
+        values: 1x10
+    alert_rule_test:
+      - {alertname: GeowatchRejectionsHigh, eval_time: 4m, exp_alerts: []}
+      - alertname: GeowatchRejectionsHigh
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: j}
+            exp_annotations:
+              summary: "The validator rejects a large share of the events."
+              description: "Events of raw fail the rule STR_AOI_001."
+              runbook_url: docs/runbook.md#rejections
 
   - name: a step in rejections, but not a high steady share or a trickle
     interval: 1m
@@ -248,6 +322,8 @@ tests:
     input_series:
       - series: 'spatial_validator_paused{job="j"}'
         values: 0x5 1x10
+      - series: 'spatial_pipeline_cause{job="j", topic="raw", level="critical", cause="breaker", rule="STR_CRS_001"}'
+        values: _x6 1x10
     alert_rule_test:
       - {alertname: GeowatchValidatorPaused, eval_time: 5m, exp_alerts: []}
       - alertname: GeowatchValidatorPaused
@@ -256,6 +332,7 @@ tests:
           - exp_labels: {severity: critical, job: j}
             exp_annotations:
               summary: "The validator is holding events back."
+              description: "Events of raw fail the rule STR_CRS_001."
               runbook_url: docs/runbook.md#validator-paused
 
   - name: salt that is followed by none and then by some
@@ -336,6 +413,24 @@ tests:
           - exp_labels: {severity: critical, job: j, instance: monitor}
             exp_annotations:
               summary: "monitor is not being scraped, so its alerts cannot fire."
+              runbook_url: docs/runbook.md#exporter-absent
+
+  - name: one cluster of a job disappears; an exporter that moves to another node does not count
+    interval: 1m
+    input_series:
+      - series: 'geowatch_up{job="j", cluster="east", instance="a"}'
+        values: 1x5 stale
+      - series: 'geowatch_up{job="j", cluster="west", instance="old", node="n1"}'
+        values: 1x5 stale
+      - series: 'geowatch_up{job="j", cluster="west", instance="new", node="n2"}'
+        values: _x6 1x20
+    alert_rule_test:
+      - alertname: GeowatchExporterAbsent
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: j, cluster: east}
+            exp_annotations:
+              summary: "geowatch is not being scraped, so its alerts cannot fire."
               runbook_url: docs/runbook.md#exporter-absent
 
   - name: no exporter was ever scraped
