@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from geowatch.analysis.overview import describe_fields
 from geowatch.cli import options
 from geowatch.cli.output import UNKNOWN, print_json, print_table, say
 from geowatch.commandline import command_line
-from geowatch.text import compact, counted, duration
+from geowatch.text import compact, counted, duration, printable
 
 if TYPE_CHECKING:
     from geowatch.api.cells import Cell, Cells, PartitionShare
@@ -34,6 +35,7 @@ def cells(
         typer.Option("--partition", "-p", min=0, metavar="N", help="Only cells on this partition."),
     ] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, metavar="N", help="How many to list.")] = 20,
+    by_bytes: Annotated[bool, typer.Option("--bytes", help="Rank by bytes, not by records.")] = False,
     as_json: options.Json = False,
     url: options.Url = None,
     token_file: options.TokenFile = None,
@@ -41,7 +43,8 @@ def cells(
     """List the cells of a topic, busiest first."""
 
     async def fetch(client: "Client") -> "Cells":
-        return await client.cells(await options.choose_topic(client, topic), limit, partition)
+        name = await options.choose_topic(client, topic)
+        return await client.cells(name, limit, partition, "bytes" if by_bytes else "records")
 
     found = options.with_client(url, token_file, fetch)
     if as_json:
@@ -52,20 +55,24 @@ def cells(
 
 def _show(found: "Cells", partition: int | None) -> None:
     say(_heading(found))
+    if fields := describe_fields(found.fields):
+        say(printable(fields))
     for note in found.notes:
         say(f"Note: {note}")
     if found.cells:
         say()
         share = ">SHARE" if partition is None else f">OF P{partition}"
-        columns = ["CELL", "PLACE", ">RATE/S", ">±", share, ">×FAIR", "TREND", ">SALTED", "PARTITIONS"]
+        records = [">RATE/S", ">±", share, ">×FAIR"]
+        columns = ["CELL", "PLACE", *records, ">BYTES/S", ">OF BYTES", "TREND", ">SALTED", "PARTITIONS"]
         print_table(columns, [_row(cell, partition) for cell in found.cells])
     if found.keys:
         say()
         rows = []
         for key in found.keys:
             name = "(no key)" if key.key is None else key.key
-            rows.append([name, compact(key.rate), f"{key.share:.1%}", _partitions(key.partitions)])
-        print_table(["KEY", ">RATE/S", ">SHARE", "PARTITIONS"], rows)
+            size = None if key.byte_rate is None else compact(key.byte_rate)
+            rows.append([name, compact(key.rate), f"{key.share:.1%}", size, _partitions(key.partitions)])
+        print_table(["KEY", ">RATE/S", ">SHARE", ">BYTES/S", "PARTITIONS"], rows)
 
 
 def _heading(found: "Cells") -> str:
@@ -79,8 +86,10 @@ def _heading(found: "Cells") -> str:
 
 
 def _row(cell: "Cell", partition: int | None) -> list[str | None]:
-    here = [item.of_partition for item in cell.partitions if item.partition == partition]
-    share = here[0] if here else cell.share
+    here = next((item for item in cell.partitions if item.partition == partition), None)
+    share, byte_share = (
+        (here.of_partition, here.of_partition_bytes) if here else (cell.share, cell.byte_share)
+    )
     return [
         cell.cell,
         cell.place,
@@ -88,6 +97,8 @@ def _row(cell: "Cell", partition: int | None) -> list[str | None]:
         None if cell.margin is None else compact(cell.margin),
         None if share is None else f"{share:.1%}",
         None if cell.fair_shares is None else f"{cell.fair_shares:.2f}",
+        None if cell.byte_rate is None else compact(cell.byte_rate),
+        None if byte_share is None else f"{byte_share:.1%}",
         cell.trend,
         f"{cell.salted_share:.0%}",
         _partitions(cell.partitions),

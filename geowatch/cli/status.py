@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 from typer.core import TyperCommand
 
+from geowatch.analysis import overview
 from geowatch.cli import options
 from geowatch.cli.output import print_json, print_table, say
 from geowatch.commandline import command_line
@@ -13,7 +14,7 @@ from geowatch.errors import GeowatchError, NotFound
 from geowatch.text import compact, counted, duration, printable
 
 if TYPE_CHECKING:
-    from geowatch.api.state import GroupState, PartitionLag, PartitionState, State, TopicState
+    from geowatch.api.state import GroupState, PartitionLag, PartitionState, Pipeline, State, TopicState
 
 app = command_line()
 
@@ -25,17 +26,6 @@ class Level(IntEnum):
     UNKNOWN = 3
 
 
-LEVELS = {
-    "healthy": Level.OK,
-    "draining": Level.WARNING,
-    "behind": Level.WARNING,
-    "slow_consumer": Level.WARNING,
-    "under_scaled": Level.CRITICAL,
-    "skewed": Level.CRITICAL,
-    "stalled": Level.CRITICAL,
-    "stopped": Level.CRITICAL,
-    "unknown": Level.UNKNOWN,
-}
 WORST_FIRST = (Level.CRITICAL, Level.WARNING, Level.UNKNOWN, Level.OK)
 
 
@@ -69,10 +59,11 @@ def status(
     token_file: options.TokenFile = None,
 ) -> None:
     """Show each group's lag and verdict. Exits 0 (OK), 1 (warning), 2 (critical) or 3 (unknown)."""
+    # A large cluster's partitions are most of its state, so they are fetched only to be printed.
+    limit = None if group is None and (partitions or as_json) else 0
     try:
-        state = _filter_state(
-            options.with_client(url, token_file, lambda client: client.state()), topic, group
-        )
+        state = options.with_client(url, token_file, lambda client: client.state(limit, topic, group))
+        state = _filter_state(state, topic, group)
     except GeowatchError as error:
         if as_json:
             print_json({"error": str(error)})
@@ -84,7 +75,7 @@ def status(
         print_json(state)
     else:
         say(f"{level.name}: {_plain(headline)}")
-        _print_state(state, partitions)
+        _print_state(state, partitions=partitions, all_evidence=group is not None)
     raise typer.Exit(level)
 
 
@@ -100,76 +91,123 @@ def _filter_state(state: "State", topic: str | None, group: str | None) -> "Stat
         raise NotFound(
             f"The exporter does not see {printable(named, 500)}: `geowatch status` lists what it sees."
         )
-    return state.model_copy(update={"topics": topics, "notes": []})
+    pipeline = state.pipeline if state.pipeline and _is_selected(state.pipeline, topic, group) else None
+    return state.model_copy(update={"topics": topics, "notes": [], "pipeline": pipeline})
+
+
+def _is_selected(pipeline: "Pipeline", topic: str | None, group: str | None) -> bool:
+    return topic in (None, pipeline.input_topic, pipeline.output_topic) and group in (None, pipeline.group)
 
 
 def _worst_result(state: "State") -> StatusResult:
-    """Return the worst result. A known problem ranks above unknown. Groups that left a topic are ignored."""
-    from geowatch.api.state import SEVERITY
+    """Return the worst result. A known problem ranks above unknown. Groups that left a topic are ignored.
 
+    The pipeline comes before a group of the same level, because it affects every group after the validator.
+    """
     if not state.broker.up:
         return StatusResult(
             Level.UNKNOWN, f"The broker at {state.broker.address} cannot be read. {state.broker.error}"
         )
     groups = [(topic, group) for topic in state.topics for group in topic.groups if not group.left]
-    groups.sort(key=lambda pair: SEVERITY.index(pair[1].verdict))
-    found = [
-        StatusResult(
-            LEVELS[group.verdict], f"{group.group} on {topic.topic} is {group.verdict}. {group.summary}"
-        )
-        for topic, group in groups
-        if group.verdict != "healthy"
-    ]
+    groups.sort(key=lambda pair: overview.rank(pair[1]))
+    found = []
+    if state.pipeline and state.pipeline.level != "ok":
+        found.append(StatusResult(Level[state.pipeline.level.upper()], state.pipeline.summary))
+    found += [_group_result(topic, group) for topic, group in groups if group.level != "ok"]
     found += [StatusResult(Level.UNKNOWN, note) for note in state.notes]
     if not groups:
         found.append(StatusResult(Level.UNKNOWN, "No consumer group is seen, so the lag is unknown."))
-    found.append(StatusResult(Level.OK, f"{counted(len(groups), 'group')} keeping up."))
+    headline = f"{counted(sum(group.verdict == 'healthy' for _, group in groups), 'group')} keeping up."
+    if state.pipeline and state.pipeline.cause:
+        headline += f" {state.pipeline.summary}"
+    found.append(StatusResult(Level.OK, headline))
     return min(found, key=lambda result: WORST_FIRST.index(result.level))
 
 
-def _print_state(state: "State", partitions: bool) -> None:
-    from geowatch.api.state import SEVERITY
+def _group_result(topic: "TopicState", group: "GroupState") -> StatusResult:
+    condition = "has lost records" if group.cause == "records_lost" else f"is {group.verdict}"
+    headline = f"{group.group} on {topic.topic} {condition}. {group.summary}"
+    return StatusResult(Level[group.level.upper()], headline)
 
+
+def _print_state(state: "State", *, partitions: bool, all_evidence: bool) -> None:
     if not state.broker.up and state.topics:
         say(f"The figures below are {duration(state.age_seconds)} old.")
     for note in state.notes:
         say(f"Note: {_plain(note)}")
-    for topic in state.topics:
-        say(f"\n{_plain(topic.topic)}: {_traffic(topic)}")
-        for note in topic.notes:
-            say(f"  Note: {_plain(note)}")
-        for group in sorted(topic.groups, key=lambda group: SEVERITY.index(group.verdict)):
-            say(f"  {_plain(group.group)}: {group.verdict}, {_lag(group)}")
-            say(f"    {_plain(group.summary)}")
+    if state.pipeline:
+        _print_pipeline(state.pipeline)
+    ranked = [(topic, sorted(topic.groups, key=overview.rank)) for topic in state.topics]
+    ranked.sort(key=lambda pair: (not pair[1], [overview.rank(worst) for worst in pair[1][:1]]))
+    for topic, groups in ranked:
+        _print_topic(topic)
+        for group in groups:
+            _print_group(group, evidence=all_evidence or group.level != "ok")
             if partitions:
                 _print_partitions(topic, group)
-        if partitions and not topic.groups:
+        if partitions and not groups:
             rows = [
-                (_label(partition), _figure(partition.rate), partition.end_offset)
+                (
+                    _label(partition),
+                    _figure(partition.rate),
+                    _figure(partition.byte_rate),
+                    partition.end_offset,
+                )
                 for partition in topic.partitions
             ]
-            print_table((">PARTITION", ">IN/S", ">END"), rows)
+            print_table((">PARTITION", ">IN/S", ">BYTES/S", ">END"), rows)
 
 
-def _traffic(topic: "TopicState") -> str:
+def _print_pipeline(pipeline: "Pipeline") -> None:
+    cause = f", cause {pipeline.cause}" if pipeline.cause else ""
+    say(
+        "\n" + _plain(f"Validator, {pipeline.input_topic} → {pipeline.output_topic}: {pipeline.level}{cause}")
+    )
+    say(f"  {_plain(pipeline.summary)}")
+    if pipeline.cause and pipeline.level != "ok":
+        say(f"  Runbook: {_plain(overview.runbook_section(pipeline.cause))}")
+
+
+def _print_topic(topic: "TopicState") -> None:
     parts = [counted(len(topic.partitions), "partition")]
     if topic.rate is not None:
         parts.append(f"{compact(topic.rate)} records/s")
-    if topic.skew_cv is None:
-        return ", ".join([*parts, "skew unknown"])
-    skew = f"skew {topic.skew_cv:.2f}, peak {topic.peak_ratio:.1f}× the mean"
-    return ", ".join([*parts, skew + (" (skewed)" if topic.skewed else "")])
+    parts.append(_skew(topic.skew_cv, topic.peak_ratio, topic.skewed))
+    say(f"\n{_plain(topic.topic)}: {', '.join(parts)}")
+    if topic.byte_rate is not None:
+        skew = _skew(topic.byte_skew_cv, topic.byte_peak_ratio, topic.byte_skewed)
+        say(f"  In bytes: {compact(topic.byte_rate)} bytes/s, {skew}")
+    for note in topic.notes:
+        say(f"  Note: {_plain(note)}")
 
 
-def _lag(group: "GroupState") -> str:
-    words = "lag unknown" if group.lag is None else f"lag {group.lag:,}"
-    if group.partitions and group.lag_seconds:
-        words += f" ({_age(max(group.partitions, key=lambda lag: lag.lag_seconds or 0))})"
-    return words if group.members is None else f"{words}, {counted(group.members, 'member')}"
+def _skew(cv: float | None, peak: float | None, skewed: bool | None) -> str:
+    if cv is None:
+        return "skew unknown"
+    return f"skew {cv:.2f}, peak {peak:.1f}× the mean" + (" (skewed)" if skewed else "")
+
+
+def _print_group(group: "GroupState", *, evidence: bool) -> None:
+    lag = "lag unknown" if group.lag is None else f"lag {group.lag:,}"
+    if group.lag_seconds:
+        lag += f" ({'>' * overview.lag_is_lower_bound(group)}{duration(group.lag_seconds)})"
+    facts = [
+        group.verdict,
+        lag,
+        overview.describe_members(group),
+        "share group" if group.share_group else None,
+        group.cause and f"cause {group.cause}",
+    ]
+    say(_plain(f"  {group.group}: {', '.join(filter(None, facts))}"))
+    say(f"    {_plain(group.summary)}")
+    for line in group.evidence.lines if evidence and group.evidence else ():
+        say(f"    - {_plain(line)}")
+    if group.cause and group.level in ("critical", "warning"):
+        say(f"    Runbook: {_plain(overview.runbook_section(group.cause))}")
 
 
 def _print_partitions(topic: "TopicState", group: "GroupState") -> None:
-    columns = "PARTITION IN/S OUT/S COMMITTED END LAG AGE TREND CATCH-UP RETENTION LOST REWINDS"
+    columns = "PARTITION IN/S OUT/S COMMITTED END LAG AGE TREND CATCH-UP RETENTION LOST REWINDS BYTES/S"
     rows = [
         (
             _label(partition),
@@ -184,11 +222,13 @@ def _print_partitions(topic: "TopicState", group: "GroupState") -> None:
             _time(lag.retention_seconds),
             lag.lost,
             lag.rewinds,
+            _figure(partition.byte_rate),
             lag.owner and _plain(lag.owner),
+            lag.ignored and _plain(lag.ignored),
         )
         for partition, lag in zip(topic.partitions, group.partitions, strict=True)
     ]
-    print_table([*(f">{title}" for title in columns.split()), "OWNER"], rows)
+    print_table([*(f">{title}" for title in columns.split()), "OWNER", "IGNORED"], rows)
 
 
 def _plain(text: str) -> str:

@@ -13,11 +13,13 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from geowatch.text import printable
+from geowatch.tui.attention import Attention
 from geowatch.tui.commands import Command, Pressed, priority_bindings
 from geowatch.tui.dialogs.dialog import TextDialog
 from geowatch.tui.dialogs.picker import Choice
 from geowatch.tui.draw import frame
 from geowatch.tui.draw.lines import Line
+from geowatch.tui.requests import PolledResource
 from geowatch.tui.session import Session
 from geowatch.tui.theme import DARK, LIGHT, THEMES
 from geowatch.tui.views.cells import CellsView
@@ -49,6 +51,7 @@ class MainScreen(Screen[None]):
         others = (CellsView, SaltedView, DeadLettersView, ValidatorView)
         self.views: list[View] = [self.streams, *(view(session) for view in others)]
         self.view = self.views[0]
+        self.attention = Attention(session)
         self.header = Canvas(session, self._draw_header, "header")
         self.warning = Banner(session, lambda width: frame.warning(session, width), "warning")
         self.flash = Banner(session, lambda width: frame.flash(session, width), "flash")
@@ -118,6 +121,7 @@ class MainScreen(Screen[None]):
         if self.session.topic is None:
             self.streams.select_stream()
         self.view.sync()
+        self.attention.sync()
         for pane in (self.header, self.warning, self.flash, self.key_bar):
             pane.redraw()
 
@@ -156,21 +160,27 @@ class MainScreen(Screen[None]):
             self.set_focus(self._focus_of.get(view, view.panes[0]))
 
     def _draw_header(self, width: int, _height: int) -> list[Line]:
-        titles = [view.TITLE for view in self.views]
-        return [frame.header(self.session, titles, self.views.index(self.view), width)]
+        found = self.attention.levels()
+        levels = {view.TITLE: found.get(view.TITLE, "ok") for view in self.views}
+        return [frame.header(self.session, levels, self.view.TITLE, width)]
 
     def _draw_keys(self, width: int, _height: int) -> list[Line]:
         return [frame.key_bar(self.session, self.view.commands, self.general, width)]
 
+    @property
+    def resources(self) -> list[PolledResource[Any]]:
+        """Everything that is polled now."""
+        return [self.session.state, *self.attention.resources, *self.view.resources]
+
     def _refresh_now(self) -> None:
-        for resource in (self.session.state, *self.view.resources):
+        for resource in self.resources:
             resource.poll_now()
 
     def _toggle_refresh(self) -> None:
         requests = self.session.requests
         requests.refresh_off = not requests.refresh_off
         if requests.refresh_off:
-            for resource in (self.session.state, *self.view.resources):
+            for resource in self.resources:
                 resource.stop()
         else:
             self._refresh_now()

@@ -145,6 +145,11 @@ class PolledResource(BackgroundCall[Answer]):
         self.stop()
         self._begin(0)
 
+    def poll_soon(self) -> None:
+        """Poll after a short delay. Calls that follow each other quickly cause one request."""
+        self.stop()
+        self._begin(DEBOUNCE_SECONDS)
+
     def clear(self) -> None:
         super().clear()
         self._call = self._fetch = None

@@ -9,18 +9,22 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+from geowatch.api.cells import Cells
 from geowatch.api.client import Client
 from geowatch.api.model import Identity
 from geowatch.api.state import State, TopicState
 from geowatch.config.section import Scope
 from geowatch.errors import BadInput
 from geowatch.text import duration
+from geowatch.tui.draw.units import RECORDS, Unit, cells_in
 from geowatch.tui.requests import PolledResource, Requests
 from geowatch.tui.theme import PLAIN, THEMES, Palette
 
 RESPONSE_TIMEOUT_SECONDS = 10
 """The data counts as stale when a request has had no response for this long."""
 FLASH_SECONDS = 8
+MAX_PARTITIONS = 1000
+"""The state holds about this many of the groups' partitions. Those of another group are fetched on demand."""
 
 
 def _login() -> str:
@@ -72,6 +76,12 @@ class Session:
         self.state: PolledResource[State] = PolledResource(self.requests)
         self.identity: Identity | None = None
         self.topic: str | None = None
+        self.group: str | None = None
+        """The selected group of `topic`. The state always holds its partitions."""
+        self.unit = RECORDS
+        """Whether rates and skew are shown in records or in bytes."""
+        self.unit_chosen = False
+        """Whether the user has chosen `unit`. Until then it follows the cause of the selected stream."""
         self.partition: int | None = None
         """The partition of `topic` whose cells the Cells view shows. None shows all cells."""
         self.touched = False
@@ -92,10 +102,13 @@ class Session:
         # The exporter may have restarted with other tokens.
         if self.identity is None or self.state.error:
             self.identity = await self.client.whoami()
-        state = await self.client.state()
+        state = await self.client.state(MAX_PARTITIONS, self.topic, self.group)
         low, high = self.host.poll_seconds
         self.requests.poll_seconds = min(max(state.interval / 2, low), high)
         return state
+
+    async def read_cells(self, topic: str, limit: int, partition: int | None, unit: Unit) -> Cells:
+        return cells_in(unit, await self.client.cells(topic, limit, partition, unit.name))
 
     def choose(self, topic: str | None) -> None:
         if topic != self.topic:

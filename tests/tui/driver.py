@@ -107,7 +107,7 @@ class Driver:
 
     async def refresh(self):
         """Poll now, and wait until the responses are on screen."""
-        resources = [self.session.state, *self.view.resources]
+        resources = self.main_screen.resources
         for resource in resources:
             resource.poll_now()
         await asyncio.sleep(0)

@@ -32,7 +32,7 @@ class FakeClient:
             "whoami": Identity(name="oncall", scopes=["read", "payloads", "write"], version="1"),
             "state": incident.state(),
             "history": incident.history,
-            "cells": lambda topic, _limit, partition: incident.cells(topic, partition),
+            "cells": lambda topic, _limit, partition, by: incident.cells(topic, partition, by=by),
             "map": b"<html>the map</html>",
             "plan": incident.plan(),
             "preview": incident.plan(),

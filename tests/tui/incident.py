@@ -7,16 +7,18 @@ from datetime import UTC, datetime, timedelta
 import h3
 
 from geowatch.api import deadletters as dlq
-from geowatch.api.cells import Cell, Cells, PartitionShare
+from geowatch.api.cells import Cell, Cells, EventFields, PartitionShare
 from geowatch.api.plan import Plan, Prediction
 from geowatch.api.salting import Adoption, Change, Changes, EntryAdoption
 from geowatch.api.state import (
     BrokerState,
+    Evidence,
     GroupHistory,
     GroupState,
     History,
     PartitionLag,
     PartitionState,
+    Pipeline,
     State,
     TopicState,
 )
@@ -27,6 +29,7 @@ NOW = datetime(2026, 3, 1, 3, 15, tzinfo=UTC)
 TOPIC, DLQ = "spatial.validated", "spatial.dlq"
 MIDTOWN = "872a100d6ffffff"
 PLACES = ["Midtown", "Chelsea", "Upper East Side", "Murray Hill", "Astoria", "SoHo", "Harlem", "Greenpoint"]
+RECORD_BYTES = 130
 RATES = [61, 48, 95, 33, 742, 58, 410, 72, 120, 41, 66, 54]
 
 
@@ -34,7 +37,7 @@ def ago(seconds):
     return NOW - timedelta(seconds=seconds)
 
 
-def group(name, verdict, summary, rates, capacity):
+def group(name, verdict, summary, rates, capacity, **more):
     lags = [
         PartitionLag(
             partition=n,
@@ -49,25 +52,38 @@ def group(name, verdict, summary, rates, capacity):
         for n, rate in enumerate(rates)
     ]
     lag, seconds = sum(partition.lag for partition in lags), max(partition.lag_seconds for partition in lags)
-    return GroupState(
-        group=name, verdict=verdict, summary=summary, lag=lag, lag_seconds=seconds, members=3, partitions=lags
-    )
+    figures = {"lag": lag, "lag_seconds": seconds, "members": 3, "partitions": lags}
+    return GroupState(group=name, verdict=verdict, summary=summary, **figures | more)
 
 
-def topic(name, rates, groups):
+def skew(rates):
     mean = sum(rates) / len(rates)
-    cv = math.sqrt(sum((rate - mean) ** 2 for rate in rates) / len(rates)) / mean
+    return math.sqrt(sum((rate - mean) ** 2 for rate in rates) / len(rates)) / mean, max(rates) / mean
+
+
+def topic(name, rates, groups, byte_rates=None):
+    byte_rates = byte_rates or [rate * RECORD_BYTES for rate in rates]
     partitions = [
-        PartitionState(partition=n, start_offset=0, end_offset=9000, rate=r) for n, r in enumerate(rates)
+        PartitionState(partition=n, start_offset=0, end_offset=9000, rate=rate, byte_rate=byte_rates[n])
+        for n, rate in enumerate(rates)
     ]
+    (cv, peak), (byte_cv, byte_peak) = skew(rates), skew(byte_rates)
     return TopicState(
         topic=name,
         rate=sum(rates),
         skew_cv=cv,
-        peak_ratio=max(rates) / mean,
+        peak_ratio=peak,
+        byte_rate=sum(byte_rates),
+        byte_skew_cv=byte_cv,
+        byte_peak_ratio=byte_peak,
         partitions=partitions,
         groups=groups,
     )
+
+
+def pipeline(level="ok", cause=None, summary="The validator rejects 2% of the events."):
+    topics = {"input_topic": "spatial.raw", "output_topic": TOPIC}
+    return Pipeline(level=level, cause=cause, summary=summary, group="geowatch-validator", **topics)
 
 
 def many_rates(count):
@@ -79,6 +95,13 @@ def state(rates=RATES):
         f"Partition {rates.index(max(rates))} is 4 min behind and growing. Midtown ({MIDTOWN}) is 71% of its "
         "traffic. More consumers will not help: apply the plan."
     )
+    evidence = Evidence(
+        lines=[
+            f"{max(rates)} records/s arrive on partition {rates.index(max(rates))}, and 220/s are committed.",
+            "The group usually commits every 5 s. Its last commit was 2 s ago.",
+        ]
+    )
+    hot_cell = {"cause": "hot_cell", "evidence": evidence, "useful_members": 3}
     even = [30, 32, 29, 31]
     topics = [
         topic("scooters", even, [group("billing", "healthy", "Keeping up.", even, 100)]),
@@ -87,12 +110,65 @@ def state(rates=RATES):
             rates,
             [
                 group("archive", "healthy", "Keeping up.", rates, 2000),
-                group("dispatch", "skewed", summary, rates, 220),
+                group("dispatch", "skewed", summary, rates, 220, **hot_cell),
             ],
         ),
     ]
     broker = BrokerState(up=True, kind="kafka", address="kafka-1:9092")
-    return State(generated_at=ago(2), age_seconds=2, interval=5, broker=broker, topics=topics)
+    return State(
+        generated_at=ago(2), age_seconds=2, interval=5, broker=broker, pipeline=pipeline(), topics=topics
+    )
+
+
+def troubled_state():
+    """Half of the events are rejected, one topic is skewed in bytes, and a share group is too small."""
+    even, sizes = [50] * 6, [6500, 6500, 6500, 6500, 156_000, 6500]
+    heavy = group(
+        "tiles",
+        "skewed",
+        "Partition 4 gets 24× the bytes of the others, but no more records. SoHo causes 70% of them.",
+        [50, 50, 50, 50, 80, 50],
+        50,
+        cause="bytes",
+        evidence=Evidence(lines=["Partition 4 gets 156k bytes/s, and the others 6.5k."]),
+    )
+    shared = group(
+        "notify",
+        "under_scaled",
+        "Every partition is falling behind. Add members.",
+        even,
+        45,
+        cause="too_few_consumers",
+        share_group=True,
+        useful_members=5,
+    )
+    lost = group("audit", "healthy", "1,200 records were deleted unread.", even, 99, cause="records_lost")
+    summary = "The validator rejects 51% of the events, most for STR_CRS_001. See `geowatch dlq summary`."
+    topics = [topic("shapes", even, [heavy], sizes), topic("orders", even, [lost, shared])]
+    return state().model_copy(
+        update={"topics": topics, "pipeline": pipeline("critical", "rejections", summary)}
+    )
+
+
+def large_state(max_partitions=None, selected=None, *, topics=100, groups=10, more=0):
+    """Groups of 100 partitions. As in the exporter, the first and the selected get their partitions."""
+    rates = [900 + more] + [100 + more + n % 7 for n in range(99)]
+    whole = group("", "healthy", "Keeping up.", rates, 2000, evidence=state().topics[1].groups[1].evidence)
+
+    def reader(name, number):
+        fields = {"group": f"group-{number:04}", "lag": 10_000 - number, "summary": f"Summary {number:04}."}
+        left_out = max_partitions is not None and 100 * number >= max_partitions
+        if left_out and (name, fields["group"]) != selected:
+            fields |= {"partitions": [], "partitions_omitted": True}
+        return whole.model_copy(update=fields)
+
+    template = topic("", rates, [])
+    named = {f"topic-{n:03}": range(n * groups, (n + 1) * groups) for n in range(topics)}
+    found = [
+        template.model_copy(update={"topic": name, "groups": [reader(name, number) for number in numbers]})
+        for name, numbers in named.items()
+    ]
+    return state().model_copy(update={"topics": found})
 
 
 def history(name=TOPIC, partition=None):
@@ -109,12 +185,13 @@ def history(name=TOPIC, partition=None):
     )
 
 
-def cells(name=TOPIC, partition=None, count=61):
+def cells(name=TOPIC, partition=None, count=61, by="records"):
     rings = (sorted(h3.grid_ring(MIDTOWN, ring)) for ring in range(45))
     ids = [cell for _, cell in zip(range(count), (c for ring in rings for c in ring), strict=False)]
     found = []
     for n, cell in enumerate(ids):
         rate, (lat, lon) = 527 / (n + 1) ** 1.15, h3.cell_to_latlng(cell)
+        size = RECORD_BYTES * (24 if n == 5 else 1)
         on = 4 if n % 5 == 0 else (n * 6 + n // 2) % 12
         found.append(
             Cell(
@@ -122,14 +199,25 @@ def cells(name=TOPIC, partition=None, count=61):
                 rate=rate,
                 margin=rate / 12,
                 share=rate / 1800,
+                byte_rate=rate * size,
+                byte_share=rate * size / 436_000,
                 fair_shares=rate / 150,
                 trend="steady" if n else "rising",
                 lat=lat,
                 lon=lon,
                 place=PLACES[n] if n < len(PLACES) else f"District {n}",
-                partitions=[PartitionShare(partition=on, share=1, of_partition=min(rate / RATES[on], 1))],
+                partitions=[
+                    PartitionShare(
+                        partition=on,
+                        share=1,
+                        of_partition=min(rate / RATES[on], 1),
+                        of_partition_bytes=min(rate * size / 298_000, 1),
+                    )
+                ],
             )
         )
+    if by == "bytes":
+        found.sort(key=lambda cell: -cell.byte_rate)
     return Cells(
         topic=name,
         scheme="h3",
@@ -139,6 +227,9 @@ def cells(name=TOPIC, partition=None, count=61):
         window_seconds=60,
         sampled_records=18_400,
         total_cells=count,
+        fields=EventFields(
+            position=["geometry"], time="ts", entity="vehicle_id", detected=["position", "time"]
+        ),
         cells=[cell for cell in found if partition in (None, cell.partitions[0].partition)],
     )
 

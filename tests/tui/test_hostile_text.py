@@ -17,14 +17,14 @@ HOSTILE = "[/x][b]\x1b[2J\x9b\x00\u202e東京e\u0301[@click=app.quit]\r\n\x1b]52
 SHOWN = r"[/x][b]\x1b"
 FIELDS = {
     *("topic", "group", "summary", "owner", "label", "place", "who", "why", "flag", "rule", "reason", "key"),
-    *("source", "error", "input_topic", "output_topic", "dlq_topic", "payload"),
+    *("source", "error", "input_topic", "output_topic", "dlq_topic", "payload", "cause", "ignored", "entity"),
 }
 
 
 def with_hostile_text(value, field=None):
     if isinstance(value, BaseModel):
         return value.model_copy(update={name: with_hostile_text(item, name) for name, item in value})
-    if field in ("notes", "costs", "advice"):
+    if field in ("notes", "costs", "advice", "lines"):
         return [HOSTILE]
     if field == "headers":
         return [(HOSTILE, HOSTILE * 5000)] * 100

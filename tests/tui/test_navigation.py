@@ -118,12 +118,12 @@ async def test_unknown_is_never_drawn_as_zero():
     topic = state.topics[1]
     lags = [PartitionLag(partition=0, committed=None, lag=None, lag_seconds=None)]
     group = topic.groups[1].model_copy(update={"lag": None, "lag_seconds": None, "partitions": lags})
-    partitions = [topic.partitions[0].model_copy(update={"rate": None})]
+    partitions = [topic.partitions[0].model_copy(update={"rate": None, "byte_rate": None})]
     blank = {"rate": None, "skew_cv": None, "peak_ratio": None, "groups": [group], "partitions": partitions}
     async with open_dashboard(
         FakeClient(state=state.model_copy(update={"topics": [topic.model_copy(update=blank)]}))
     ) as ui:
-        await ui.wait_for("rate ? skew ? peak ?", "dispatch ? ? ?", "▌ 0 ? ? ? ?")
+        await ui.wait_for("skew ? peak ? rate ?", "dispatch ? ? ?", "▌ 0 ? ? ? ?")
         assert "threshold" not in ui.text and "OWNER" not in ui.text
 
 

@@ -42,6 +42,11 @@ async def test_screens(size):
             await assert_frame(ui, name, ready)
 
 
+async def test_rejections_lead_and_a_skew_in_bytes_is_shown_in_bytes(size):
+    async with open_dashboard(FakeClient(state=incident.troubled_state()), size) as ui:
+        await assert_frame(ui, "troubled", "on partition 4 by bytes", "Midtown", "Last 60 min")
+
+
 async def test_dialogs_that_inform(size):
     async with open_dashboard(FakeClient(), size) as ui:
         for keys, name, ready in [

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 from geowatch.api.cells import Cell
-from geowatch.text import compact, printable
+from geowatch.text import printable
 from geowatch.tui.draw.charts import Dot, spans
 from geowatch.tui.draw.lines import Line, Span, justify, width_of
+from geowatch.tui.draw.units import RECORDS, Unit
 from geowatch.tui.draw.viewport import KM_PER_DEGREE, Viewport, cells_under
 from geowatch.tui.theme import HEAT_STEPS
 
@@ -24,8 +25,17 @@ _MIN_PIXELS_FOR_BORDERS = 60
 class CellMap:
     """The shaded map for one set of cells and one viewport. A new selection redraws only the labels."""
 
-    def __init__(self, cells: Sequence[Cell], scheme: str | None, view: Viewport, *, coloured: bool) -> None:
+    def __init__(
+        self,
+        cells: Sequence[Cell],
+        scheme: str | None,
+        view: Viewport,
+        *,
+        coloured: bool,
+        unit: Unit = RECORDS,
+    ) -> None:
         self.cells = cells
+        self.unit = unit
         self.view = view
         self.coloured = coloured
         self._top = max(cell.rate for cell in cells) or 1
@@ -103,7 +113,7 @@ class CellMap:
 
     def _legend(self) -> Line:
         ramp = spans(self._dot((step, f"heat{step}"), (step, f"heat{step}")) for step in range(HEAT_STEPS))
-        key = [Span("0 ", "muted"), *ramp, Span(f" {compact(self._top)}/s", "muted")]
+        key = [Span("0 ", "muted"), *ramp, Span(f" {self.unit.per_second(self._top)}", "muted")]
         km = self.view.step * KM_PER_DEGREE
         most = km * max(min(self.view.width - width_of(key) - 9, 14), 3)
         decade = 10 ** math.floor(math.log10(most))

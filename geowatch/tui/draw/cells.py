@@ -3,12 +3,14 @@
 from collections.abc import Container
 from dataclasses import dataclass
 
+from geowatch.analysis.overview import describe_fields
 from geowatch.api.cells import Cell, Cells, PartitionShare, TopKey
-from geowatch.text import compact, counted, duration
+from geowatch.text import counted, duration
 from geowatch.tui.draw.charts import bar
 from geowatch.tui.draw.figures import UNKNOWN, figure, labelled, percent, times, words
 from geowatch.tui.draw.lines import Line, Span, fit, joined, wrap
 from geowatch.tui.draw.rows import Column
+from geowatch.tui.draw.units import BYTES, RECORDS, Unit
 
 _TRENDS = {"rising": Span("↑", "warn"), "steady": Span("→", "muted"), "falling": Span("↓", "good")}
 
@@ -77,20 +79,38 @@ def _trend(row: TrafficRow) -> str | None:
 
 PLACE: Column[TrafficRow] = Column("PLACE", 14, lambda s: s.place, _place, grow=3, max_width=40)
 NAME: Column[TrafficRow] = Column("CELL", 15, lambda s: s.name, lambda s: Span(s.name, "muted"), optional=2)
-RATE: Column[TrafficRow] = Column(
-    "RATE/S", 7, lambda s: s.seen.rate, lambda s: figure(s.seen.rate), right=True
-)
 SHARE: Column[TrafficRow] = Column("SHARE", 10, lambda s: s.share, chart=_share, grow=1)
+_PARTITIONS: Column[TrafficRow] = Column(
+    "PART", 6, _busiest, lambda s: _partitions(s.seen.partitions), optional=1
+)
 BRIEF = [PLACE, NAME, SHARE]
-COLUMNS: list[Column[TrafficRow]] = [
-    PLACE,
-    NAME,
-    RATE,
-    SHARE,
-    Column("FAIR", 5, _fair, lambda s: figure(_fair(s), times), right=True, optional=3),
-    Column("TREND", 6, _trend, lambda s: _TRENDS.get(_trend(s) or "", UNKNOWN), optional=4),
-    Column("PART", 6, _busiest, lambda s: _partitions(s.seen.partitions), optional=1),
-]
+
+
+def _rate_column(unit: Unit) -> Column[TrafficRow]:
+    return Column(unit.heading, 7, lambda s: s.seen.rate, lambda s: figure(s.seen.rate), right=True)
+
+
+COLUMNS: dict[Unit, list[Column[TrafficRow]]] = {
+    RECORDS: [
+        PLACE,
+        NAME,
+        _rate_column(RECORDS),
+        SHARE,
+        Column("FAIR", 5, _fair, lambda s: figure(_fair(s), times), right=True, optional=3),
+        Column(
+            BYTES.heading,
+            7,
+            lambda s: s.seen.byte_rate,
+            lambda s: figure(s.seen.byte_rate),
+            right=True,
+            optional=5,
+            if_known=True,
+        ),
+        Column("TREND", 6, _trend, lambda s: _TRENDS.get(_trend(s) or "", UNKNOWN), optional=4),
+        _PARTITIONS,
+    ],
+    BYTES: [PLACE, NAME, _rate_column(BYTES), SHARE, _PARTITIONS],
+}
 
 
 def sample_note(cells: Cells) -> str:
@@ -101,8 +121,10 @@ def nothing_seen(cells: Cells | None) -> str:
     return " ".join(cells.notes) if cells and cells.notes else "No traffic has been sampled here yet."
 
 
-def heading(topic: str, cells: Cells | None, selected: TrafficRow | None, width: int) -> list[Line]:
-    """Draw how the topic is keyed, and the details of the selected cell."""
+def heading(
+    topic: str, cells: Cells | None, selected: TrafficRow | None, unit: Unit, width: int
+) -> list[Line]:
+    """Draw how the topic is keyed, which fields are read, and the details of the selected cell."""
     facts: list[Line] = [[Span(topic, "bold")]]
     if cells and cells.scheme:
         mix = ", ".join(f"{name} {percent(share)}" for name, share in (cells.partitioners or {}).items())
@@ -112,17 +134,18 @@ def heading(topic: str, cells: Cells | None, selected: TrafficRow | None, width:
             labelled("partitioner", words(mix or None)),
         ]
     notes = wrap(" ".join(cells.notes), width, "warn", max_lines=2, lead="! ") if cells and selected else []
-    return [joined(facts, width), joined(_facts(selected), width) if selected else [], *notes]
+    fields = wrap(describe_fields(cells.fields if cells else None), width, "muted", max_lines=1)
+    return [joined(facts, width), *fields, joined(_facts(selected, unit), width) if selected else [], *notes]
 
 
-def _facts(row: TrafficRow) -> list[Line]:
+def _facts(row: TrafficRow, unit: Unit) -> list[Line]:
     place, fair = Span(row.place), _fair(row)
     margin = row.cell.margin if row.cell else None
     on = ", ".join(f"{on.partition} ({percent(on.share)})" for on in row.seen.partitions[:8])
     return [
         fit([place], min(place.width, 32)),
         [Span(row.name, "accent")],
-        [figure(row.seen.rate), Span("/s" if margin is None else f" ± {compact(margin)}/s")],
+        [figure(row.seen.rate), Span(unit.suffix if margin is None else f" ± {unit.per_second(margin)}")],
         []
         if fair is None
         else [Span(times(fair), "bad" if fair > 1 else ""), Span(" a fair share", "muted")],

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from geowatch.analysis.lag.skew import SKEWED_CV
+from geowatch.api.state import Level
 from geowatch.text import compact, duration
 from geowatch.tui.draw.lines import Line, Span
 
 UNKNOWN = Span("?", "muted")
 
 HEALTHY_CV = 0.3
+LEVEL_STYLES: dict[Level, str] = {"critical": "bad", "warning": "warn", "unknown": "muted", "ok": "calm"}
 
 
 def figure(value: float | None, formatter: Callable[[float], str] = compact, style: str = "") -> Span:

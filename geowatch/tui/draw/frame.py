@@ -1,7 +1,8 @@
 """Draws what every view shares: the header, warnings, messages, the key bar and the help page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from geowatch.api.state import Level
 from geowatch.text import duration
 from geowatch.tui.commands import Command
 from geowatch.tui.draw.figures import badge
@@ -9,6 +10,7 @@ from geowatch.tui.draw.lines import Line, Span, joined, justify, width_of, wrap
 from geowatch.tui.session import Session
 
 _NAME = Span(" geowatch  ", "accent bold")
+_MARKS: dict[Level, tuple[str, str]] = {"critical": ("▲", "bad"), "warning": ("!", "warn")}
 _NAVIGATION = [
     ("1 to 5", "Streams, Cells, Salted set, Dead letters, Validator"),
     ("j k ↓ ↑", "Move the selection; g goes to the top, G to the bottom"),
@@ -17,6 +19,9 @@ _NAVIGATION = [
 ]
 _LEGEND = [
     ("stream", "A topic and one consumer group that reads it"),
+    ("▲ !", "On a tab: that screen has a critical problem, or a warning"),
+    ("cause", "Why a stream has its verdict; the runbook has a section for each"),
+    ("3→6", "The group has 3 members, and should have 6"),
     ("lag", "Records that the group has not consumed yet"),
     ("behind", "The same lag, as time"),
     ("skew", "Standard deviation of partition rates ÷ their mean; under 0.3 is healthy"),
@@ -44,21 +49,26 @@ def _status(session: Session) -> Line:
     return [*line, Span("● ", "good"), Span(f"{old} old ", "muted")]
 
 
-def _tabs(titles: Sequence[str], active: int, names: bool) -> Line:
+def _tabs(levels: Mapping[str, Level], active: str, names: bool) -> Line:
+    """Draw the tabs. A mark replaces the space after a name, so that no tab moves when it appears."""
     line: Line = []
-    for n, title in enumerate(titles):
-        key = str(n + 1)
-        if n == active:
-            line.append(Span(f" {key} {title} ", "accent bold reverse", key))
+    for n, (title, level) in enumerate(levels.items(), 1):
+        key, (mark, style) = str(n), _MARKS.get(level, (" ", ""))
+        if title == active:
+            line.append(Span(f" {key} {title}{mark}", f"{style or 'accent'} bold reverse", key))
         else:
-            line += [Span(f" {key} ", "accent bold", key), Span(f"{title} " if names else "", "muted", key)]
+            line.append(Span(f" {key}", "accent bold", key))
+            line.append(
+                Span(f" {title}{mark}" if names else mark, f"{style} bold" if style else "muted", key)
+            )
     return line
 
 
-def header(session: Session, titles: Sequence[str], active: int, width: int) -> Line:
+def header(session: Session, levels: Mapping[str, Level], active: str, width: int) -> Line:
+    """Draw the top line. `levels` holds the title of each tab, in order, and how urgent that view is."""
     status = _status(session)
     url = Span(f"{session.client.endpoint.url}  ", "muted")
-    tabs, brief = _tabs(titles, active, True), _tabs(titles, active, False)
+    tabs, brief = _tabs(levels, active, True), _tabs(levels, active, False)
     choices = [([_NAME, *tabs], [url, *status]), ([_NAME, *tabs], status), (tabs, status)]
     fitting = (pair for pair in choices if width_of(pair[0]) + width_of(pair[1]) < width)
     return justify(*next(fitting, (brief, status)), width)

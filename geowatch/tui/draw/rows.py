@@ -99,6 +99,13 @@ class Rows(Generic[Row]):
             self.index, self.gone = min(place, len(self.shown)), fresh is None
             self.shown.insert(self.index, held if fresh is None else fresh)
 
+    def set_columns(self, columns: Sequence[Column[Row]]) -> None:
+        """Show other columns. If the sort column is not among them, the original order returns."""
+        self.columns = columns
+        if self.sorted_by is not None and self.sorted_by not in columns:
+            self.sorted_by, self.descending = None, False
+            self.set_filter(self.filter)
+
     def move(self, by: int) -> None:
         target = max(min(self.index + by, len(self.shown) - 1), 0)
         if self.gone and target != self.index:

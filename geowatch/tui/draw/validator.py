@@ -9,14 +9,17 @@ from geowatch.tui.draw.rows import Column
 
 MEANINGS = {
     "STR_LIMIT_001": "too large",
-    "STR_PARSE_001": "not JSON",
+    "STR_PARSE_001": "cannot be decoded",
     "STR_SCHEMA_001": "invalid field",
     "STR_CRS_001": "not WGS 84",
     "STR_RANGE_001": "out of range",
+    "STR_RANGE_002": "at (0, 0)",
     "STR_GEOM_001": "unreadable geometry",
     "STR_GEOM_002": "empty geometry",
     "STR_GEOM_003": "invalid geometry",
     "STR_AOI_001": "outside the areas",
+    "STR_OUTPUT_001": "refused by output",
+    "STR_WORKER_001": "ends its worker",
 }
 
 

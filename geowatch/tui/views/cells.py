@@ -48,9 +48,8 @@ class MapPane(Canvas):
             return centred_text("No cells to draw." if found else "", width, height)
         view = self._viewport(found, width, 2 * (height - 1))
         if shaded is None or shaded.cells is not found.cells or shaded.view != view:
-            self._map = shaded = CellMap(
-                found.cells, found.scheme, view, coloured=self.session.palette.coloured
-            )
+            coloured, unit = self.session.palette.coloured, self.session.unit
+            self._map = shaded = CellMap(found.cells, found.scheme, view, coloured=coloured, unit=unit)
         return shaded.draw(self.selected, self.salted)
 
     def _viewport(self, found: Cells, width: int, height: int) -> Viewport:
@@ -81,7 +80,7 @@ class CellsView(SaltingView):
         self.cells = self.register(PolledResource[Cells](session.requests, every=2))
         self.salted = self.register(PolledResource[Salted](session.requests, every=2))
         self.heading = Banner(session, self._draw_heading, "heading", spaced=True)
-        self.ranking = Table(session, cells.COLUMNS, lambda row: row.name, "cells")
+        self.ranking = Table(session, cells.COLUMNS[session.unit], lambda row: row.name, "cells")
         self.map = MapPane(session, lambda name: self.ranking.rows.select(lambda row: row.name == name))
         self.panes = [self.ranking, self.heading, self.map]
         self.commands = [
@@ -90,6 +89,7 @@ class CellsView(SaltingView):
             *self.plan_commands(),
             Command("e", "Export map", "Save the map as a web page on this machine", self._export, "read"),
             Command("n", "Partition", "Show only the cells of one partition", self._choose_partition),
+            self.unit_command(),
             self.topic_command(),
             Command("+", "Zoom in", "Zoom the map in on the selected cell", lambda: self.map.zoom(1)),
             Command("-", "Zoom out", "Zoom the map out", lambda: self.map.zoom(-1), shown=False),
@@ -101,15 +101,16 @@ class CellsView(SaltingView):
         yield Horizontal(self.ranking, self.map)
 
     def load(self) -> None:
-        topic, partition = self.session.topic, self.session.partition
+        topic, partition, unit = self.session.topic, self.session.partition, self.session.unit
+        self.ranking.rows.set_columns(cells.COLUMNS[unit])
         if topic is not None:
-            self.cells.follow(self.client.cells, topic, CELLS_SHOWN, partition)
+            self.cells.follow(self.session.read_cells, topic, CELLS_SHOWN, partition, unit)
             self.salted.follow(self.client.salted, topic)
         found = self.cells.value
         salted = frozenset(entry.cell for entry in (self.salted.value.entries if self.salted.value else ()))
         if found is not self.map.cells or salted != self.map.salted:
             self.map.cells, self.map.salted = found, salted
-            self.ranking.rows.update(cells.traffic_rows(found, partition, salted), (topic, partition))
+            self.ranking.rows.update(cells.traffic_rows(found, partition, salted), (topic, partition, unit))
         selected = self.ranking.rows.current
         self.map.selected = cell = selected.cell if selected else None
         self.ranking.empty = empty_text(self.cells, cells.nothing_seen(found)) if topic else "No topic yet."
@@ -120,9 +121,9 @@ class CellsView(SaltingView):
         self.map.set_title("Map", f"{cell.lat:.4f}, {cell.lon:.4f}" if cell else "")
 
     def _draw_heading(self, width: int) -> list[Line]:
-        if self.session.topic is None:
+        if (topic := self.session.topic) is None:
             return []
-        return cells.heading(self.session.topic, self.cells.value, self.ranking.rows.current, width)
+        return cells.heading(topic, self.cells.value, self.ranking.rows.current, self.session.unit, width)
 
     def back(self) -> None:
         if self.ranking.rows.filter:

@@ -19,6 +19,7 @@ from geowatch.tui.dialogs.dialog import button, field
 from geowatch.tui.dialogs.picker import Choice, Picker
 from geowatch.tui.dialogs.preview import PreviewDialog
 from geowatch.tui.draw.cells import TrafficRow
+from geowatch.tui.draw.units import BYTES, RECORDS
 from geowatch.tui.requests import Answer, PolledResource
 from geowatch.tui.session import Session
 from geowatch.tui.widgets.canvas import Canvas
@@ -103,6 +104,13 @@ class View(Container):
 
     def pick(self, title: str, choices: Sequence[Choice]) -> Awaitable[object]:
         return self.app.push_screen(Picker(self.session, title, choices))
+
+    def unit_command(self) -> Command:
+        def switch() -> None:
+            self.session.unit = BYTES if self.session.unit is RECORDS else RECORDS
+            self.session.unit_chosen = True
+
+        return Command("b", "Bytes", "Show the traffic in bytes, or in records again", switch)
 
     def topic_command(self) -> Command:
         def choose() -> Awaitable[object]:

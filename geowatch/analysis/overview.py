@@ -1,0 +1,52 @@
+"""Ranks and describes groups in the same way for `geowatch status` and the dashboard."""
+
+from collections.abc import Iterable
+
+from geowatch.api.cells import EventFields
+from geowatch.api.state import LEVELS, SEVERITY, GroupState, Level
+from geowatch.text import counted
+
+
+def worst_level(levels: Iterable[Level]) -> Level:
+    return min(levels, key=LEVELS.index, default="ok")
+
+
+def rank(group: GroupState) -> tuple[int, int]:
+    """Return a sort key that puts the most urgent group first, and a group that left its topic last."""
+    return LEVELS.index(group.level), len(SEVERITY) if group.left else SEVERITY.index(group.verdict)
+
+
+def lag_is_lower_bound(group: GroupState) -> bool:
+    """Whether the group may be further behind than `lag_seconds`. Older exporters say so by partition."""
+    oldest = (lag for lag in group.partitions if lag.lag_seconds == group.lag_seconds)
+    return group.lag_seconds_at_least or any(lag.lag_seconds_at_least for lag in oldest)
+
+
+def describe_members(group: GroupState) -> str | None:
+    """Say how many members the group has, and whether another number would be better."""
+    members, useful = group.members, group.useful_members
+    if members is None:
+        return None
+    text = counted(members, "member")
+    if useful is None or group.left:
+        return text
+    if useful > members:
+        return f"{text} ({useful:,} would help)"
+    if group.level in ("critical", "warning") and group.verdict not in ("healthy", "unknown"):
+        return f"{text} (more would not help)"
+    return f"{text} ({useful:,} would be enough)" if useful < members else text
+
+
+def describe_fields(fields: EventFields | None) -> str:
+    """Say which paths the sampler reads, and which of them it detected. Empty if there are none."""
+    if fields is None:
+        return ""
+    paths = {"position": ", ".join(fields.position), "time": fields.time, "entity": fields.entity}
+    parts = [
+        f"{role} {path}" + " (detected)" * (role in fields.detected) for role, path in paths.items() if path
+    ]
+    return f"Fields: {'; '.join(parts)}" if parts else ""
+
+
+def runbook_section(cause: str) -> str:
+    return f"docs/runbook.md#{cause}"
