@@ -1,165 +1,135 @@
-"""Follows one group on one topic from poll to poll."""
+"""Follows one group on one topic from poll to poll, and publishes its verdict."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+import logging
+from collections.abc import Callable
 
-from exporter.monitor.lookups import UNSEEN, LookupKey, LookupResult
-from exporter.monitor.poller import PolledGroup, PolledTopic
-from geowatch.analysis.lag.partition import (
-    MAYBE_A_MARKER,
-    NOTHING_WAITS,
-    Age,
-    PartitionStatus,
-    age_of,
-    polls_tell,
-    stand,
-    unread,
-)
-from geowatch.analysis.lag.progress import OffsetReading, Progress, Timing, advance
-from geowatch.analysis.lag.skew import Skew
-from geowatch.analysis.lag.summary import Remedy, summarise
-from geowatch.analysis.lag.timeline import Bracket, Timeline
-from geowatch.analysis.lag.verdict import Evidence, Settled, judge, settle
-from geowatch.api.state import GroupState
-from geowatch.brokers import BrokerError, Membership, Partition
+import numpy as np
 
+from exporter.monitor.poller import PolledGroup
+from geowatch.analysis.lag.arrays import optional, total
+from geowatch.analysis.lag.capacity import Capacity
+from geowatch.analysis.lag.confirmation import Confirmation
+from geowatch.analysis.lag.members import Activity, MemberHistory
+from geowatch.analysis.lag.offsets import Thresholds
+from geowatch.analysis.lag.summary import Details, gather_evidence, summarise
+from geowatch.analysis.lag.table import LagFigures, LagTable, Signals
+from geowatch.analysis.lag.verdict import Finding, GroupFacts, TopicFacts, judge
+from geowatch.api.state import Evidence, GroupState, level_of
+from geowatch.brokers.arrays import CommitArrays
 
-@dataclass(frozen=True)
-class TopicPoll:
-    """A topic at one poll, as all its groups share it."""
-
-    survey: PolledTopic
-    now: float
-    wall_time: float
-    timing: Timing
-    timeline: Timeline
-    rates: list[float | None]
-    skew: Skew | None
-
-
-class GroupPartition(NamedTuple):
-    """Where a group stands in one partition."""
-
-    reading: OffsetReading
-    spot: LookupKey
+log = logging.getLogger(__name__)
 
 
 class GroupTracker:
-    def __init__(self, name: str) -> None:
+    def __init__(self, topic: str, name: str, now: float) -> None:
         self.name = name
         self.has_committed = False
-        self._progress: dict[int, Progress] = {}
-        self._settled = Settled()
-        self._left = False
-        self._places: dict[int, GroupPartition] = {}
-        self._brackets: dict[int, Bracket] = {}
-        """Both by column, from `observe` to `conclude`."""
+        self._topic = topic
+        self._first_seen = now
+        self._share_group = self._was_judged = False
+        self._members = MemberHistory(topic)
+        self._confirmation = Confirmation()
+        self._capacity = Capacity()
+        self._cause: str | None = None
+        self._summary = ""
+        self._evidence: Evidence | None = None
+        self._useful_members: int | None = None
+        self._recently_lost = 0
 
-    def observe(self, scene: TopicPoll) -> Iterator[tuple[LookupKey, int]]:
-        """Yields each spot whose first record is worth a look, with the lag there."""
-        self._places = dict(_places(scene.survey, scene.survey.groups[self.name]))
-        lagging = {column: place for column, place in self._places.items() if place.reading.lag}
-        brackets = scene.timeline.ages(list(lagging), [one.reading.next_offset for one in lagging.values()])
-        self._brackets = dict(zip(lagging, brackets, strict=True))
-        for (reading, spot), bracket in zip(lagging.values(), brackets, strict=True):
-            if not polls_tell(bracket, scene.timing) or self._lingers(spot, reading, bracket, scene.timing):
-                yield spot, reading.lag
-
-    def conclude(
-        self, scene: TopicPoll, sightings: Mapping[LookupKey, LookupResult], remedy: Callable[[int], Remedy]
-    ) -> GroupState:
-        membership = scene.survey.groups[self.name].membership
-        standings = list(self._standings(scene, self._ages(scene, sightings)))
-        self._places, self._brackets = {}, {}
-        moves = [one.moved_at for one in self._progress.values() if one.moved_at is not None]
-        quiet_for = scene.now - max(moves) if moves else None
-        members = membership.members if membership else None
-        self._left = self._has_left(membership, standings, quiet_for)
-        evidence = Evidence(standings, scene.timing, scene.skew, members, quiet_for, self._left)
-        judgement = judge(evidence, self._settled.verdict)
-        self._settled = settle(self._settled, judgement.verdict, summarise(judgement, evidence, remedy))
-        figures = [one.figures for one in standings]
-        lags = [one.lag for one in figures if one.lag is not None]
-        return GroupState(
-            group=self.name,
-            verdict=self._settled.verdict,
-            summary=self._settled.told,
-            lag=sum(lags) if lags else None,
-            lag_seconds=_longest_wait(standings),
-            members=members,
-            left=self._left,
-            partitions=figures,
+    def facts(
+        self,
+        now: float,
+        polled: PolledGroup,
+        topic: TopicFacts,
+        table: LagTable,
+        row: int,
+        thresholds: Thresholds,
+    ) -> GroupFacts:
+        """Take in one poll, and return what is now known of the group."""
+        if isinstance(polled.commits, CommitArrays):
+            self.has_committed, self._share_group = True, polled.commits.lags is not None
+        signals, quiet_for = table.signals.row(row), optional(table.quiet_for[row])
+        silent = quiet_for is None or bool(signals.overdue.any())
+        activity = Activity(self.has_committed, quiet_for == 0, silent, topic.total_end)
+        members = self._members.update(now, polled.membership, activity, polled.named, thresholds.stall_after)
+        return GroupFacts(
+            topic,
+            table.figures.row(row),
+            signals,
+            members,
+            thresholds,
+            watched_for=now - self._first_seen,
+            quiet_for=quiet_for,
+            commit_interval=optional(table.commit_interval[row]),
+            recently_lost=0 if members.left else int(table.recently_lost[row]),
+            share_group=self._share_group,
         )
 
-    def _lingers(self, spot: LookupKey, reading: OffsetReading, bracket: Bracket, timing: Timing) -> bool:
-        """A young lag is the consumer's next batch. One that lingers may be a marker and no record."""
-        past = self._progress.get(spot.partition.number)
-        if past is None or past.reading.committed != reading.committed:
-            return False
-        return past.reading.end == reading.end or bracket.least > timing.large
+    def conclude(self, now: float, group: GroupFacts, explain: Callable[[Finding], Details]) -> GroupState:
+        """Return the group's state, without its partitions. `explain` adds what the offsets cannot show."""
+        previous = self._confirmation.verdict
+        finding = self._confirmation.confirm(now, judge(group, previous), group)
+        if finding is not None:
+            self._publish(group, finding, explain(finding), previous)
+        summary = self._summary
+        if finding is None and previous != "healthy":
+            summary = f"This seems to be changing. Until just now: {summary}"
+        self._log_loss(group.recently_lost)
+        lag, (lag_seconds, at_least) = total(group.figures.lag), _longest_wait(group.figures, group.signals)
+        return GroupState(
+            group=self.name,
+            verdict=self._confirmation.verdict,
+            cause=self._cause,
+            summary=summary,
+            evidence=self._evidence,
+            lag=None if lag is None else int(lag),
+            lag_seconds=lag_seconds,
+            lag_seconds_at_least=at_least,
+            members=group.members.size,
+            left=group.members.left,
+            share_group=group.share_group,
+            recently_lost=group.recently_lost,
+            capacity=self._capacity.member,
+            partition_capacity=self._capacity.partition,
+            useful_members=self._useful_members,
+            partitions=[],
+            partitions_omitted=True,
+        )
 
-    def _ages(self, scene: TopicPoll, sightings: Mapping[LookupKey, LookupResult]) -> dict[int, Age]:
-        """For the columns in which a record waits, or may."""
-        ages = {}
-        for column, bracket in self._brackets.items():
-            reading, spot = self._places[column]
-            seen = sightings.get(spot, UNSEEN)
-            if seen.empty_until >= reading.end:
-                continue
-            if seen.empty_until > reading.next_offset:
-                (bracket,) = scene.timeline.ages([column], [seen.empty_until])
-            if seen is UNSEEN and reading.lag == 1 and reading.committed and bracket.least > 0:
-                ages[column] = MAYBE_A_MARKER
-            else:
-                stamped_age = scene.wall_time - seen.timestamp_ms / 1000 if seen.timestamp_ms else None
-                ages[column] = age_of(bracket, stamped_age, scene.timing)
-        return ages
+    def _publish(self, group: GroupFacts, finding: Finding, details: Details, previous: str) -> None:
+        self._capacity.update(group, finding)
+        self._useful_members = self._capacity.useful_members(group, finding)
+        details = details._replace(useful_members=self._useful_members)
+        self._summary = summarise(group, finding, details)
+        self._evidence = gather_evidence(group, finding, details)
+        cause = (finding.cause == "hot_partition" and details.source.cause) or finding.cause
+        if group.recently_lost and level_of(finding.verdict, cause) in ("ok", "unknown"):
+            cause = "records_lost"
+        problem = level_of(finding.verdict, cause) in ("critical", "warning")
+        if finding.verdict != previous or (problem and cause != self._cause):
+            fields = {
+                "verdict": finding.verdict,
+                "previous": previous,
+                "cause": cause,
+                "summary": self._summary,
+            }
+            # At a start, every group on the cluster goes from unknown to healthy.
+            level = logging.DEBUG if not self._was_judged and finding.verdict == "healthy" else logging.INFO
+            log.log(level, "verdict changed", extra={"topic": self._topic, "group": self.name, **fields})
+            self._was_judged = True
+        self._cause = cause
 
-    def _standings(self, scene: TopicPoll, ages: Mapping[int, Age]) -> Iterator[PartitionStatus]:
-        survey, timing = scene.survey, scene.timing
-        group = survey.groups[self.name]
-        owners = group.membership.owners if group.membership else {}
-        commits = {} if isinstance(group.commits, BrokerError) else group.commits
-        self.has_committed |= bool(commits)
-        limits = survey.limits
-        retention = limits.retention_seconds if limits and limits.deletes is not False else None
-        for column, number in enumerate(survey.topic.partitions):
-            rate, place = scene.rates[column], self._places.get(column)
-            if place is None:
-                commit = commits.get(number)
-                owner = owners.get(Partition(survey.topic.name, number))
-                yield unread(number, commit.offset if commit else None, rate, owner)
-                continue
-            age = ages.get(column, NOTHING_WAITS)
-            progress = advance(self._progress.get(number), place.reading, age.waits, scene.now, timing)
-            self._progress[number] = progress
-            owner = owners.get(place.spot.partition)
-            yield stand(number, progress, age, timing, rate=rate, retention=retention, owner=owner)
-
-    def _has_left(
-        self, membership: Membership | None, standings: list[PartitionStatus], quiet_for: float | None
-    ) -> bool:
-        """It stays so while the group rebalances or restarts, until it owns or commits here again."""
-        if quiet_for == 0 or not self.has_committed or any(one.figures.owner for one in standings):
-            return False
-        elsewhere = membership is not None and membership.complete and bool(membership.owners)
-        return self._left or (elsewhere and (quiet_for is None or any(one.overdue for one in standings)))
-
-
-def _places(topic: PolledTopic, group: PolledGroup) -> Iterator[tuple[int, GroupPartition]]:
-    if isinstance(group.commits, BrokerError):
-        return
-    for column, (number, log) in enumerate(zip(topic.topic.partitions, topic.logs, strict=True)):
-        commit = group.commits.get(number)
-        if log is None or (commit is not None and commit.offset is None):
-            continue
-        position = log.start_position if commit is None else max(commit.position, log.start_position)
-        reading = OffsetReading.of(log.start, log.end, None if commit is None else commit.offset)
-        yield column, GroupPartition(reading, LookupKey(Partition(topic.topic.name, number), position))
+    def _log_loss(self, recently_lost: int) -> None:
+        if recently_lost and not self._recently_lost:
+            fields = {"topic": self._topic, "group": self.name, "records": recently_lost}
+            log.warning("records were deleted before the group read them", extra=fields)
+        self._recently_lost = recently_lost
 
 
-def _longest_wait(standings: list[PartitionStatus]) -> float | None:
-    ages = [one.figures.lag_seconds for one in standings if one.figures.lag_seconds is not None]
-    hidden = any(one.waits and one.figures.lag_seconds is None for one in standings)
-    return None if not ages or (hidden and not any(ages)) else max(ages)
+def _longest_wait(figures: LagFigures, signals: Signals) -> tuple[float | None, bool]:
+    """Return the age of the oldest waiting record, and whether it may be more."""
+    longest = optional(np.fmax.reduce(figures.lag_seconds))
+    undated = bool((signals.waits & np.isnan(figures.lag_seconds)).any())
+    if longest is None or (undated and not longest):
+        return None, False
+    return longest, undated or bool(figures.lag_seconds_at_least.any())

@@ -1,34 +1,52 @@
 """Keeps a topic's last hour, in a fixed number of evenly spaced points."""
 
+import math
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from geowatch.analysis.lag.timeline import known
-from geowatch.api.state import GroupHistory, History, TopicState
+from exporter.monitor.report import TopicReport
+from geowatch.analysis.lag.arrays import Floats, optional_ints, optionals
+from geowatch.api.state import GroupHistory, History
 from geowatch.errors import NotFound
 
 SECONDS = 3600
 MAX_POINTS = 120
-
-Row = NDArray[np.float32]
-"""A figure for each partition, then for the whole topic. Single precision is ample for a chart."""
+MAX_DETAILED_PARTITIONS = 20_000
+"""Lag by partition is kept for this many partitions of groups, over all topics. That takes 20 MB."""
 
 
 class Point(NamedTuple):
+    """The figures of one poll. Single precision is enough for a chart."""
+
     at: float
     wall_time: float
+    rate: float | None
     skew_cv: float | None
-    rates: Row
-    lags: dict[str, Row]
-    """For each group, a row of lags above a row of lags in seconds."""
+    rates: Floats
+    rows: dict[str, int]
+    """The row of each group in `totals`."""
+    totals: Floats
+    """For each group, its lag in records and in seconds."""
+    detail_rows: Floats
+    """For each group, its row in `details`, or NaN."""
+    details: Floats
+    """The same two figures, for each partition of the groups with the most lag."""
+
+    def lag(self, group: str, column: int | None) -> tuple[float, float]:
+        row = self.rows.get(group)
+        if row is None or (column is not None and np.isnan(self.detail_rows[row])):
+            return math.nan, math.nan
+        records, seconds = (
+            self.totals[row] if column is None else self.details[int(self.detail_rows[row]), column]
+        )
+        return records, seconds
 
 
 class TopicHistory:
-    """Every poll is a point at first. Whenever the points fill up, every other one goes."""
+    """At first every poll is a point. Whenever the points fill up, every other one is dropped."""
 
     def __init__(self, topic: str, partitions: Sequence[int]) -> None:
         self._topic = topic
@@ -36,51 +54,51 @@ class TopicHistory:
         self._points: list[Point] = []
         self._spacing = 0.0
 
-    def note(self, now: float, wall_time: float, state: TopicState) -> None:
+    def add(self, now: float, wall_time: float, report: TopicReport, detailed_share: float) -> None:
+        """`detailed_share` is the part of the groups whose lag is kept by partition."""
+        point = self._point(now, wall_time, report, detailed_share)
         points = [point for point in self._points if point.at >= now - SECONDS]
         if len(points) > 1 and points[-1].at - points[-2].at < self._spacing:
             points.pop()  # It was there only as the latest.
         if len(points) >= MAX_POINTS:
             points = points[1::2]
             self._spacing = 0.95 * float(np.median(np.diff([point.at for point in points])))
-        lags = {
-            group.group: np.array(
-                [
-                    [*(one.lag for one in group.partitions), group.lag],
-                    [*(one.lag_seconds for one in group.partitions), group.lag_seconds],
-                ],
-                dtype=np.float32,
-            )
-            for group in state.groups
-        }
-        rates = np.array([*(one.rate for one in state.partitions), state.rate], dtype=np.float32)
-        self._points = [*points, Point(now, wall_time, state.skew_cv, rates, lags)]
+        self._points = [*points, point]
 
-    def history(self, partition: int | None) -> History:
+    def _point(self, now: float, wall_time: float, report: TopicReport, detailed_share: float) -> Point:
+        topic = report.outline
+        rows = {group.group: row for row, group in enumerate(topic.groups)}
+        if self._points and rows == self._points[-1].rows:
+            rows = self._points[-1].rows
+        totals = np.array([(group.lag, group.lag_seconds) for group in topic.groups], np.float32).reshape(
+            -1, 2
+        )
+        chosen = np.argsort(-totals[:, 0])[: math.ceil(detailed_share * len(rows))]
+        detail_rows = np.full(len(rows), np.nan, np.float32)
+        detail_rows[chosen] = range(len(chosen))
+        details = np.stack((report.lags.lag[chosen], report.lags.lag_seconds[chosen]), -1, dtype=np.float32)
+        rates = report.partitions.rate.astype(np.float32)
+        return Point(now, wall_time, topic.rate, topic.skew_cv, rates, rows, totals, detail_rows, details)
+
+    def series(self, partition: int | None) -> History:
         if partition is not None and partition not in self._partitions:
             raise NotFound(f"The topic has no partition {partition}: `geowatch status` lists those it has.")
-        column = -1 if partition is None else self._partitions.index(partition)
-        points = self._points
-
-        def series(group: str, row: int) -> list[float | None]:
-            return _rounded(p.lags[group][row, column] if group in p.lags else np.nan for p in points)
-
+        column = None if partition is None else self._partitions.index(partition)
+        points, groups = self._points, []
+        for group in points[-1].rows if points else ():
+            records, seconds = np.array([point.lag(group, column) for point in points], dtype=float).T
+            groups.append(
+                GroupHistory(group=group, lag=optional_ints(records), lag_seconds=_rounded(seconds))
+            )
         return History(
             topic=self._topic,
             partition=partition,
             times=[datetime.fromtimestamp(point.wall_time, UTC) for point in points],
-            rate=_rounded(point.rates[column] for point in points),
+            rate=_rounded(point.rate if column is None else point.rates[column] for point in points),
             skew_cv=[point.skew_cv for point in points],
-            groups=[
-                GroupHistory(
-                    group=group,
-                    lag=[None if lag is None else round(lag) for lag in series(group, 0)],
-                    lag_seconds=series(group, 1),
-                )
-                for group in (points[-1].lags if points else ())
-            ],
+            groups=groups,
         )
 
 
-def _rounded(values: Iterable[float]) -> list[float | None]:
-    return known(np.fromiter(values, dtype=float).round(3))
+def _rounded(values: Iterable[float | None]) -> list[float | None]:
+    return optionals(np.array(list(values), dtype=float).round(3))

@@ -1,11 +1,12 @@
-"""Fetches the first unread record, if the polls cannot tell whether there is one or how old it is."""
+"""Asks the broker what the offsets cannot show: a group's first unread record, and who owns a transaction."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from exporter.monitor.poller import Calls
-from geowatch.brokers import Broker, BrokerDown, BrokerError, HeadRecord, Partition, Watermarks
+from exporter.monitor.calls import Calls
+from geowatch.brokers import Broker, BrokerDown, BrokerError, HeadRecord, Partition
+from geowatch.brokers.types import OpenTransaction
 
 MAX_LOOKUPS = 2000
 MAX_ROUNDS = 32
@@ -13,97 +14,89 @@ MAX_ROUNDS = 32
 RETRY_POLLS = 12
 
 
-class LookupKey(NamedTuple):
+class Lookup(NamedTuple):
     partition: Partition
     position: int
-
-
-class LookupResult(NamedTuple):
-    timestamp_ms: int | None = None
-    empty_until: int = 0
-    """The log's end when it last held no record from the spot on."""
-    found: bool = False
-
-
-UNSEEN = LookupResult()
+    on_answer: Callable[[bool, int | None], None]
+    """It is told whether there is a record, and its timestamp. It is not called if the broker cannot tell."""
 
 
 class Refusal(NamedTuple):
-    why: str
+    reason: str
     until_poll: int
 
 
 class Lookups:
-    """Answers are kept while some group stands at the spot, so a stuck partition costs one fetch."""
-
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self._calls = Calls[int, dict[Partition, HeadRecord]]()
+        self._head_calls = Calls[dict[Partition, HeadRecord]]()
+        self._transaction_calls = Calls[dict[Partition, OpenTransaction]]()
         self._polls = 0
-        self.sightings: dict[LookupKey, LookupResult] = {}
+        self._transactions_asked: dict[tuple[Partition, int], int] = {}
+        self.transactions: dict[Partition, OpenTransaction] = {}
         self.refusals: dict[str, Refusal] = {}
-        """The topics that are left alone for a while: a broker logs each request that it denies."""
+        """The topics that are not read for a while, because a broker logs each request that it denies."""
 
     async def close(self) -> None:
-        await self._calls.close()
+        await self._head_calls.close()
+        await self._transaction_calls.close()
 
-    def forget(self, topic: str) -> None:
-        self.sightings = {
-            spot: seen for spot, seen in self.sightings.items() if spot.partition.topic != topic
-        }
-
-    def choose(
-        self, doubts: Mapping[LookupKey, int], logs: Mapping[Partition, Watermarks]
-    ) -> list[LookupKey]:
-        """Once a poll. `doubts` gives the lag at each spot, and the largest come first."""
-        self.sightings = {spot: seen for spot, seen in self.sightings.items() if spot in doubts}
+    def start_poll(self) -> None:
         self._polls += 1
-        self.refusals = {topic: one for topic, one in self.refusals.items() if one.until_poll > self._polls}
-        wanted = [spot for spot in doubts if self._is_open(spot, logs[spot.partition])]
-        return sorted(wanted, key=doubts.__getitem__, reverse=True)[:MAX_LOOKUPS]
-
-    async def look(
-        self, spots: Sequence[LookupKey], logs: Mapping[Partition, Watermarks], budget: int, patience: float
-    ) -> None:
-        if not spots or not budget:
-            return
-        rounds = _in_rounds(spots)
-        share = budget / sum(map(len, rounds))
-        calls = {
-            number: partial(self._broker.head_records, positions, max(int(share * len(positions)), 1))
-            for number, positions in enumerate(rounds)
+        self.refusals = {
+            topic: refusal for topic, refusal in self.refusals.items() if refusal.until_poll > self._polls
         }
-        for number, answer in (await self._calls.make(calls, patience)).items():
+
+    async def fetch_heads(self, lookups: Sequence[Lookup], budget: int, timeout: float) -> None:
+        """Fetch at most about `budget` bytes, for the first lookups first."""
+        rounds = _in_rounds(lookups)
+        calls = {}
+        for number, chosen in enumerate(rounds):
+            positions = {partition: lookup.position for partition, lookup in chosen.items()}
+            max_bytes = max(budget * len(chosen) // sum(map(len, rounds)), 1)
+            calls[number] = partial(self._broker.head_records, positions, max_bytes)
+        for number, answer in (await self._head_calls.make_all(calls, timeout)).items():
             if not isinstance(answer, BrokerError):
-                for partition, waiting in answer.items():
-                    self._note(LookupKey(partition, rounds[number][partition]), waiting, logs[partition])
+                for partition, head in answer.items():
+                    if head.refusal:
+                        self._refuse(partition.topic, head.refusal)
+                    else:
+                        rounds[number][partition].on_answer(head.exists, head.timestamp_ms)
             elif not isinstance(answer, BrokerDown):
                 for partition in rounds[number]:
-                    self._rest(partition.topic, str(answer))
+                    self._refuse(partition.topic, str(answer))
 
-    def _rest(self, topic: str, why: str) -> None:
-        self.refusals[topic] = Refusal(why, self._polls + RETRY_POLLS)
+    async def name_transactions(self, first_offsets: dict[Partition, int], timeout: float) -> None:
+        """Find the producers of the transactions that start at these offsets, unless they are known."""
+        self.transactions = {
+            partition: transaction
+            for partition, transaction in self.transactions.items()
+            if first_offsets.get(partition) == transaction.first_offset
+        }
+        self._transactions_asked = {
+            key: poll for key, poll in self._transactions_asked.items() if self._polls - poll < RETRY_POLLS
+        }
+        unnamed = {key for key in first_offsets.items() if key[0] not in self.transactions}
+        if unnamed := unnamed - self._transactions_asked.keys():
+            self._transactions_asked |= dict.fromkeys(unnamed, self._polls)
+            call = partial(self._broker.open_transactions, [partition for partition, _ in unnamed])
+            answer = await self._transaction_calls.make(call, timeout)
+            if not isinstance(answer, BrokerError):
+                self.transactions |= answer
 
-    def _is_open(self, spot: LookupKey, log: Watermarks) -> bool:
-        seen = self.sightings.get(spot, UNSEEN)
-        return not seen.found and seen.empty_until != log.end and spot.partition.topic not in self.refusals
-
-    def _note(self, spot: LookupKey, waiting: HeadRecord, log: Watermarks) -> None:
-        if waiting.refusal:
-            self._rest(spot.partition.topic, waiting.refusal)
-        elif waiting.exists:
-            earlier = self.sightings.get(spot, UNSEEN)
-            self.sightings[spot] = LookupResult(waiting.timestamp_ms, earlier.empty_until, found=True)
-        else:
-            self.sightings[spot] = LookupResult(empty_until=log.end)
+    def _refuse(self, topic: str, reason: str) -> None:
+        self.refusals[topic] = Refusal(reason, self._polls + RETRY_POLLS)
 
 
-def _in_rounds(spots: Iterable[LookupKey]) -> list[dict[Partition, int]]:
-    rounds: list[dict[Partition, int]] = []
-    for partition, position in spots:
-        free = next((positions for positions in rounds if partition not in positions), None)
-        if free is not None:
-            free[partition] = position
-        elif len(rounds) < MAX_ROUNDS:
-            rounds.append({partition: position})
+def _in_rounds(lookups: Iterable[Lookup]) -> list[dict[Partition, Lookup]]:
+    """Divide the lookups so that no round has a partition twice. Repeats of a position are dropped."""
+    rounds: list[dict[Partition, Lookup]] = []
+    positions: dict[Partition, set[int]] = {}
+    for lookup in lookups:
+        taken = positions.setdefault(lookup.partition, set())
+        if lookup.position not in taken and len(taken) < MAX_ROUNDS:
+            if len(taken) == len(rounds):
+                rounds.append({})
+            rounds[len(taken)][lookup.partition] = lookup
+            taken.add(lookup.position)
     return rounds

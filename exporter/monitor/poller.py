@@ -2,95 +2,48 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, Generic, TypeVar
+from functools import cached_property, partial
 
+import numpy as np
+
+from exporter.monitor.calls import Calls
 from exporter.monitor.watchlist import Watchlist
+from geowatch.analysis.lag.arrays import Indexes
+from geowatch.analysis.lag.offsets import Commits, Logs
 from geowatch.brokers import (
     Broker,
     BrokerDown,
     BrokerError,
-    Commit,
     Membership,
     Partition,
     Topic,
     TopicLimits,
     Watermarks,
 )
+from geowatch.brokers.arrays import UNKNOWN, CommitArrays
 from geowatch.config.monitor import StreamSettings
 from geowatch.text import printable
 
-Key = TypeVar("Key", bound=Hashable)
-Result = TypeVar("Result")
-
-GRACE = 0.25
-
-
-class Calls(Generic[Key, Result]):
-    """A late call runs on to its own deadline, and is not repeated meanwhile.
-
-    Until it has once succeeded, later rounds wait for it only a moment longer than for the others.
-    """
-
-    def __init__(self) -> None:
-        self._running: dict[Key, asyncio.Task[Result]] = {}
-        self._late: set[Key] = set()
-
-    async def make(
-        self, calls: Mapping[Key, Callable[[], Coroutine[Any, Any, Result]]], patience: float
-    ) -> dict[Key, Result | BrokerError]:
-        self._late &= calls.keys()
-        tasks = {key: self._start(key, call) for key, call in calls.items() if key not in self._running}
-        if trusted := [task for key, task in tasks.items() if key not in self._late]:
-            await asyncio.wait(trusted, timeout=patience)
-        if pending := [task for task in tasks.values() if not task.done()]:
-            await asyncio.wait(pending, timeout=GRACE)
-        return {key: self._outcome(key, tasks.get(key)) for key in calls}
-
-    async def close(self) -> None:
-        """A client library can swallow a cancellation, so it is repeated."""
-        while running := [task for task in self._running.values() if not task.done()]:
-            for task in running:
-                task.cancel()
-            await asyncio.wait(running, timeout=1)
-
-    def _start(self, key: Key, call: Callable[[], Coroutine[Any, Any, Result]]) -> asyncio.Task[Result]:
-        task = self._running[key] = asyncio.create_task(call())
-        task.add_done_callback(partial(self._ended, key))
-        return task
-
-    def _ended(self, key: Key, task: asyncio.Task[Result]) -> None:
-        del self._running[key]
-        if not task.cancelled() and not isinstance(task.exception(), BrokerDown):
-            self._late.discard(key)
-
-    def _outcome(self, key: Key, task: asyncio.Task[Result] | None) -> Result | BrokerError:
-        if task is None or not task.done() or task.cancelled():
-            self._late.add(key)
-            return BrokerDown("The broker did not answer in time.")
-        try:
-            return task.result()
-        except BrokerError as error:
-            return error
-
-
 RESCAN_POLLS = 6
-"""A group is asked about the topics that it was not reading once in so many polls."""
+"""A group is asked about the topics that it was not reading once in this many polls."""
 LIMITS_POLLS = 12
 MAX_GROUPS = 5000
 
-Commits = Mapping[int, Commit] | BrokerError
-"""By partition, or why they are not known."""
+GroupCommits = dict[str, dict[str, CommitArrays] | BrokerError]
+"""By group, then by topic."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class PolledGroup:
     """One group on one topic."""
 
-    commits: Commits
+    commits: CommitArrays | BrokerError | None
+    """None if it has no commit here."""
     membership: Membership | None
+    named: bool
+    """Whether the config expects the group on this topic."""
 
 
 @dataclass
@@ -98,9 +51,75 @@ class PolledTopic:
     topic: Topic
     streams: list[StreamSettings]
     limits: TopicLimits | None = None
-    logs: list[Watermarks | None] = field(default_factory=list)
+    watermarks: list[Watermarks | None] = field(default_factory=list)
+    logs: Logs = field(init=False)
     groups: dict[str, PolledGroup] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    def set_logs(self, watermarks: Mapping[Partition, Watermarks], stable: Mapping[Partition, int]) -> None:
+        partitions = [Partition(self.topic.name, number) for number in self.topic.partitions]
+        self.watermarks = [watermarks.get(partition) for partition in partitions]
+        self.logs = Logs(
+            np.array([marks and marks.start for marks in self.watermarks], dtype=float),
+            np.array([marks and marks.end for marks in self.watermarks], dtype=float),
+            np.array([stable.get(partition) for partition in partitions], dtype=float),
+        )
+
+    def columns(self, commits: CommitArrays) -> tuple[Indexes, Indexes]:
+        """Return the columns of a group's commits, and their indexes. Unknown partitions are left out."""
+        columns = self._column_of.take(commits.partitions, mode="clip")
+        indexes = (columns >= 0).nonzero()[0]
+        return columns[indexes], indexes
+
+    def commits(self, groups: Collection[str]) -> Commits:
+        """Put these groups' commits in a table."""
+        table = Commits.empty(len(groups), len(self.topic.partitions))
+        for row, name in enumerate(groups):
+            commits = self.groups[name].commits
+            if isinstance(commits, BrokerError):
+                table.readable[row] = False
+            elif commits is not None:
+                columns, indexes = self.columns(commits)
+                table.offset[row, columns] = commits.offsets[indexes]
+                if commits.positions is not commits.offsets:
+                    table.past_end[row, columns] = commits.positions[indexes] > self._end_positions[columns]
+                if commits.lags is not None:
+                    table.lag[row, columns] = commits.lags[indexes]
+                if commits.lost is not None:
+                    table.lost[row, columns] = commits.lost[indexes]
+        table.readable[table.offset == UNKNOWN] = False
+        table.past_end[table.offset > self.logs.end] = True
+        for values in (table.offset, table.lag):
+            values[values == UNKNOWN] = np.nan
+        return table
+
+    def position(self, group: str, column: int, offset: int) -> int | None:
+        """Return the position from which to fetch the record at a group's head, if there is a known one."""
+        marks, commits = self.watermarks[column], self.groups[group].commits
+        if marks is None or marks.end_position == marks.end:
+            return offset
+        if isinstance(commits, CommitArrays):
+            for position in commits.positions[commits.partitions == self.topic.partitions[column]]:
+                return max(int(position), marks.start_position)
+        return marks.start_position if offset == marks.start else None
+
+    def below_start(self, commits: CommitArrays) -> Indexes:
+        """Return the indexes of the commits that lie below their log's start."""
+        columns, indexes = self.columns(commits)
+        offsets = commits.offsets[indexes]
+        below: Indexes = indexes[(offsets < self.logs.start[columns]) & (offsets != UNKNOWN)]
+        return below
+
+    @cached_property
+    def _column_of(self) -> Indexes:
+        numbers = self.topic.partitions
+        columns = np.full(max(numbers) + 2, -1)
+        columns[list(numbers)] = range(len(numbers))
+        return columns
+
+    @cached_property
+    def _end_positions(self) -> "np.ndarray[tuple[int], np.dtype[np.object_]]":
+        return np.array([marks.end_position if marks else np.inf for marks in self.watermarks], object)
 
 
 @dataclass(frozen=True)
@@ -118,41 +137,54 @@ class Poller:
         self._broker = broker
         self._watchlist = watchlist
         self._polls = 0
-        self._seen: dict[str, str | None] = {}
+        self._identities: dict[str, str | None] = {}
         self._limits: dict[str, TopicLimits] = {}
         self._listed: list[str] = []
         self._reading: dict[str, set[str]] = {}
-        """The topics on which each group had commits when it was last asked."""
-        self._listing = Calls[str, list[str]]()
-        self._settings = Calls[str, dict[str, TopicLimits]]()
-        self._commits = Calls[str, dict[Partition, Commit]]()
-        self._members = Calls[str, Membership | None]()
+        """The topics on which each group had commits or members when it was last asked."""
+        self._listing_calls = Calls[list[str]]()
+        self._limits_calls = Calls[dict[str, TopicLimits]]()
+        self._commits_calls = Calls[GroupCommits]()
+        self._recheck_calls = Calls[GroupCommits]()
+        self._members_calls = Calls[dict[str, Membership | BrokerError | None]]()
+        self._stable_calls = Calls[dict[Partition, int]]()
 
     def watch(self, watchlist: Watchlist) -> None:
         self._watchlist, self._polls = watchlist, 0
 
     async def close(self) -> None:
-        for calls in (self._listing, self._settings, self._commits, self._members):
-            await calls.close()
+        for calls in vars(self).values():
+            if isinstance(calls, Calls):
+                await calls.close()
 
-    async def survey(self, patience: float) -> Poll:
-        """`patience` is how long an inessential answer is waited for."""
+    async def poll(self, timeout: float) -> Poll:
+        """`timeout` is how long to wait for each answer that the poll can do without."""
         topics, notes = await self._find_topics()
-        seen = {name: one.topic.identity for name, one in topics.items()}
-        if seen != self._seen:
-            self._seen, self._polls = seen, 0
-        await asyncio.gather(self._read_limits(topics, patience), self._list_groups(topics, patience))
-        commits = await self._read_commits(topics, patience, notes)
-        # Ends are read after commits, so that no commit is newer than the end that it is taken from.
-        asked_at, wall_time = time.monotonic(), time.time()
-        logs, members = await asyncio.gather(self._read_logs(topics), self._read_members(commits, patience))
-        for group, by_topic in commits.items():
-            for name, found in by_topic.items():
-                topics[name].groups[group] = PolledGroup(found, members.get(group))
-        for name, one in topics.items():
-            one.logs = [logs.get(Partition(name, number)) for number in one.topic.partitions]
+        identities = {name: polled.topic.identity for name, polled in topics.items()}
+        if identities != self._identities:
+            self._identities, self._polls = identities, 0
+        await asyncio.gather(self._read_limits(topics, timeout), self._list_groups(topics, timeout))
+        named: dict[str, set[str]] = {}
+        for name in topics:
+            for group in self._watchlist.named.get(name, ()):
+                named.setdefault(group, set()).add(name)
+        asked = self._topics_to_ask(topics, named, notes)
+        commits = await self._read_commits(self._commits_calls, asked, timeout)
+        # Ends are read after commits, so that no commit is newer than the end that it is subtracted from.
+        taken_at, wall_time = time.monotonic(), time.time()
+        logs, members = await asyncio.gather(
+            self._read_logs(topics, timeout), self._read_members(commits, timeout)
+        )
+        for group, answer in commits.items():
+            membership, expected = members.get(group), named.get(group, set())
+            if not isinstance(answer, BrokerError):
+                self._reading[group] = asked[group] & {*answer, *(_topics_of(membership))}
+            for name in self._reading[group] | expected:
+                found = answer if isinstance(answer, BrokerError) else answer.get(name)
+                topics[name].groups[group] = PolledGroup(found, membership, name in expected)
+        await self._recheck_losses(topics, timeout)
         self._polls += 1
-        return Poll(asked_at, wall_time, topics, logs, notes)
+        return Poll(taken_at, wall_time, topics, logs, notes)
 
     async def _find_topics(self) -> tuple[dict[str, PolledTopic], list[str]]:
         watchlist = self._watchlist
@@ -169,96 +201,116 @@ class Poller:
             for name in watchlist.named
             if name not in topics
         ]
-        matched = {stream.topic_pattern for one in topics.values() for stream in one.streams}
+        matched = {stream.topic_pattern for polled in topics.values() for stream in polled.streams}
         notes += [
-            f"No topic is found by {printable(p, 250)}." for p in watchlist.patterns if p not in matched
+            f"No topic is found by {printable(pattern, 250)}."
+            for pattern in watchlist.patterns
+            if pattern not in matched
         ]
         return topics, notes
 
-    async def _read_limits(self, topics: dict[str, PolledTopic], patience: float) -> None:
+    async def _read_limits(self, topics: dict[str, PolledTopic], timeout: float) -> None:
         if topics and self._polls % LIMITS_POLLS == 0:
-            answers = await self._settings.make({"": partial(self._broker.limits, topics)}, patience)
-            if not isinstance(limits := answers[""], BrokerError):
+            limits = await self._limits_calls.make(partial(self._broker.limits, topics), timeout)
+            if not isinstance(limits, BrokerError):
                 self._limits = limits
-        for name, one in topics.items():
-            one.limits = self._limits.get(name)
+        for name, polled in topics.items():
+            polled.limits = self._limits.get(name)
 
-    async def _list_groups(self, topics: dict[str, PolledTopic], patience: float) -> None:
-        open_to_all = [name for name, one in topics.items() if any(s.discovers for s in one.streams)]
-        if not open_to_all:
+    async def _list_groups(self, topics: dict[str, PolledTopic], timeout: float) -> None:
+        names = [name for name, polled in topics.items() if any(s.discovers for s in polled.streams)]
+        if not names:
             self._listed = []
             return
-        listed = (await self._listing.make({"": partial(self._broker.groups, open_to_all)}, patience))[""]
+        listed = await self._listing_calls.make(partial(self._broker.groups, names), timeout)
         if isinstance(listed, BrokerError):
-            for name in open_to_all:
+            for name in names:
                 topics[name].notes.append(f"Groups are not discovered; name them in `groups`. {listed}")
         else:
             self._listed = listed
 
-    async def _read_logs(self, topics: dict[str, PolledTopic]) -> dict[Partition, Watermarks]:
-        logs = await self._broker.watermarks(topics) if topics else {}
-        if topics and not logs:
+    async def _read_logs(self, topics: dict[str, PolledTopic], timeout: float) -> dict[Partition, Watermarks]:
+        if not topics:
+            return {}
+        logs = await self._broker.watermarks(topics)
+        if not logs:
             raise BrokerDown("No partition of any watched topic answered: check the brokers.")
+        stable = await self._stable_calls.make(partial(self._broker.stable_ends, logs), timeout)
+        for polled in topics.values():
+            polled.set_logs(logs, {} if isinstance(stable, BrokerError) else stable)
         return logs
 
     async def _read_commits(
-        self, topics: dict[str, PolledTopic], patience: float, notes: list[str]
-    ) -> dict[str, dict[str, Commits]]:
-        """By group, for each topic that it reads or is expected on."""
-        expected: dict[str, set[str]] = {}
-        for name in topics:
-            for group in self._watchlist.named.get(name, ()):
-                expected.setdefault(group, set()).add(name)
-        asked = self._questions(topics, expected, notes)
-        calls = {group: partial(self._broker.commits, group, names) for group, names in asked.items()}
-        commits: dict[str, dict[str, Commits]] = {}
-        for group, answer in (await self._commits.make(calls, patience)).items():
-            if isinstance(answer, BrokerError):
-                commits[group] = dict.fromkeys(self._reading[group] | expected.get(group, set()), answer)
-                continue
-            found: dict[str, dict[int, Commit]] = {}
-            for (name, number), commit in answer.items():
-                found.setdefault(name, {})[number] = commit
-            self._reading[group] = set(found)
-            commits[group] = {name: found.get(name, {}) for name in found.keys() | expected.get(group, set())}
-        return commits
+        self, calls: Calls[GroupCommits], asked: dict[str, set[str]], timeout: float
+    ) -> GroupCommits:
+        answers = await calls.make(partial(self._broker.group_commits, asked), timeout) if asked else {}
+        return dict.fromkeys(asked, answers) if isinstance(answers, BrokerError) else answers
 
-    async def _read_members(
-        self, commits: dict[str, dict[str, Commits]], patience: float
-    ) -> dict[str, Membership]:
-        calls = {
-            group: partial(self._broker.members, group)
-            for group, by_topic in commits.items()
-            if any(not isinstance(found, BrokerError) for found in by_topic.values())
-        }
-        answers = await self._members.make(calls, patience)
+    async def _read_members(self, commits: GroupCommits, timeout: float) -> dict[str, Membership]:
+        groups = [group for group, answer in commits.items() if not isinstance(answer, BrokerError)]
+        call = partial(self._broker.group_members, groups)
+        answers = await self._members_calls.make(call, timeout) if groups else {}
+        if isinstance(answers, BrokerError):
+            return {}
         return {group: answer for group, answer in answers.items() if isinstance(answer, Membership)}
 
-    def _questions(
-        self, topics: dict[str, PolledTopic], expected: dict[str, set[str]], notes: list[str]
+    async def _recheck_losses(self, topics: dict[str, PolledTopic], timeout: float) -> None:
+        """Read a commit again if it lies below the log's start, which was read later.
+
+        A group that commits and then deletes its records would otherwise seem to have lost them.
+        """
+        doubtful: dict[str, dict[str, CommitArrays]] = {}
+        for name, polled in topics.items():
+            for group, found in polled.groups.items() if polled.logs.start.any() else ():
+                if isinstance(found.commits, CommitArrays) and len(polled.below_start(found.commits)):
+                    doubtful.setdefault(group, {})[name] = found.commits
+        asked = {group: set(by_topic) for group, by_topic in doubtful.items()}
+        for group, answer in (await self._read_commits(self._recheck_calls, asked, timeout)).items():
+            for name, first in doubtful[group].items():
+                second = answer if isinstance(answer, BrokerError) else answer.get(name)
+                if isinstance(second, CommitArrays):
+                    second = _raised_to_start(topics[name], first, second)
+                topics[name].groups[group].commits = second
+
+    def _topics_to_ask(
+        self, topics: dict[str, PolledTopic], named: dict[str, set[str]], notes: list[str]
     ) -> dict[str, set[str]]:
-        """The topics to ask each group about. A known group stays, should a listing miss its broker."""
-        named = [group for one in topics.values() for stream in one.streams for group in stream.groups or ()]
+        """Return the topics to ask each group about. A known group stays, even if a listing misses it."""
+        configured = [group for polled in topics.values() for s in polled.streams for group in s.groups or ()]
         known = [group for group, reading in self._reading.items() if reading]
-        groups = list(dict.fromkeys([*expected, *named, *known, *self._listed]))
+        groups = list(dict.fromkeys([*named, *configured, *known, *self._listed]))
         self._reading = {group: self._reading[group] for group in groups if group in self._reading}
         by_streams: dict[tuple[int, ...], list[str]] = {}
-        for name, one in topics.items():
-            by_streams.setdefault(tuple(map(id, one.streams)), []).append(name)
+        for name, polled in topics.items():
+            by_streams.setdefault(tuple(map(id, polled.streams)), []).append(name)
         asked = {}
         for group in groups:
+            wanted = set(named.get(group, ()))
             if group in self._reading and self._polls % RESCAN_POLLS:
-                wanted = set(self._reading[group])
+                wanted |= self._reading[group]
             else:
-                wanted = set()
                 for names in by_streams.values():
                     if any(stream.admits(group) for stream in topics[names[0]].streams):
                         wanted.update(names)
-                self._reading.setdefault(group, set()).intersection_update(
-                    wanted | expected.get(group, set())
-                )
-            if wanted := wanted | expected.get(group, set()):
+                self._reading.setdefault(group, set()).intersection_update(wanted)
+            if wanted:
                 asked[group] = wanted
         if len(asked) > MAX_GROUPS:
             notes.append(f"Only {MAX_GROUPS:,} groups are watched: narrow them with `group_pattern`.")
         return dict(list(asked.items())[:MAX_GROUPS])
+
+
+def _topics_of(membership: Membership | None) -> set[str]:
+    return {*membership.subscribers, *membership.owners_by_topic} if membership else set()
+
+
+def _raised_to_start(polled: PolledTopic, first: CommitArrays, second: CommitArrays) -> CommitArrays:
+    """Move the commits below the start up to their second reading, but not past the start."""
+    later = np.full(len(polled.topic.partitions), UNKNOWN)
+    columns, indexes = polled.columns(second)
+    later[columns] = second.offsets[indexes]
+    columns, indexes = polled.columns(first)
+    offsets = first.offsets.copy()
+    raised = np.maximum(offsets[indexes], np.fmin(later, polled.logs.start)[columns])
+    offsets[indexes] = np.where(np.isin(indexes, polled.below_start(first)), raised, offsets[indexes])
+    return first._replace(offsets=offsets)

@@ -1,22 +1,51 @@
 """Renders the `/metrics` page once per poll, and serves it as bytes."""
 
 import asyncio
+import io
 import itertools
 import logging
 import math
+import operator
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
 from prometheus_client import Metric, generate_latest
 
 from exporter.runtime.service import Service
 
 log = logging.getLogger(__name__)
 
-LINES_PER_CHUNK = 1000
+CHUNK_BYTES = 1 << 18
+"""Rendering yields to other tasks after about this much text."""
 
-Rows = Iterable[tuple[str, float | None]]
+
+class Block(NamedTuple):
+    """Series whose labels differ only at the end. Their lines are made without a Python step for each."""
+
+    shared: str
+    """The start of the labels."""
+    endings: Sequence[bytes]
+    """For each value, the rest of its labels with the closing brace and a space."""
+    values: NDArray[Any]
+    present: NDArray[np.bool_]
+    """Which values have a series."""
+
+    def text(self, name: str) -> bytes:
+        if not self.present.any():
+            return b""
+        start = f"{name}{{{self.shared}".encode(errors="replace")
+        # Prometheus reads JSON's numbers, and msgspec formats them several times faster than `repr`.
+        numbers = msgspec.json.encode(self.values[self.present].tolist())[1:-1].split(b",")
+        endings = itertools.compress(self.endings, self.present.tolist())
+        return start + (b"\n" + start).join(map(operator.add, endings, numbers)) + b"\n"
+
+
+Rows = Iterable[tuple[str, float | None] | Block]
 """The labels of each series, as `labels` formats them, and its value. A value of None omits the series."""
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
@@ -44,15 +73,19 @@ class GaugeTable(Metric):
         name = self.name
         # Prometheus reserves the suffix for summaries and histograms, unless the metric is untyped.
         kind = "untyped" if name.endswith("_sum") else "gauge"
-        head = f"# HELP {name} {self.documentation}\n# TYPE {name} {kind}\n"
-        lines = (
-            f"{name}{{{series}}} {value + 0}\n" if series else f"{name} {value + 0}\n"
-            for series, value in rows
-            if value is not None
-        )
-        while chunk := "".join(itertools.islice(lines, LINES_PER_CHUNK)):
-            yield (head + chunk).encode(errors="replace")
-            head = ""
+        head = f"# HELP {name} {self.documentation}\n# TYPE {name} {kind}\n".encode()
+        chunk = bytearray()
+        for row in rows:
+            if isinstance(row, Block):
+                chunk += row.text(name)
+            elif row[1] is not None:
+                series = f"{name}{{{row[0]}}}" if row[0] else name
+                chunk += f"{series} {row[1] + 0}\n".encode(errors="replace")
+            if len(chunk) >= CHUNK_BYTES:
+                yield head + chunk
+                head, chunk = b"", bytearray()
+        if chunk:
+            yield head + chunk
 
 
 @dataclass(frozen=True)
@@ -65,20 +98,21 @@ class _SingleCollector:
 
 @dataclass
 class _PageBuilder:
-    fresh: list[bytes] = field(default_factory=list)
+    fresh: io.BytesIO = field(default_factory=io.BytesIO)
+    """It gives its contents without a copy, which matters for a page of many megabytes."""
     stale: list[bytes] = field(default_factory=list)
     fresh_until: float = math.inf
 
     async def add(self, family: Metric) -> None:
         if not isinstance(family, GaugeTable):
             text = generate_latest(_SingleCollector(family))
-            self.fresh.append(text)
+            self.fresh.write(text)
             self.stale.append(text)
             return
         self.fresh_until = min(self.fresh_until, family.fresh_until)
         self.stale += family.text(family.afterwards)
         for chunk in family.text(family.rows):
-            self.fresh.append(chunk)
+            self.fresh.write(chunk)
             await asyncio.sleep(0)
 
 
@@ -97,7 +131,7 @@ class Exposition:
                     await builder.add(family)
             except Exception:
                 log.exception("metrics of %s left out", type(service).__name__)
-        self._fresh, self._stale = b"".join(builder.fresh), b"".join(builder.stale)
+        self._fresh, self._stale = builder.fresh.getvalue(), b"".join(builder.stale)
         self._fresh_until = builder.fresh_until
 
     def page(self) -> bytes:

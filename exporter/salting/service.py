@@ -138,7 +138,7 @@ class Salting(Service):
                 adoption.settling_note(salted, RATE_POLLS * self.config.monitor.interval, time.time())
             )
             entries = await asyncio.to_thread(adoption.measure, view, salted)
-        return adoption.adoption(salted, entries, view.watched.state.skew_cv, list(filter(None, notes)))
+        return adoption.adoption(salted, entries, view.watched.outline.skew_cv, list(filter(None, notes)))
 
     def _view(self, call: ApiRequest[Any, Any]) -> TrafficView:
         return self._sampling.view(call.path["topic"])

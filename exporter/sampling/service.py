@@ -62,7 +62,7 @@ class Sampling(Service):
     async def run(self) -> None:
         while True:
             snapshot = self._monitor.snapshot
-            if snapshot is None or not snapshot.state.broker.up or snapshot is self._last:
+            if snapshot is None or not snapshot.outline.broker.up or snapshot is self._last:
                 await self._monitor.next_poll()
                 continue
             await self._sample(snapshot)
@@ -120,7 +120,7 @@ class Sampling(Service):
         self._last = snapshot
         outage = seconds > self.config.sampler.window + 3 * self.config.monitor.interval
         self._sampler.watch(snapshot.topics, self.config, reset=outage)
-        await self._sampler.sample(snapshot.logs, snapshot.state.generated_at.timestamp(), seconds)
+        await self._sampler.sample(snapshot.logs, snapshot.outline.generated_at.timestamp(), seconds)
 
     async def _attribute(self, snapshot: Snapshot) -> None:
         windows = {topic: source.window.contents() for topic, source in self._sampler.sources.items()}

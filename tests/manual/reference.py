@@ -21,6 +21,7 @@ import types
 import typing
 from pathlib import Path
 
+import numpy as np
 from prometheus_client import Metric
 from prometheus_client.parser import text_string_to_metric_families
 from pydantic import BaseModel
@@ -193,6 +194,8 @@ def example(hint, real):
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is typing.Literal:
         return arguments[0]
+    if origin is np.ndarray:
+        return np.ones((1, 1))
     if origin in (typing.Union, types.UnionType, typing.Annotated):
         return example(arguments[0], real)
     if origin is tuple and arguments[-1] is not ...:

@@ -6,7 +6,17 @@ from dataclasses import dataclass, field
 
 from exporter.monitor.facts import Facts
 from exporter.monitor.service import Monitor
-from geowatch.brokers import Commit, Denied, HeadRecord, Membership, Partition, Topic, TopicLimits, Watermarks
+from geowatch.brokers import (
+    Broker,
+    Commit,
+    Denied,
+    HeadRecord,
+    Membership,
+    Partition,
+    Topic,
+    TopicLimits,
+    Watermarks,
+)
 from geowatch.config.daemon import Config
 
 EPOCH = 1.7e9
@@ -44,6 +54,8 @@ class Simulation:
     """Stands in for the broker, and for the `time` module. One topic `t`, read by one group `g`."""
 
     kind = address = "simulated"
+    group_commits, group_members = Broker.group_commits, Broker.group_members
+    stable_ends, open_transactions = Broker.stable_ends, Broker.open_transactions
 
     def __init__(self, monkeypatch, lanes, *, seed=0, noise=0.3, stream=None, **settings):
         self.lanes, self.now, self.noise = lanes, 0.0, noise

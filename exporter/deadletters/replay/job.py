@@ -170,7 +170,7 @@ class Replay:
         if snapshot is None or snapshot.taken_at == self._polled_at:
             return
         self._polled_at = snapshot.taken_at
-        watched = [snapshot.topics[name].state for name in destinations if name in snapshot.topics]
+        watched = [snapshot.topics[name].outline for name in destinations if name in snapshot.topics]
         self._throttle.observe(
             {
                 f"{state.topic} {group.group}": group.lag

@@ -1,204 +1,154 @@
-"""Tracks one group's commits on one partition, from poll to poll."""
+"""Tracks how each group's commits move, and learns how often the group commits."""
 
-from array import array
-from collections.abc import Sequence
-from operator import sub
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from geowatch.analysis.lag.timeline import RATE_POLLS, RECENT_POLLS
+import numpy as np
 
-Direction = Literal["growing", "steady", "shrinking"]
+from geowatch.analysis.lag.arrays import Flags, Floats, GroupArrays, push
+from geowatch.analysis.lag.offsets import ASSUMED_COMMIT_INTERVAL, LATE, Commits, ThresholdColumns
 
-FEWEST_POINTS = 4
-TURN_POINTS = 10
-"""A turn is believed once this many of the latest points show it."""
-LEAST_CHANGE = 3
-LEAST_PART_OF_FLOW = 0.02
+QUICK_COMMITS = 5
+"""After this many quick commits in a row, a group is known to commit often, however rare its records are."""
 
 
-class Trend(NamedTuple):
-    direction: Direction
-    slope: float
-    """Records a second."""
+class Movement(NamedTuple):
+    """What happened to each commit since the last poll."""
+
+    before: Floats
+    moved: Flags
+    rewound: Flags
+    still_for: Floats
+    """How long records have waited without a commit."""
+    waited: Floats
+    """Where the commit moved: how long records had waited for it."""
+    period: Floats
+    """Where the commit moved: the time since it last moved."""
+    seen_to_move: Flags
 
 
-STEADY = Trend("steady", 0.0)
+class Progress(GroupArrays):
+    def __init__(self, groups: int, partitions: int) -> None:
+        shape = groups, partitions
+        self._committed = np.full(shape, np.nan)
+        self._seen_at = np.full(shape, np.nan)
+        self._still_since = np.full(shape, np.nan)
+        self._moved_at = np.full(shape, np.nan)
+        self._end_when_passed = np.full(shape, np.nan)
+
+    def update(
+        self, now: float, committed: Floats, measured: Flags, waits: Flags, thresholds: ThresholdColumns
+    ) -> Movement:
+        before, unseen_for = self._committed, now - self._seen_at
+        moved = measured & (unseen_for >= 0) & (committed != before) & ~np.isnan(committed)
+        # An outage that stopped the polls probably stopped the commits too, so that time does not count.
+        continuous = unseen_for <= np.maximum(thresholds.stall_after / 2, 3 * thresholds.interval)
+        waited = np.where(continuous, now - self._still_since, np.nan)
+        period = np.where(continuous, now - self._moved_at, np.nan)
+        self._still_since[measured & (moved | ~waits | ~continuous)] = now
+        self._moved_at[moved] = self._seen_at[measured] = now
+        self._committed = np.where(measured, committed, before)
+        still_for = np.where(measured, now - self._still_since, 0)
+        rewound = moved & (committed < before)
+        return Movement(before, moved, rewound, still_for, waited, period, ~np.isnan(self._moved_at))
+
+    def quiet_for(self, now: float) -> Floats:
+        """Return the time since any commit of each group moved. NaN if none has been seen to move."""
+        quiet: Floats = now - np.fmax.reduce(self._moved_at, axis=1)
+        return quiet
+
+    def skipping(self, past_end: Flags, measured: Flags, end: Floats) -> Flags:
+        """Return where records have arrived while the commit was past the end."""
+        first_end = np.where(past_end, np.fmin(self._end_when_passed, end), np.nan)
+        self._end_when_passed = np.where(measured, first_end, self._end_when_passed)
+        return end > first_end
 
 
-def judge_trend(times: Sequence[float], backlogs: Sequence[float], flow: float) -> Trend | None:
-    """`flow` is the records a second that pass through, beside which a tiny slope counts for nothing.
+class ShareProgress(GroupArrays):
+    """Gives a share group an offset that works like a commit: the end minus the broker's count of its lag.
 
-    None while the present backlog has been seen too few times.
+    Its own start offset is stored late, and stays at the oldest unfinished record.
     """
-    backlogs = list(backlogs)
-    if backlogs and (first := _onset(backlogs)):
-        times, backlogs = times[first:], backlogs[first:]
-    if len(backlogs) < FEWEST_POINTS:
-        return None
-    if len(backlogs) > TURN_POINTS and (way := _way(latest := backlogs[-TURN_POINTS:])):
-        recent = _between_halves(times[-TURN_POINTS:], latest, flow)
-        if recent.slope * way > 0:
-            return recent
-    return _between_halves(times, backlogs, flow)
+
+    def __init__(self, groups: int, partitions: int) -> None:
+        self._offset = np.full((groups, partitions), np.nan)
+        self._end = np.full((groups, partitions), np.nan)
+
+    def update(self, commits: Commits, end: Floats) -> Commits:
+        counted = ~np.isnan(commits.lag + end)
+        if not counted.any():
+            return commits
+        offset, written = np.maximum(end - commits.lag, 0), end - self._end
+        # The lag was counted a moment before the end was read. What arrived in between is not progress.
+        unchanged = (offset - self._offset <= written / 4) & (self._offset - offset <= written)
+        self._offset = np.where(counted & ~(unchanged & (commits.lag > 0)), offset, self._offset)
+        self._end = np.where(counted, end, self._end)
+        return commits._replace(offset=np.where(counted, self._offset, commits.offset))
 
 
-def _way(backlogs: Sequence[float]) -> int:
-    """1 if two steps in three go up, -1 if they go down, else 0."""
-    steps = sorted(_steps(backlogs))
-    third = len(steps) // 3
-    return (steps[third] > 0) - (steps[-1 - third] < 0)
+class CommitInterval(NamedTuple):
+    seconds: Floats
+    """The usual time between commits on each partition: configured, learned or assumed."""
+    known: Flags
+    """A column. False while the interval is only assumed."""
+    usual_wait: Floats
+    """How long records usually wait for a commit on each partition."""
 
 
-def _onset(backlogs: Sequence[float]) -> int:
-    """Where the present backlog began: the calm before a burst says nothing of how the burst drains."""
-    calm = backlogs[-1] / 10
-    if min(backlogs) >= calm:
-        return 0
-    return 1 + max(index for index, backlog in enumerate(backlogs) if backlog < calm)
+class Cadence(GroupArrays):
+    """Learns commit intervals from two bounds, each the median of three, so that one stall teaches nothing.
+
+    A group commits at least as often as the commit of its busiest partition moves. A partition gets commits
+    at most as often as its records' waits show, which matters for sinks that write a file for each partition.
+    """
+
+    def __init__(self, groups: int, partitions: int) -> None:
+        self._periods: Floats = np.full((groups, partitions, 3), np.inf, np.float32)
+        # With these start values the median is 0, then the first wait, then the longer of the first two.
+        self._waits: Floats = np.tile(np.array([0, 0, np.inf], np.float32), (groups, partitions, 1))
+        self._quick_commits = np.zeros((groups, 1), int)
+
+    def update(self, movement: Movement, thresholds: ThresholdColumns) -> CommitInterval:
+        push(self._periods, movement.moved & (movement.period > 0), movement.period)
+        timed = movement.moved & (movement.waited > 0)
+        push(self._waits, timed, movement.waited)
+        quick = thresholds.stall_after / 4
+        longest = np.where(timed, movement.waited, 0).max(axis=1, keepdims=True)
+        self._quick_commits = np.where(longest > quick, 0, self._quick_commits + (longest > 0))
+        period = _median_of_three(self._periods).min(axis=1, keepdims=True)
+        period = np.where(self._quick_commits >= QUICK_COMMITS, np.minimum(period, quick), period)
+        usual_wait = _median_of_three(self._waits)
+        learned = np.maximum(np.minimum(period, ASSUMED_COMMIT_INTERVAL * thresholds.stall_after), usual_wait)
+        configured = ~np.isnan(thresholds.commit_interval)
+        seconds = np.where(configured, thresholds.commit_interval, learned)
+        return CommitInterval(seconds, configured | np.isfinite(period), np.minimum(usual_wait, seconds))
 
 
-def _between_halves(times: Sequence[float], backlogs: Sequence[float], flow: float) -> Trend:
-    half = len(backlogs) // 2
-    change = _median(backlogs[-half:]) - _median(backlogs[:half])
-    seconds = times[half // 2 - half] - times[half // 2]  # Their medians: times are in order.
-    if seconds <= 0 or abs(change) < max(LEAST_CHANGE, LEAST_PART_OF_FLOW * flow * seconds):
-        return STEADY
-    steps = _steps(backlogs)
-    usual = _median(steps)
-    if abs(change) < 2 * _median([abs(step - usual) for step in steps]):
-        return STEADY
-    return Trend("growing" if change > 0 else "shrinking", change / seconds)
+class Rewinds(GroupArrays):
+    """Tells a crash loop from a deliberate reset: the loop goes back repeatedly and never gets further."""
+
+    def __init__(self, groups: int, partitions: int) -> None:
+        shape = groups, partitions
+        self.count = np.zeros(shape, np.int32)
+        self._highest = np.full(shape, -1.0)
+        self._highest_at = np.full(shape, np.nan)
+        self._rewound_at = np.full(shape, np.nan)
+        self._looping_until = np.full(shape, np.nan)
+
+    def update(self, now: float, committed: Floats, movement: Movement, stall_after: Floats) -> Flags:
+        """Return where the commit is in a loop."""
+        further = committed > self._highest
+        self._highest[further], self._highest_at[further] = committed[further], now
+        self._rewound_at[further] = self._looping_until[further] = np.nan
+        if movement.rewound.any():
+            cycle = now - self._rewound_at
+            again = movement.rewound & (cycle <= LATE * ASSUMED_COMMIT_INTERVAL * stall_after)
+            self._looping_until[again] = now + np.maximum(LATE * cycle, stall_after)[again]
+            self._rewound_at[movement.rewound] = now
+            self.count += movement.rewound
+        looping: Flags = (now < self._looping_until) & (now - self._highest_at >= stall_after)
+        return looping
 
 
-def _steps(values: Sequence[float]) -> list[float]:
-    return list(map(sub, values[1:], values))
-
-
-def _median(values: Sequence[float]) -> float:
-    """The upper one of two, which is quicker than `statistics.median` and cancels out in a difference."""
-    return sorted(values)[len(values) // 2]
-
-
-Packed: TypeAlias = "array[float]"
-"""Thirty Python numbers for each of 10,000 partitions would weigh five times as much."""
-_NONE: Packed = array("d")
-
-
-class Timing(NamedTuple):
-    """The lengths of time, in seconds, by which lag is judged."""
-
-    interval: float = 5
-    stall_after: float = 60
-    behind_after: float = 3
-
-    @property
-    def large(self) -> float:
-        """A wait that neither the consumer's batching nor the moment of the poll explains."""
-        return self.behind_after + self.interval
-
-    def patience(self, commit_gap: float) -> float:
-        """How long a group that last took `commit_gap` to commit may take before it counts as late."""
-        return min(max(2 * commit_gap, self.stall_after / 4, 2 * self.interval), self.stall_after)
-
-
-class OffsetReading(NamedTuple):
-    """One poll's offsets."""
-
-    start: int
-    end: int
-    committed: int | None
-    """None if the group never committed here."""
-    next_offset: int
-    """Of the first record that the group has yet to finish and can still read."""
-    lag: int
-    expired: int
-
-    @classmethod
-    def of(cls, start: int, end: int, committed: int | None) -> "OffsetReading":
-        if committed is None or committed < start:
-            return cls(
-                start, end, committed, start, end - start, 0 if committed is None else start - committed
-            )
-        return cls(start, end, committed, committed, end - committed if end > committed else 0, 0)
-
-
-class OffsetHistory(NamedTuple):
-    """The polls that found a fresh commit. Between commits lag rises whatever the consumer does."""
-
-    times: Packed = _NONE
-    consumed: Packed = _NONE
-    backlogs: Packed = _NONE
-    """Arrived less consumed. Unlike lag, retention does not lessen it."""
-
-    def extended(self, now: float, consumed: int, end: int) -> "OffsetHistory":
-        return OffsetHistory(
-            _shifted(self.times, now),
-            _shifted(self.consumed, consumed),
-            _shifted(self.backlogs, max(end - consumed, 0)),
-        )
-
-    @property
-    def consume_rate(self) -> float | None:
-        first = max(len(self.times) - RATE_POLLS - 1, 0)
-        if len(self.times) < 2 or self.times[-1] <= self.times[first]:
-            return None
-        return max(self.consumed[-1] - self.consumed[first], 0) / (self.times[-1] - self.times[first])
-
-
-class Progress(NamedTuple):
-    reading: OffsetReading
-    seen_at: float
-    still_since: float
-    """The last poll at which the commit had moved, or nothing waited."""
-    moved_at: float | None = None
-    commit_gap: float = 0
-    """How long records waited for the last commit."""
-    skipped: int = 0
-    """Records that retention deleted and the commit has since passed."""
-    rewinds: int = 0
-    marks: OffsetHistory = OffsetHistory()
-    trimmed: tuple[tuple[float, int], ...] = ()
-    """The last few times that the log's start moved, and to where."""
-
-    @property
-    def still_for(self) -> float:
-        return self.seen_at - self.still_since
-
-    def overdue(self, timing: Timing) -> bool:
-        return self.seen_at > self.still_since and self.still_for >= timing.patience(self.commit_gap)
-
-
-def advance(
-    past: Progress | None, reading: OffsetReading, waits: bool, now: float, timing: Timing
-) -> Progress:
-    """`waits` is false where the lag holds no record, such as a lone transaction marker."""
-    if past is None:
-        marks = (
-            OffsetHistory() if waits else OffsetHistory().extended(now, reading.committed or 0, reading.end)
-        )
-        return Progress(reading, now, now, marks=marks)
-    before, _, still_since, moved_at, gap, skipped, rewinds, marks, trimmed = past
-    if now - past.seen_at > max(timing.stall_after / 2, 3 * timing.interval):
-        still_since = now  # What kept the polls from the broker kept the commits from it too.
-    moved = reading.committed != before.committed
-    if moved:
-        moved_at, gap = now, now - still_since
-        if reading.committed is None or before.committed is None:
-            marks = OffsetHistory()
-        elif reading.committed < before.committed:
-            rewinds, marks = rewinds + 1, OffsetHistory()
-        else:
-            skipped += min(before.expired, reading.committed - before.committed)
-    if moved or not waits:
-        still_since = now
-    if still_since == now or now - still_since >= timing.patience(gap):
-        marks = marks.extended(now, (reading.committed or 0) - skipped, reading.end)
-    if reading.start > before.start:
-        trimmed = (*trimmed[-3:], (now, reading.start))
-    return Progress(reading, now, still_since, moved_at, gap, skipped, rewinds, marks, trimmed)
-
-
-def _shifted(values: Packed, value: float) -> Packed:
-    copy = values[1 - RECENT_POLLS :]
-    copy.append(value)
-    return copy
+def _median_of_three(recent: Floats) -> Floats:
+    first, second, third = recent[..., 0], recent[..., 1], recent[..., 2]
+    return np.maximum(np.minimum(first, second), np.minimum(np.maximum(first, second), third))

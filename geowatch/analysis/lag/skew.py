@@ -1,8 +1,10 @@
 """Measures how unevenly a topic's traffic is divided among its partitions."""
 
-import math
-from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
+
+from geowatch.analysis.lag.arrays import Floats
 
 SKEWED_CV = 0.5
 SKEWED_PEAK = 2.0
@@ -24,14 +26,11 @@ class Skew(NamedTuple):
         return self.cv > SKEWED_CV * part or self.peak_ratio > SKEWED_PEAK * part
 
 
-def measure_skew(rates: Sequence[float | None], counts: Sequence[float | None]) -> Skew | None:
-    """None until every partition has a rate, and where the records behind the rates are too few."""
-    measured = [rate for rate in rates if rate is not None]
-    records = [count for count in counts if count is not None]
-    if not measured or len(measured) < len(rates):
+def measure_skew(rates: Floats, counts: Floats) -> Skew | None:
+    """Return None until every partition has a rate, and while `counts` holds too few records to tell."""
+    if np.isnan(rates).any() or not rates.any():
         return None
-    if sum(records) < ENOUGH_MEAN * len(records) and max(records) < ENOUGH_PEAK:
+    if not (counts.mean() >= ENOUGH_MEAN or counts.max() >= ENOUGH_PEAK):
         return None
-    mean = sum(measured) / len(measured)
-    deviation = math.sqrt(sum((rate - mean) ** 2 for rate in measured) / len(measured))
-    return Skew(deviation / mean, max(measured) / mean)
+    mean = rates.mean()
+    return Skew(float(rates.std() / mean), float(rates.max() / mean))

@@ -1,11 +1,11 @@
 """Keeps a topic's end offsets over time. They give its rates, and the time when an offset was written."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+
+from geowatch.analysis.lag.arrays import Floats, divide
 
 RECENT_POLLS = 30
 """Each of these is kept. Older ones are thinned to `OLD_STEP` seconds apart, for `KEPT_SECONDS`."""
@@ -14,76 +14,77 @@ KEPT_SECONDS = 3600
 RATE_POLLS = 12
 RATE_SECONDS = 31
 
-Floats = NDArray[np.float64]
-
 
 class Flow(NamedTuple):
-    """What each partition took in lately; None until it has answered twice."""
+    """What each partition received lately. It is unknown until the partition has answered twice."""
 
-    rates: list[float | None]
-    counts: list[float | None]
+    rates: Floats
+    counts: Floats
 
 
-class Bracket(NamedTuple):
-    """A record's age in seconds, as far as the polls show it."""
+class AgeRange(NamedTuple):
+    """The ages of records in seconds, as far as the polls show them."""
 
-    least: float
-    most: float | None
-    """None if the record is older than every poll."""
-    likely: float | None
+    least: Floats
+    most: Floats
+    """NaN if the record is older than every poll."""
+    likely: Floats
 
 
 @dataclass(frozen=True)
 class Timeline:
     times: Floats
     ends: Floats
-    """A row for each time and a column for each partition; NaN where it did not answer."""
+    """A row for each time and a column for each partition."""
 
     @classmethod
     def empty(cls, partitions: int) -> Self:
         return cls(np.empty(0), np.empty((0, partitions)))
 
-    def contradicts(self, ends: Sequence[int | None]) -> bool:
-        """Whether an end has moved back, as it does when a topic is made again."""
-        return bool((self.ends[-RECENT_POLLS:] > np.array(ends, dtype=float)).any())
+    def contradicts(self, ends: Floats) -> bool:
+        """Whether an end has moved back, as it does when a topic is created again."""
+        return bool((self.ends[-RECENT_POLLS:] > ends).any())
 
-    def extended(self, now: float, ends: Sequence[int | None]) -> "Timeline":
+    def extended(self, now: float, ends: Floats) -> "Timeline":
         keep = self.times >= now - KEPT_SECONDS
         keep[-RECENT_POLLS:] = True
         leaving = len(self.times) - RECENT_POLLS
         if leaving >= 0:
             crowded = leaving > 0 and self.times[leaving] - self.times[leaving - 1] < OLD_STEP
             keep[leaving] = not crowded and self.times[leaving] >= now - KEPT_SECONDS
-        row = np.array([ends], dtype=float)
-        return Timeline(np.append(self.times[keep], now), np.concatenate((self.ends[keep], row)))
+        return Timeline(np.append(self.times[keep], now), np.concatenate((self.ends[keep], ends[None])))
 
     def flow(self) -> Flow:
-        rows = int((self.times >= self.times[-1] - RATE_SECONDS).sum())
-        rows = min(max(rows, 2), RATE_POLLS + 1)
+        rows = self._rate_rows()
         times, ends = self.times[-rows:], self.ends[-rows:]
         first = (~np.isnan(ends)).argmax(axis=0)
         seconds = times[-1] - times[first]
-        seconds[seconds <= 0] = np.nan
-        rates = (ends[-1] - ends[first, np.arange(ends.shape[1])]) / seconds
-        return Flow(known(rates), known(np.round(rates * seconds)))
+        rates = divide(ends[-1] - ends[first, np.arange(ends.shape[1])], seconds)
+        return Flow(rates, np.round(rates * seconds))
 
-    def ages(self, columns: Sequence[int], offsets: Sequence[int]) -> list[Bracket]:
-        """For one offset in each of these partitions, all of them below the latest end."""
-        if not columns:
-            return []
-        ends, wanted, each = self.ends[:, columns], np.array(offsets, dtype=float), np.arange(len(columns))
+    def sustained_share(self) -> float:
+        """Return the part of the topic's rate that still arrived in the last third of the rate's period."""
+        rows = self._rate_rows()
+        times, ends = self.times[-rows:], self.ends[-rows:]
+        written = ends[:, ~np.isnan(ends).any(axis=0)].sum(axis=1)
+        if len(times) < 3 or written[-1] == written[0] or times[-1] == times[-2]:
+            return 1
+        late = -1 - max((len(times) - 1) // 3, 1)
+        whole_rate = (written[-1] - written[0]) / (times[-1] - times[0])
+        return min(float((written[-1] - written[late]) / (times[-1] - times[late]) / whole_rate), 1)
+
+    def ages(self, offsets: Floats) -> AgeRange:
+        """Date a table of offsets. The result has no meaning for an offset at or past the latest end."""
+        ends, columns, wanted = self.ends.T, np.arange(self.ends.shape[1]), offsets[..., None]
         ago = self.times[-1] - self.times
-        unwritten = ends <= wanted
-        after = (ends > wanted).argmax(axis=0)
-        before = len(ago) - 1 - unwritten[::-1].argmax(axis=0)
-        most = np.where(unwritten.any(axis=0), ago[before], np.nan)
-        written = np.maximum(ends[after, each] - ends[before, each], 1)
-        # Records are taken to arrive evenly between two polls, each in the middle of its slot.
-        part = (wanted - ends[before, each] + 0.5) / written
-        likely = most - part * (most - ago[after])
-        return list(map(Bracket, ago[after].tolist(), known(most), known(likely)))
+        after = (ends > wanted).argmax(axis=-1)
+        unwritten = ends[:, ::-1] <= wanted
+        before = len(ago) - 1 - unwritten.argmax(axis=-1)
+        end_before = ends[columns, before]
+        most = np.where(end_before <= offsets, ago[before], np.nan)
+        # Records are assumed to arrive evenly between two polls, each in the middle of its slot.
+        part = (offsets - end_before + 0.5) / np.maximum(ends[columns, after] - end_before, 1)
+        return AgeRange(ago[after], most, most - part * (most - ago[after]))
 
-
-def known(values: NDArray[np.floating]) -> list[float | None]:
-    """None in place of NaN."""
-    return [value if value == value else None for value in values.tolist()]
+    def _rate_rows(self) -> int:
+        return min(max(int((self.times >= self.times[-1] - RATE_SECONDS).sum()), 2), RATE_POLLS + 1)

@@ -1,134 +1,266 @@
-"""Chooses the first verdict that applies to a group on a topic, and keeps it from flapping."""
+"""Chooses a group's verdict and cause on a topic, from the evidence of one poll."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import NamedTuple
 
-from geowatch.analysis.lag.partition import PartitionStatus
-from geowatch.analysis.lag.progress import Timing
+import numpy as np
+
+from geowatch.analysis.lag.arrays import Flags, Floats, Indexes
+from geowatch.analysis.lag.members import Members
+from geowatch.analysis.lag.offsets import LATE, TRANSACTION_TIMEOUT, Thresholds
 from geowatch.analysis.lag.skew import Skew
+from geowatch.analysis.lag.table import LagFigures, Signals
 from geowatch.api.state import Verdict
 
-CONFIRMING_POLLS = 3
 BUSY = 1.2
 """A partition is busy from this many times the mean rate."""
 STILL_SKEWED = 0.8
 """A group that is `skewed` stays so until skew falls below this part of its thresholds."""
 
 
-@dataclass(frozen=True)
-class Evidence:
-    partitions: Sequence[PartitionStatus]
-    timing: Timing
-    skew: Skew | None = None
-    members: int | None = None
-    quiet_for: float | None = None
-    """Seconds since any commit moved; None if none has been seen to."""
-    left: bool = False
-    """The group's members now read other topics only."""
+class Load(NamedTuple):
+    """The traffic of each partition, in records or in bytes per second."""
 
-    def busy(self) -> list[PartitionStatus]:
-        mean = sum(one.rate or 0 for one in self.partitions) / len(self.partitions)
-        return [one for one in self.partitions if (one.rate or 0) > BUSY * mean]
+    rates: Floats
+    skew: Skew | None
 
     @property
-    def standing_still(self) -> bool:
-        """Records wait, and no commit has come for longer than this group usually takes."""
-        late = [one.still_for for one in self.partitions if one.overdue]
-        return bool(late) and (self.quiet_for is None or self.quiet_for >= min(late))
+    def busy(self) -> Flags:
+        rates: Floats = np.fmax(self.rates, 0)
+        return rates > BUSY * float(rates.mean())
 
 
-class Judgement(NamedTuple):
+class TopicFacts(NamedTuple):
+    """What all groups on a topic have in common at one poll."""
+
+    numbers: tuple[int, ...]
+    """The partition number of each column."""
+    records: Load
+    bytes: Load
+    sustained_share: float
+    end: Floats
+    total_end: float
+    transaction_offset: Floats
+    transaction_open_for: Floats
+    transaction_seconds: float
+    """How long transactions usually stay open."""
+
+
+class GroupFacts(NamedTuple):
+    """Everything that is known of one group on one topic."""
+
+    topic: TopicFacts
+    figures: LagFigures
+    signals: Signals
+    members: Members
+    thresholds: Thresholds
+    watched_for: float
+    quiet_for: float | None
+    """The time since any commit moved. None if none has been seen to move."""
+    commit_interval: float | None
+    recently_lost: int
+    share_group: bool = False
+    paused: bool = False
+    """True for the validator's group while the validator is paused."""
+
+    def owner(self, column: int) -> str | None:
+        return self.members.owners.get(self.topic.numbers[column])
+
+    def owners(self, columns: Indexes) -> set[str | None]:
+        return {self.owner(column) for column in columns.tolist()}
+
+    def owned_by(self, owners: set[str | None]) -> Flags:
+        """Return the partitions of these members. A partition without a known owner is never one of them."""
+        names, by_number = owners - {None}, self.members.owners
+        return np.array([by_number.get(number) in names for number in self.topic.numbers])
+
+    def worst_first(self, chosen: Flags) -> Indexes:
+        columns = chosen.nonzero()[0]
+        seconds = np.fmax(self.figures.lag_seconds[columns], 0)
+        return columns[np.lexsort((-self.figures.lag[columns], -seconds))]
+
+    def quiet_since(self, chosen: Flags) -> bool:
+        """Whether no commit at all has moved since records began to wait on these partitions."""
+        return self.quiet_for is None or bool(self.quiet_for >= self.signals.still_for[chosen].min())
+
+    @property
+    def never_committed(self) -> bool:
+        return bool(np.isnan(self.figures.committed).all())
+
+
+class Finding(NamedTuple):
     verdict: Verdict
-    culprits: Sequence[PartitionStatus] = ()
-    """The partitions that it rests on, worst first."""
+    cause: str | None = None
+    partitions: Indexes = np.empty(0, np.intp)
+    """The columns that the verdict is about, worst first."""
 
 
-class Settled(NamedTuple):
-    verdict: Verdict = "unknown"
-    summary: str = ""
-    doubts: int = 0
-    """Consecutive polls that found another verdict."""
-
-    @property
-    def told(self) -> str:
-        """A complaint that the latest figures contradict must not pass for today's."""
-        if self.doubts and self.verdict != "healthy":
-            return f"This seems to be changing. Until just now: {self.summary}"
-        return self.summary
+def judge(group: GroupFacts, previous: Verdict = "unknown") -> Finding:
+    """Apply the first check that finds something. Facts that explain a symptom come before the symptom."""
+    for check in _CHECKS:
+        if finding := check(group, previous):
+            return finding
+    return Finding("healthy")
 
 
-def judge(evidence: Evidence, previous: Verdict = "unknown") -> Judgement:
-    measured = [one for one in evidence.partitions if one.figures.lag is not None]
-    waiting = sorted((one for one in measured if one.waits), key=_badness, reverse=True)
-    if not measured or evidence.left:
-        return Judgement("unknown")
-    if evidence.members == 0 and evidence.standing_still:
-        return Judgement("stopped", waiting)
-    if stuck := [one for one in waiting if one.still_for >= evidence.timing.stall_after]:
-        return Judgement("stalled", stuck)
-    if previous == "unknown" and _too_early(evidence, waiting):
-        return Judgement("unknown", waiting)
-    large = [one for one in waiting if one.large]
-    if large and evidence.standing_still:
-        return Judgement("behind", large)  # With no commits at all, nothing shows what consumers can do.
-    if falling := [one for one in waiting if one.figures.falling_behind]:
-        return _cause(evidence, falling, previous)
-    if large:
-        return _outlook(large)
-    # All that can be seen is well, which says nothing of a partition that cannot.
-    return Judgement("healthy" if len(measured) == len(evidence.partitions) else "unknown")
+def _absent(group: GroupFacts, _: Verdict) -> Finding | None:
+    if np.isnan(group.figures.lag).all():
+        return Finding("unknown", "unreadable")
+    return Finding("unknown", "left_topic") if group.members.left else None
 
 
-def settle(past: Settled, verdict: Verdict, summary: str) -> Settled:
-    """A verdict gives way only when several polls in a row disagree with it."""
-    if past.verdict in (verdict, "unknown") or past.doubts + 1 >= CONFIRMING_POLLS:
-        return Settled(verdict, summary)
-    return past._replace(doubts=past.doubts + 1)
+def _cannot_progress(group: GroupFacts, _: Verdict) -> Finding | None:
+    signals = group.signals
+    if group.paused and signals.waits.any():
+        return Finding("stalled", "breaker", group.worst_first(signals.waits))
+    if signals.skipping.any():
+        return Finding("stalled", "commit_past_end", group.worst_first(signals.skipping))
+    if signals.looping.any():
+        return Finding("stalled", "rewinding", group.worst_first(signals.looping))
+    return None
 
 
-def sole_owner(partitions: Sequence[PartitionStatus]) -> str | None:
-    owners = {one.figures.owner for one in partitions}
-    return owners.pop() if len(owners) == 1 else None
+def _not_committing(group: GroupFacts, _: Verdict) -> Finding | None:
+    signals, members, stall_after = group.signals, group.members, group.thresholds.stall_after
+    if signals.still_for.max() < stall_after:
+        return None
+    if members.abandoned:
+        return Finding("stopped", "topic_abandoned", group.worst_first(signals.waits))
+    stuck = signals.still_for >= signals.stall_limit
+    all_stuck = stuck.any() and group.quiet_since(stuck)
+    if (members.empty_for or 0) >= stall_after or (members.size == 0 and all_stuck):
+        return Finding("stopped", "no_members", group.worst_first(signals.waits))
+    if not stuck.any():
+        return None
+    columns = group.worst_first(stuck)
+    if group.never_committed:
+        return Finding("stalled", "never_committed", columns)
+    if np.isnan(group.figures.committed[stuck]).all() and group.owners(columns) == {None}:
+        return Finding("stalled", "unread_partitions", columns)
+    whole_group = all_stuck and signals.waits.sum() > 1
+    return Finding("stalled", "no_commits" if whole_group else "stuck_partition", columns)
 
 
-def _badness(one: PartitionStatus) -> tuple[float, int]:
-    return one.figures.lag_seconds or 0, one.figures.lag or 0
+def _hung_transaction(group: GroupFacts, _: Verdict) -> Finding | None:
+    thresholds = group.thresholds
+    timeout = thresholds.transaction_timeout or TRANSACTION_TIMEOUT * thresholds.stall_after
+    return _blocked(group, "stalled", timeout)
 
 
-def _too_early(evidence: Evidence, waiting: list[PartitionStatus]) -> bool:
-    """For a first verdict: no commit has been seen, or the backlogs that matter have no trend yet."""
-    deciding = [one for one in waiting if one.large] or waiting
-    judged = sum(one.figures.trend is not None for one in deciding)
-    return bool(waiting) and (evidence.quiet_for is None or 2 * judged <= len(deciding))
+def _long_transaction(group: GroupFacts, _: Verdict) -> Finding | None:
+    return _blocked(
+        group, "behind", max(LATE * group.topic.transaction_seconds, group.thresholds.stall_after)
+    )
 
 
-def _cause(evidence: Evidence, falling: list[PartitionStatus], previous: Verdict) -> Judgement:
-    most = 2 * len(falling) > len(evidence.partitions)
-    if evidence.skew is not None and evidence.skew.exceeds(STILL_SKEWED if previous == "skewed" else 1):
-        busy = {one.figures.partition for one in evidence.busy()}
-        hot = [one for one in falling if one.figures.partition in busy]
-        # A busy partition starves the others of its consumer, which is no fault of theirs.
-        swamped = set() if most else {one.figures.owner for one in hot} - {None}
-        cool = [o for o in falling if o.figures.partition not in busy and o.figures.owner not in swamped]
-        if len(hot) > len(cool) or (len(hot) == len(cool) and not most):
-            return Judgement("skewed", sorted(hot, key=lambda one: -(one.figures.lag or 0)))
-    owner = sole_owner(falling)
-    others_cope = owner is not None and any(o.figures.owner not in (owner, None) for o in evidence.partitions)
-    active = sum(1 for one in evidence.partitions if one.rate or one.waits)
-    few = 2 * len(falling) <= active
-    return Judgement("slow_consumer" if few or others_cope else "under_scaled", falling)
+def _blocked(group: GroupFacts, verdict: Verdict, seconds: float) -> Finding | None:
+    blocked = group.signals.blocked & (group.topic.transaction_open_for >= seconds)
+    return Finding(verdict, "open_transaction", group.worst_first(blocked)) if blocked.any() else None
 
 
-def _outlook(large: list[PartitionStatus]) -> Judgement:
-    judged = [one for one in large if one.figures.trend is not None]
-    if not judged:
-        return Judgement("behind", large)
-    shrinking = [one for one in judged if one.figures.trend == "shrinking"]
-    if 2 * _lag(shrinking) > _lag(judged):
-        return Judgement("draining", shrinking)
-    return Judgement("behind", [one for one in judged if one.figures.trend != "shrinking"])
+def _restarting(group: GroupFacts, previous: Verdict) -> Finding | None:
+    if previous != "healthy" or group.members.size != 0:
+        return None
+    # A group that reads without joining is always empty, so only its commits can show that it is away.
+    waiting = group.signals.overdue if group.members.empty_for is None else group.signals.waits
+    return Finding("healthy", "restarting", group.worst_first(waiting)) if waiting.any() else None
 
 
-def _lag(partitions: Sequence[PartitionStatus]) -> int:
-    return sum(one.figures.lag or 0 for one in partitions)
+def _too_early(group: GroupFacts, previous: Verdict) -> Finding | None:
+    """A first verdict waits for a commit, and for a short time also for the trend of large backlogs."""
+    signals = group.signals
+    if previous != "unknown" or not signals.waits.any():
+        return None
+    if large := signals.large.sum():
+        judged = (signals.large & ~np.isnan(group.figures.direction)).sum()
+        early = 2 * judged <= large and group.watched_for < group.thresholds.stall_after
+    else:
+        early = group.quiet_for is None
+    return Finding("unknown", "learning", group.worst_first(signals.waits)) if early else None
+
+
+def _large_lag(group: GroupFacts, previous: Verdict) -> Finding | None:
+    figures, signals = group.figures, group.signals
+    if not signals.large.any():
+        return None
+    # Without commits, nothing shows how fast the consumer is.
+    overdue, moving = signals.large & signals.overdue, signals.large & ~signals.overdue
+    if (falling := figures.falling_behind & moving).any():
+        return _overload(group, falling, previous)
+    if overdue.any():
+        return Finding("behind", "commit_overdue", group.worst_first(overdue))
+    shrinking, steady = moving & (figures.direction < 0), moving & (figures.direction == 0)
+    if figures.lag[shrinking].sum() > figures.lag[steady].sum():
+        return Finding("draining", "backlog", group.worst_first(shrinking))
+    return Finding("behind", "backlog", group.worst_first(steady if steady.any() else moving))
+
+
+def _overload(group: GroupFacts, falling: Flags, previous: Verdict) -> Finding:
+    """Find out why some partitions fall behind: skew, one slow member, or too little capacity in all."""
+    columns, topic = group.worst_first(falling), group.topic
+    if group.share_group:
+        return Finding("under_scaled", "too_few_consumers", columns)
+    for load, cause in ((topic.records, "hot_partition"), (topic.bytes, "bytes")):
+        if load.skew is not None and load.skew.exceeds(STILL_SKEWED if previous == "skewed" else 1):
+            hot = _overloaded_by_skew(group, falling, load.busy)
+            if len(hot):
+                shared = load is topic.records and len(sharing_a_consumer(group, hot[0]))
+                return Finding("skewed", "shared_consumer" if shared else cause, hot)
+    owners = group.owners(columns)
+    one_member = len(owners) == 1 and None not in owners and len(set(group.members.owners.values())) > 1
+    active = ((topic.records.rates > 0) | group.signals.waits) & ~group.figures.not_assigned
+    if one_member or 2 * len(columns) <= active.sum():
+        return Finding("slow_consumer", "slow_member", columns)
+    at_limit = (group.members.size or 1) >= (~group.figures.not_assigned).sum()
+    return Finding("under_scaled", "partition_limit" if at_limit else "too_few_consumers", columns)
+
+
+def _overloaded_by_skew(group: GroupFacts, falling: Flags, busy: Flags) -> Indexes:
+    """Return the busy partitions that fall behind, if they and not the others are the problem."""
+    hot, cool = (falling & busy).nonzero()[0], falling & ~busy
+    most = 2 * falling.sum() > len(falling)
+    if not most:
+        # A busy partition also delays the other partitions of its consumer.
+        cool &= ~group.owned_by(group.owners(hot))
+    if len(hot) > cool.sum() or (len(hot) == cool.sum() and not most):
+        return hot[np.argsort(-group.figures.lag[hot], kind="stable")]
+    return hot[:0]
+
+
+def sharing_a_consumer(group: GroupFacts, worst: int) -> Indexes:
+    """Return the busy partitions of the worst one's consumer, if it could keep up with the worst alone."""
+    records, owned = group.topic.records, group.owned_by({group.owner(worst)})
+    sharing = (owned & records.busy).nonzero()[0]
+    enough = np.nansum(group.figures.consume_rate[owned]) > records.rates[worst]
+    return sharing if len(sharing) > 1 and enough else sharing[:0]
+
+
+def _held(group: GroupFacts, _: Verdict) -> Finding | None:
+    held = group.figures.held & (group.figures.lag > 0)
+    return Finding("behind", "handover", group.worst_first(held)) if held.any() else None
+
+
+def _unclear(group: GroupFacts, _: Verdict) -> Finding | None:
+    """All that can be judged is well, but something cannot be judged."""
+    figures = group.figures
+    if group.signals.past_end.any():
+        return Finding("unknown", "commit_past_end", group.signals.past_end.nonzero()[0])
+    if (unreadable := np.isnan(figures.lag) & ~figures.not_assigned).any():
+        return Finding("unknown", "unreadable", unreadable.nonzero()[0])
+    if figures.no_commit.any() and group.never_committed:
+        return Finding("unknown", "never_committed", group.worst_first(figures.no_commit))
+    return None
+
+
+_CHECKS: tuple[Callable[[GroupFacts, Verdict], Finding | None], ...] = (
+    _absent,
+    _cannot_progress,
+    _not_committing,
+    _hung_transaction,
+    _restarting,
+    _long_transaction,
+    _too_early,
+    _large_lag,
+    _held,
+    _unclear,
+)

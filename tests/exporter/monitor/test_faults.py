@@ -58,7 +58,9 @@ def test_a_principal_that_may_only_describe(tmp_path, start_exporter):
         kafka.grant("User:watcher", "Describe", "group", "g")
         streams = '[[streams]]\ntopic = "t"\ngroups = ["g", "hidden"]\n[[streams]]\ntopic = "typo"\n'
         streams += '[[streams]]\ntopic = "readable"\n'
-        exporter = start_exporter(kafka.toml(username="watcher") + QUICK + streams)
+        exporter = start_exporter(
+            kafka.toml(username="watcher") + QUICK + "commit_interval = 0.2\n" + streams
+        )
         group = await_group(exporter, "t", "g", lambda group: group["verdict"] == "stalled" and group["lag"])
         assert group["lag"] == 12
         assert group["partitions"][0]["lag_seconds_at_least"]

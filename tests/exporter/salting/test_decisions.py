@@ -87,9 +87,9 @@ def test_an_undo_past_the_kept_history_is_refused_rather_than_emptying_the_set()
 
 async def test_a_plan_names_its_base_version_and_its_sample():
     config = Config(kafka={"bootstrap": "unused:1"}, streams=[{"topic": "t"}])
-    watched = WatchedTopic(
-        Topic("t", tuple(range(12))), config.streams[0], TopicLimits(), SimpleNamespace(groups=[]), 0
-    )
+    state = SimpleNamespace(groups=[])
+    report = SimpleNamespace(outline=state, state=lambda: state)
+    watched = WatchedTopic(Topic("t", tuple(range(12))), config.streams[0], TopicLimits(), report, 0)
     view = TrafficView(watched, attributed(routed(city(2000))), Places(), ("A note of the sampler.",))
     plan = await Plans(config, None, None).best(view, SaltedSet(topic="t", version=1), None)
     assert (plan.topic, plan.base_version, plan.partitions, plan.outcome) == ("t", 1, 12, "even")
