@@ -16,9 +16,9 @@ from geowatch.api.state import State, TopicState
 from geowatch.config.section import Scope
 from geowatch.errors import BadInput
 from geowatch.text import duration
-from geowatch.tui.draw.units import RECORDS, Unit, cells_in
 from geowatch.tui.requests import PolledResource, Requests
 from geowatch.tui.theme import PLAIN, THEMES, Palette
+from geowatch.tui.units import RECORDS, Unit, cells_in
 
 RESPONSE_TIMEOUT_SECONDS = 10
 """The data counts as stale when a request has had no response for this long."""

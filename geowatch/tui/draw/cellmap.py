@@ -10,9 +10,9 @@ from geowatch.api.cells import Cell
 from geowatch.text import printable
 from geowatch.tui.draw.charts import Dot, spans
 from geowatch.tui.draw.lines import Line, Span, justify, width_of
-from geowatch.tui.draw.units import RECORDS, Unit
 from geowatch.tui.draw.viewport import KM_PER_DEGREE, Viewport, cells_under
 from geowatch.tui.theme import HEAT_STEPS
+from geowatch.tui.units import RECORDS, Unit
 
 Shade = tuple[int, str]
 """A pixel's level on the colour scale, and its colour."""

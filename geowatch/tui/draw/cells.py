@@ -10,7 +10,7 @@ from geowatch.tui.draw.charts import bar
 from geowatch.tui.draw.figures import UNKNOWN, figure, labelled, percent, times, words
 from geowatch.tui.draw.lines import Line, Span, fit, joined, wrap
 from geowatch.tui.draw.rows import Column
-from geowatch.tui.draw.units import BYTES, RECORDS, Unit
+from geowatch.tui.units import BYTES, RECORDS, Unit
 
 _TRENDS = {"rising": Span("↑", "warn"), "steady": Span("→", "muted"), "falling": Span("↓", "good")}
 

@@ -11,7 +11,7 @@ from geowatch.tui.draw.figures import UNKNOWN, figure, per_second, words
 from geowatch.tui.draw.lines import Line, Span, fit
 from geowatch.tui.draw.rows import Column
 from geowatch.tui.draw.streams import StreamRow
-from geowatch.tui.draw.units import BYTES, RECORDS, Unit
+from geowatch.tui.units import BYTES, RECORDS, Unit
 
 _TRENDS = {"growing": ("↑", "bad"), "steady": ("→", "muted"), "shrinking": ("↓", "good")}
 _IGNORED = {

@@ -9,7 +9,7 @@ from geowatch.text import counted, duration
 from geowatch.tui.draw.figures import LEVEL_STYLES, badge, figure, labelled, skew, times
 from geowatch.tui.draw.lines import Line, Span, joined, width_of, wrap
 from geowatch.tui.draw.rows import Column
-from geowatch.tui.draw.units import BYTES, Unit
+from geowatch.tui.units import BYTES, Unit
 
 _LOOKS: dict[Verdict, tuple[str, str]] = {
     "stopped": ("■", "bad"),

@@ -15,9 +15,9 @@ from geowatch.tui.draw import cells, partitions, streams
 from geowatch.tui.draw.history import draw_history, seconds_covered
 from geowatch.tui.draw.lines import Line, centred_text, wrap
 from geowatch.tui.draw.rows import Row, Rows
-from geowatch.tui.draw.units import BYTES, RECORDS
 from geowatch.tui.requests import PolledResource
 from geowatch.tui.session import Session
+from geowatch.tui.units import BYTES, RECORDS
 from geowatch.tui.views.view import SaltingView, empty_text
 from geowatch.tui.widgets.canvas import Banner, Canvas
 from geowatch.tui.widgets.table import Table

@@ -19,9 +19,9 @@ from geowatch.tui.dialogs.dialog import button, field
 from geowatch.tui.dialogs.picker import Choice, Picker
 from geowatch.tui.dialogs.preview import PreviewDialog
 from geowatch.tui.draw.cells import TrafficRow
-from geowatch.tui.draw.units import BYTES, RECORDS
 from geowatch.tui.requests import Answer, PolledResource
 from geowatch.tui.session import Session
+from geowatch.tui.units import BYTES, RECORDS
 from geowatch.tui.widgets.canvas import Canvas
 from geowatch.tui.widgets.table import Table
 
