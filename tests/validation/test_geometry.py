@@ -223,11 +223,11 @@ def test_the_boundary_is_inside_also_where_it_slopes():
         ("GEOMETRYCOLLECTION (POLYGON ((1 2, 2 2, 1 3, 1 2)), POINT (50 50))", "STR_AOI_001"),
     ],
 )
-@pytest.mark.parametrize("joined_whole_up_to", [0, 1000], ids=["large layer", "small layer"])
+@pytest.mark.parametrize("cached_vertices", [0, 1000], ids=["full cache", "empty cache"])
 def test_a_shape_may_span_adjoining_areas_but_must_lie_wholly_in_them(
-    geometry, rule, joined_whole_up_to, monkeypatch
+    geometry, rule, cached_vertices, monkeypatch
 ):
-    monkeypatch.setattr("geowatch.validation.areas.index._MAX_JOINED_VERTICES", joined_whole_up_to)
+    monkeypatch.setattr("geowatch.validation.areas.coverage._MAX_CACHED_VERTICES", cached_vertices)
     assert rule_of(event(geometry=geometry), town()) == rule
 
 

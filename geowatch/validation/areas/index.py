@@ -8,6 +8,8 @@ import numpy as np
 import shapely
 from numpy.typing import ArrayLike, NDArray
 
+from geowatch.validation.areas.coverage import Coverage
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 
@@ -17,14 +19,7 @@ _MAX_EDGE_TILES = 2_000_000
 TOLERANCE = 1e-9
 """Degrees, about 0.1 mm. A point this near an edge is on it, because floats cannot follow a slope exactly."""
 
-SPAN_TOLERANCE = 1e-6
-"""For lines and polygons, about 10 cm. Rounding leaves slivers between the adjoining areas of real layers."""
-
-_MAX_JOINED_VERTICES = 500_000
-"""A layer up to this size is joined once. In a larger layer, only the areas near a shape are joined."""
-
-_contains = shapely.contains_properly
-"""Faster than `covers` where a shape meets an edge. A joined layer is buffered, so it contains its edge."""
+_MAX_PROBES = 64
 
 
 def _expand_ranges(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
@@ -79,7 +74,7 @@ class AreaRaster:
             size = self._tile_of(np.maximum(starts, ends) + margin) - low + 1
             # Halve each edge until its bounding box is a good approximation of it.
             done = (size.min(axis=1) == 1) | (size.max(axis=1) <= 2)
-            done |= np.abs(ends - starts).max(axis=1) < margin
+            done |= np.abs(ends - starts).min(axis=1) < margin
             low, size = low[done], size[done]
             nth, edge = _expand_ranges(np.zeros(len(size), np.intp), size.prod(axis=1))
             row, column = np.divmod(nth, size[edge, 0])
@@ -115,7 +110,9 @@ def _edges(polygons: NDArray[Any]) -> tuple[Floats, Floats, Ints]:
 def _lines(ordinates: Floats, count: int) -> Floats:
     """Return grid lines: half evenly spaced, half at the vertices. The outermost are outside every area."""
     even = np.linspace(ordinates.min() - 1e-6, ordinates.max() + 1e-6, count // 2)
-    return np.unique(np.concatenate([even, np.quantile(ordinates, np.linspace(0, 1, count // 2))]))
+    lines = np.sort(np.concatenate([even, np.quantile(ordinates, np.linspace(0, 1, count // 2))]))
+    # Lines that differ only by rounding would put each edge along them in many more tiles.
+    return lines[np.diff(lines, prepend=-np.inf) > 10 * TOLERANCE]
 
 
 class Areas:
@@ -146,11 +143,7 @@ class Areas:
         self._ranked = shapely.force_2d(np.array(self.geometries)[order])
         shapely.prepare(self._ranked)
         self._grid = AreaRaster(self._ranked, 2 * TOLERANCE)
-        self._tree = shapely.STRtree(self._ranked)
-        small = shapely.get_num_coordinates(self._ranked).sum() <= _MAX_JOINED_VERTICES
-        self._all_ranks = tuple(range(len(order))) if small else ()
-        self._joined: dict[tuple[int, ...], shapely.Geometry] = {}
-        self._joined_vertices = 0
+        self._coverage = Coverage(self._ranked)
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
@@ -175,22 +168,22 @@ class Areas:
         `indexes` gives the most likely area of each shape.
         """
         with self._lock:
-            covered = _contains(self._ranked[self._rank_of_index[indexes]], shapes)
-            if self._all_ranks and not covered.all():
-                covered[~covered] = _contains(self._join(self._all_ranks), shapes[~covered])
+            covered = shapely.contains_properly(self._ranked[self._rank_of_index[indexes]], shapes)
+            if not covered.all():
+                covered[~covered] = self._coverage.each_contains(shapes[~covered])
             return covered
 
     def cover(self, parts: NDArray[Any]) -> bool:
-        """Return whether the areas together contain all of these valid lines and polygons."""
-        with self._lock:
-            ranks = self._all_ranks or self._ranks_near(parts)
-            if not ranks:
-                return False
-            return bool(_contains(self._join(ranks), parts).all())
+        """Return whether the areas together contain all of these valid lines and polygons.
 
-    def _ranks_near(self, parts: NDArray[Any]) -> tuple[int, ...]:
-        near = self._tree.query(parts, predicate="dwithin", distance=SPAN_TOLERANCE)[1]
-        return tuple(np.unique(near).tolist())
+        Raise `InvalidEvent` if they meet so many areas that the test would take too long.
+        """
+        # Most shapes that leave the areas have one of these points outside, and need no union of areas.
+        probes = shapely.get_coordinates(shapely.segmentize(parts, _probe_spacing(parts)))
+        outside = probes[self.locate(probes[:, 0], probes[:, 1]) < 0]
+        outside = outside[:: len(outside) // _MAX_PROBES + 1]
+        with self._lock:
+            return self._coverage.is_near_all(shapely.points(outside)) and self._coverage.contains(parts)
 
     def _ranks(self, xs: Floats, ys: Floats) -> Ints:
         ranks, points, nearby = self._grid.look_up(xs, ys)
@@ -203,14 +196,6 @@ class Areas:
             np.minimum.at(ranks, points[close], nearby[close])
         return ranks
 
-    def _join(self, ranks: tuple[int, ...]) -> shapely.Geometry:
-        """Return the union of these areas. It is cached, because shapes often span the same neighbours."""
-        if ranks not in self._joined:
-            if self._joined_vertices > _MAX_JOINED_VERTICES:
-                self._joined.clear()
-                self._joined_vertices = 0
-            union = shapely.buffer(shapely.union_all(self._ranked[list(ranks)]), SPAN_TOLERANCE, quad_segs=1)
-            shapely.prepare(union)
-            self._joined[ranks] = union
-            self._joined_vertices += int(shapely.get_num_coordinates(union)) + 100
-        return self._joined[ranks]
+
+def _probe_spacing(parts: NDArray[Any]) -> float:
+    return max(float(shapely.length(parts).sum()) / _MAX_PROBES, TOLERANCE)
