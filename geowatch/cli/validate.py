@@ -27,16 +27,26 @@ app = command_line()
 @app.command(epilog="Example: geowatch validate events.jsonl --areas zones.geojson --area-id OBJECTID")
 def validate(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="JSON Lines, gzipped or not; - for standard input.")
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="JSON Lines (- for standard input), an Avro file, or a record of the config's schema_file.",
+        ),
     ],
     areas: Annotated[Path | None, typer.Option(metavar="FILE", help="The operating areas.")] = None,
     area_id: Annotated[
-        str | None, typer.Option(metavar="PROP", help="The property with an area's id.")
+        str | None, typer.Option(metavar="PROP", help="The property with an area's id; # numbers the areas.")
     ] = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Take rules and areas from an exporter's config file.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each event.")] = False,
+    container: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MESSAGE", help="The file is one Protobuf message of this type, with events in it."
+        ),
+    ] = None,
 ) -> None:
     """Run the validator's rules on a file, without a broker.
 
@@ -45,16 +55,24 @@ def validate(
     from geowatch.config.loader import PartialConfig, Sources
     from geowatch.feed.reader import check_file
     from geowatch.validation.checker import Checker
+    from geowatch.validation.files import check_binary_file, is_avro_container
 
     settings = PartialConfig(Sources(config))
-    checker = Checker(settings.rules(), _areas(areas or settings.areas_file(), area_id or settings.area_id()))
-    outcomes = check_file(file, checker)
-    summary = ValidationSummary()
+    if config is not None and not settings.has("validator"):
+        complain(f"{config} has no settings under [validator], so the default rules apply.")
+    rules = settings.rules()
+    layer = _areas(areas or settings.areas_file(), area_id or settings.area_id())
+    if rules.schema_file or container or is_avro_container(file):
+        outcomes, summary = check_binary_file(file, rules, layer, container), ValidationSummary("record")
+    else:
+        # The rules of a topic in another format also apply to its events as JSON.
+        checker = Checker(rules.model_copy(update={"format": "auto"}), layer)
+        outcomes, summary = check_file(file, checker), ValidationSummary("line")
     with printing():
         summary.add_all(_printed(outcomes) if as_json else outcomes)
         if not as_json:
             summary.show()
-        elif not summary.events:
+        if not summary.events:
             complain("There is no event to check.")
     raise typer.Exit(1 if summary.rejected else 0)
 
@@ -79,7 +97,8 @@ def _printed(outcomes: "Iterable[tuple[int, Outcome]]") -> "Iterator[tuple[int, 
 
 
 class ValidationSummary:
-    def __init__(self) -> None:
+    def __init__(self, unit: str) -> None:
+        self._unit = unit
         self.events = 0
         self.rejected: Counter[str] = Counter()
         self.warned: Counter[str] = Counter()
@@ -89,9 +108,9 @@ class ValidationSummary:
         for line, outcome in outcomes:
             self.events += 1
             for warning in outcome.warnings:
-                self._count(self.warned, f"line {line}: warning:", *warning)
+                self._count(self.warned, f"{self._unit} {line}: warning:", *warning)
             if outcome.failure:
-                self._count(self.rejected, f"line {line}:", *outcome.failure)
+                self._count(self.rejected, f"{self._unit} {line}:", *outcome.failure)
 
     def _count(self, counts: Counter[str], where: str, rule: str, reason: str) -> None:
         counts[rule] += 1

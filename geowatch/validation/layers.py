@@ -15,7 +15,11 @@ from geowatch.validation.areas.files import Feature, read_features
 from geowatch.validation.areas.index import Areas
 from geowatch.validation.geometry.antimeridian import cut, simple_parts, unwrapped
 
+NUMBERED = "#"
+"""As the id property, it gives each area the number of its feature in the file, from 1."""
+
 _NAME_PROPERTIES = ("name", "zone", "label", "title", "district", "neighbourhood", "neighborhood", "admin")
+_HOW_TO_NUMBER = f'use "{NUMBERED}" as the id to number the areas'
 _REPAIRED = "invalid, and repaired"
 _CROSSING = "across the antimeridian, and read the short way round"
 _NO_POLYGON = "without a polygon, and left out"
@@ -26,6 +30,11 @@ def load_areas(path: Path, id_property: str, name_property: str | None = None) -
     """Load a layer, or raise `BadInput`. `file.gpkg#layer` selects one layer of several."""
     file, layer = layer_file(path)
     features = read_features(file, layer)
+    if id_property == NUMBERED and not any(NUMBERED in feature.properties for feature in features):
+        features = [
+            feature._replace(properties=feature.properties | {NUMBERED: number})
+            for number, feature in enumerate(features, 1)
+        ]
     _require_property(path, features, id_property)
     if name_property is not None:
         _require_property(path, features, name_property)
@@ -41,7 +50,7 @@ def load_areas(path: Path, id_property: str, name_property: str | None = None) -
         if polygon is None:
             continue
         if area_id is None:
-            raise BadInput(f"{path}: feature {number} has no {id_property}. Give every area an id.")
+            raise _no_id(path, number, printable(id_property), feature.properties.get(id_property))
         ids.append(area_id)
         names.append(_text(feature.properties.get(name_property)) or area_id)
         polygons.append(polygon)
@@ -57,6 +66,14 @@ def layer_file(path: Path) -> tuple[Path, str | None]:
     return (path.with_name(name), layer) if name and not path.exists() else (path, None)
 
 
+def _no_id(path: Path, number: int, name: str, value: object) -> BadInput:
+    problem = f"feature {number} has no {name}. Give every area an id"
+    if isinstance(value, list | dict):
+        kind = "a list" if isinstance(value, list) else "an object"
+        problem = f"the {name} of feature {number} is {kind}, not text or a number. Choose another property"
+    return BadInput(f"{path}: {problem}, or {_HOW_TO_NUMBER}.")
+
+
 def _warning(path: Path, note: str, ids: Sequence[str]) -> str:
     shown = ", ".join(printable(area_id, 40) for area_id in ids[:8]) + (", …" if len(ids) > 8 else "")
     return f"{path.name}: {counted(len(ids), 'area')} {note}: {shown}."
@@ -66,7 +83,10 @@ def _require_property(path: Path, features: list[Feature], name: str) -> None:
     known = dict.fromkeys(key for feature in features for key in feature.properties)
     if features and name not in known:
         choice = printable(", ".join(sorted(known, key=lambda key: key.lower() != name.lower())), 300)
-        raise BadInput(f"{path}: no feature has the property {printable(name)}. It has: {choice or 'none'}.")
+        hint = "" if choice else f" Without one, {_HOW_TO_NUMBER}."
+        raise BadInput(
+            f"{path}: no feature has the property {printable(name)}. It has: {choice or 'none'}.{hint}"
+        )
 
 
 def _likely_name(features: list[Feature]) -> str | None:

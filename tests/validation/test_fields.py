@@ -79,6 +79,12 @@ def test_a_required_field_that_is_missing_null_or_of_the_wrong_kind_is_named(fie
         1706689800.0,
         1706689800000,
         "1706689800000",
+        1706689800000000,
+        1706689800000000000,
+        "1706689800000000000",
+        "2024-01-31 08:30:00.000000001 +0000 UTC",
+        "2024-01-31 09:30:00 +0100 CET m=+0.000012001",
+        "2024-01-31 05:30:00 -0300 -03",
     ],
 )
 def test_usual_spellings_of_a_time_are_valid_and_mean_the_same(ts):

@@ -1,10 +1,11 @@
 """Reads and writes Avro with fastavro, after checking a payload's structure. It needs the `avro` extra."""
 
+import contextlib
 import io
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import fastavro
 from fastavro.schema import SchemaParseException, UnknownType
@@ -39,6 +40,38 @@ def from_file(path: Path, message: str | None) -> Codec:
         return AvroCodec(text, message=message)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
+
+
+def read_container(file: BinaryIO, settings: RuleSettings) -> tuple[str, Iterator[bytes]]:
+    """Return the schema of an Avro container file, and its records. A damaged file raises `BadInput`."""
+    with _as_damaged():
+        blocks: Any = fastavro.block_reader(file)
+        text = blocks.metadata["avro.schema"]
+    codec = AvroCodec(text)
+
+    def records() -> Iterator[bytes]:
+        with _as_damaged():
+            for block in blocks:
+                data, start = block.bytes_.getvalue(), 0
+                for _ in range(block.num_records):
+                    end = codec.measure(data, start, settings)
+                    if end == start:
+                        raise ValueError("its records have no fields")
+                    yield data[start:end]
+                    start = end
+                if start != len(data):
+                    raise ValueError("a block has more records than it says")
+
+    return text, records()
+
+
+@contextlib.contextmanager
+def _as_damaged() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each library that fastavro decompresses with has its own errors.
+        reason = printable(str(error), 200) or "it ends too soon"
+        raise BadInput(f"The Avro file is damaged, or cannot be read: {reason}.") from None
 
 
 class AvroCodec(Codec, Schema):

@@ -137,7 +137,7 @@ def _read_descriptor_set(path: Path) -> list[FileDescriptorProto]:
     return list(files)
 
 
-def find_message(files: list[FileDescriptor], name: str | None) -> Descriptor:
+def find_message(files: list[FileDescriptor], name: str | None, setting: str = "message") -> Descriptor:
     """Return the message type with this full name. Without a name, the last file must have only one."""
     candidates = list(files[-1].message_types_by_name.values())
     if name is None and len(candidates) == 1:
@@ -145,6 +145,6 @@ def find_message(files: list[FileDescriptor], name: str | None) -> Descriptor:
     with contextlib.suppress(KeyError):
         found: Descriptor = files[-1].pool.FindMessageTypeByName((name or "").lstrip("."))
         return found
-    problem = "Set message" if name is None else f"It has no message {printable(name, 100)}. Set message"
+    problem = "" if name is None else f"The schema has no message {printable(name, 100)}. "
     known = printable(", ".join(message.full_name for message in candidates), 400)
-    raise BadInput(f"{problem} to the full name of the events' type. The file has: {known or 'none'}.")
+    raise BadInput(f"{problem}Set {setting} to the full name of a type. The schema has: {known or 'none'}.")

@@ -15,7 +15,7 @@ from geowatch.validation.codecs.codec import MAX_VALUES, Codec, Columns, Schema,
 from geowatch.validation.codecs.descriptors import SchemaFiles, find_message
 from geowatch.validation.codecs.json import too_deep
 from geowatch.validation.codecs.protobuf_columns import read_columns
-from geowatch.validation.codecs.protobuf_types import is_converted, to_plain, unset_paths
+from geowatch.validation.codecs.protobuf_types import is_converted, is_map, to_plain, unset_paths
 from geowatch.validation.rules import InvalidEvent
 
 _MAX_INDEXES = 100
@@ -38,6 +38,26 @@ def from_file(path: Path, message: str | None) -> Codec:
         return ProtobufCodec(find_message(SchemaFiles().add_from_disk(path), message))
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
+
+
+def read_container(data: bytes, container: str, codec: "ProtobufCodec") -> Iterator[bytes]:
+    """Yield each message of the codec's type within one of the type `container`, or raise `BadInput`."""
+    wanted = codec.descriptor
+
+    def within(message: Any) -> Iterator[bytes]:
+        if wanted == message.DESCRIPTOR:
+            yield message.SerializePartialToString()
+            return
+        for field, value in message.ListFields():
+            if field.message_type and not is_map(field):
+                for nested in value if field.is_repeated else [value]:
+                    yield from within(nested)
+
+    outer = find_message([wanted.file], container, setting="--container")
+    try:
+        return within(message_factory.GetMessageClass(outer).FromString(data))
+    except DecodeError:
+        raise BadInput(f"It is cut off, or is not a message of the type {outer.full_name}.") from None
 
 
 class ProtobufSchema(Schema):

@@ -9,6 +9,10 @@ from shapely import affinity
 
 Coordinates = NDArray[np.float64]
 
+_BAND_HEIGHT, _BAND_SHAPE = 10, 10
+"""A box is a band around the world if it is this many degrees high, and this many times as high as the gap
+between its sides."""
+
 
 def simple_parts(geometry: shapely.Geometry) -> NDArray[Any]:
     """Return the geometry's points, lines and polygons that are not empty."""
@@ -59,13 +63,29 @@ def _unwrap(path: Coordinates) -> Coordinates:
     # around the world, as in a box of the whole map or in Antarctica.
     along = (np.abs(path[:-1, 0]) == 180) & (steps == 0) & (np.diff(path[:, 1]) != 0)
     crossing &= ~((np.abs(steps) == 360) & (np.roll(along, 1) | np.roll(along, -1)))
+    if _is_band(path, crossing):
+        return path
     moved = path.copy()
     moved[1:, 0] -= 360 * np.cumsum(np.sign(steps) * crossing)
     return moved
 
 
-def _unwrap_ring(ring: shapely.Geometry) -> Coordinates:
-    path = _unwrap(shapely.get_coordinates(ring))
+def _is_band(path: Coordinates, crossing: NDArray[np.bool_]) -> bool:
+    """Return whether a ring stops just short of the antimeridian on both sides, as from -179.99° to 179.99°.
+
+    The short way would make it a very tall, thin strip, which nobody draws.
+    """
+    if not crossing.any() or (path[0] != path[-1]).any():
+        return False
+    steps = np.diff(path, axis=0)
+    heights = np.where(steps[:, 0] == 0, np.abs(steps[:, 1]), 0)
+    sides = np.maximum(np.roll(heights, 1), np.roll(heights, -1))[crossing]
+    gaps = 360 - np.abs(steps[crossing, 0])
+    return bool((sides >= np.maximum(_BAND_HEIGHT, _BAND_SHAPE * gaps)).all())
+
+
+def _unwrap_ring(ring: Coordinates) -> Coordinates:
+    path = _unwrap(ring)
     if path[0, 0] == path[-1, 0]:
         return path
     # The ring circles the globe, so it encloses the nearer pole.
@@ -76,8 +96,18 @@ def _unwrap_ring(ring: shapely.Geometry) -> Coordinates:
 
 
 def _unwrap_polygon(polygon: shapely.Polygon) -> shapely.Polygon:
-    shell, *holes = (_unwrap_ring(ring) for ring in shapely.get_rings(polygon) if not ring.is_empty)
+    written = [shapely.get_coordinates(ring) for ring in shapely.get_rings(polygon) if not ring.is_empty]
+    shell, *holes = map(_unwrap_ring, written)
     middle = (shell[:, 0].min() + shell[:, 0].max()) / 2
     for hole in holes:
         hole[:, 0] += 360 * np.round((middle - hole[:, 0].mean()) / 360)
+    # Holes that lie within the shell only as it is written show which side of it is the inside.
+    if not _spans(shell, holes) and _spans(written[0], written[1:]):
+        return polygon
     return shapely.Polygon(shell, holes)
+
+
+def _spans(shell: Coordinates, holes: list[Coordinates]) -> bool:
+    """Return whether all holes are between the shell's least and greatest longitude."""
+    west, east = shell[:, 0].min(), shell[:, 0].max()
+    return all(west <= hole[:, 0].min() and hole[:, 0].max() <= east for hole in holes)
