@@ -7,13 +7,23 @@ from urllib.parse import quote
 from geowatch.api import deadletters as dlq
 from geowatch.api.cells import Cells
 from geowatch.api.model import Identity
-from geowatch.api.plan import Plan
-from geowatch.api.salting import Adoption, Changes, Location, Promotion, Proposal, Salted, Undo
+from geowatch.api.plan import Balance, Plan
+from geowatch.api.salting import (
+    Adoption,
+    AutoSalt,
+    AutoSwitch,
+    Changes,
+    Location,
+    Promotion,
+    Proposal,
+    Salted,
+    Undo,
+)
 from geowatch.api.state import History, State
 from geowatch.api.transport import Transport
 from geowatch.api.validator import Refresh, ValidatorState
 from geowatch.errors import BadInput
-from geowatch.keys.salted import Require
+from geowatch.keys.salted import HandoverMode, Require
 
 
 def _path(*steps: object) -> str:
@@ -55,8 +65,19 @@ class Client(Transport):
         query = {"lat": lat, "lon": lon, "entity": entity}
         return await self.call(Location, "GET", _path("topics", topic, "locate"), query)
 
-    async def plan(self, topic: str, require: Require | None = None) -> Plan:
-        return await self.call(Plan, "GET", _path("topics", topic, "plan"), {"require": require})
+    async def plan(
+        self,
+        topic: str,
+        require: Require | None = None,
+        handover: HandoverMode | None = None,
+        balance: Balance | None = None,
+    ) -> Plan:
+        query = {"require": require, "handover": handover, "balance": balance}
+        return await self.call(Plan, "GET", _path("topics", topic, "plan"), query)
+
+    async def switch_auto(self, topic: str, switch: AutoSwitch) -> AutoSalt:
+        """Switch `auto_salt` off or on, for all exporters."""
+        return await self.call(AutoSalt, "POST", _path("topics", topic, "auto"), body=switch)
 
     async def preview(self, topic: str, proposal: Proposal) -> Plan:
         """Make a plan from a proposal, without changing anything. Pass the result to `apply`."""
