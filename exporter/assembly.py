@@ -18,7 +18,7 @@ class Assembly:
     def __init__(self, config: Config, broker: Broker) -> None:
         facts = Facts()
         self.monitor = Monitor(config, broker, facts)
-        validator = Validator(config, broker)
+        validator = Validator(config, broker, facts)
         self.sampling = Sampling(config, broker, self.monitor, validator, facts)
         salting = Salting(config, broker, self.monitor, self.sampling, facts)
         # The validator comes first: if it refuses a reload for its areas, no service has changed yet.

@@ -14,6 +14,7 @@ class Worker(Reply):
     restarts: int = 0
     rate: float | None = None
     error: str | None = None
+    """Why the worker is not running. For a running worker, what slows it, such as a quota."""
     salted_version: int | None = None
     """The version of the salted set that the worker uses. Null without `rekey`."""
 
@@ -24,6 +25,20 @@ class RuleCount(Reply):
     total: int
     """The number of events that failed the rule, including those that only got a warning."""
     rate: float | None
+
+
+class InputPartition(Reply):
+    """The validator's work on one partition of its input. Latencies are recent, in seconds."""
+
+    partition: int | None
+    """Null for all partitions from number 128 on, which are counted together."""
+    latency_p50: float | None = None
+    latency_p99: float | None = None
+    rejected: int = 0
+    refused: int = 0
+    """The rejected events that passed every rule, but that the output topic refused."""
+    delivery_errors: int = 0
+    lost: int = 0
 
 
 class Layer(Reply):
@@ -44,6 +59,8 @@ class ValidatorState(Reply):
     dlq_topic: str
     group: str
     shadow: bool = False
+    exactly_once: bool = False
+    """Whether the setting of that name is on. On Redis, events are written once without it."""
     rekey: bool = False
     key_resolution: int | None = None
     """The resolution of the H3 cells by which the output is keyed. Null if events keep their keys."""
@@ -52,6 +69,8 @@ class ValidatorState(Reply):
     paused: bool = False
     """True if the breaker is open, or if the guard has refused the first areas layer."""
     pause_reason: str | None = None
+    pause_rule: str | None = None
+    """The rule that most events failed, while the breaker is open."""
     valid: int = 0
     rejected: int = 0
     rekeyed: int = 0
@@ -60,6 +79,13 @@ class ValidatorState(Reply):
     latency_p50: float | None = None
     latency_p99: float | None = None
     delivery_errors: int = 0
+    lost_records: int = 0
+    """The input records that were deleted before a worker read them. They have no outcome."""
+    input_resets: dict[str, int] = {}
+    """How often reading could not go on at the commit: `expired`, `truncated`, `past_end` or `recreated`."""
+    throttled_seconds: float = 0
+    """How long Kafka has delayed the workers for a quota."""
+    partitions: list[InputPartition] = []
     rate_history: list[float] = []
     rejected_rate_history: list[float] = []
     """The recent rates of rejected events, oldest first."""

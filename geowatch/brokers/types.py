@@ -186,8 +186,9 @@ class RequiredAccess:
     """A permission that a feature needs. `Broker.diagnose` checks it."""
 
     feature: str
-    kind: Literal["topic", "group"]
+    kind: Literal["topic", "group", "transactional_id"]
     name: str
+    """For `transactional_id`, the group whose members use transactions."""
     access: Literal["describe", "configs", "read", "write", "create"]
     optional: bool = False
     """True if the exporter can run without this permission, and only shows less."""

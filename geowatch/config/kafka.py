@@ -40,6 +40,8 @@ class KafkaSettings(Section):
     straggler_wait: float = Field(2, gt=0, le=600)
     """Seconds that a poll waits for the other brokers after one has answered. Raise it for a distant
     broker."""
+    compression: Literal["zstd", "lz4", "snappy", "gzip", "none"] = "zstd"
+    """The codec of all that geowatch writes. Choose `gzip` for readers without zstd, such as KafkaJS."""
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     """Whether to use TLS, a SASL login, both or neither."""

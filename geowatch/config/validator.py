@@ -31,6 +31,14 @@ class ValidatorSettings(RuleSettings):
     """Only count outcomes: write nothing, and read as the group `GROUP.shadow`."""
     start: Literal["earliest", "latest"] = "earliest"
     """Where a group without any commit begins: at the oldest record, or after the newest."""
+    exactly_once: bool = False
+    """On Kafka, write outcomes, dead letters and the commit in one transaction. Readers must use
+    `isolation.level=read_committed`. Redis needs no setting for this."""
+    rebalance: Literal["eager", "cooperative", "consumer"] = "eager"
+    """How a Kafka group shares partitions. `cooperative` moves only those that must move, and `consumer` is
+    the protocol of KIP-848 (Kafka 4.0). To change it, stop the workers on all hosts first."""
+    tombstones: Literal["reject", "pass"] = "reject"
+    """What happens to a record with a key and no value: a dead letter, or it goes on unchanged."""
     stuck_after: float = Field(default=120, ge=1)
     """Seconds of silence after which a worker is killed and replaced."""
 

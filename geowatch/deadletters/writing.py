@@ -10,6 +10,8 @@ from geowatch.brokers.types import why_unread
 FORMAT = "1"
 CONSUMER_VERSION = f"geowatch/{__version__}"
 MAX_REASON_CHARS = 500
+WORKER_DIED = "STR_WORKER_001"
+"""The rule id of an event that two workers crashed or hung on. The daemon must never check it."""
 
 RETRY_COUNT = "retry_count"
 REPLAYED_AT = "replayed_at"

@@ -5,8 +5,6 @@ import pytest
 from geowatch.brokers import ProducerRecord
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.parametrize("backend", ["redis"], indirect=True)
-
 
 @pytest.fixture
 async def consumer(backend, broker, name):

@@ -35,6 +35,7 @@ _LISTENERS = {
     "TLS": "SSL",
     "MUTUAL": "SSL",
     "MISNAMED": "SSL",
+    "CHAINED": "SSL",
     "LOGIN": "SASL_SSL",
     "BRIEF": "SASL_PLAINTEXT",
 }
@@ -61,6 +62,12 @@ class SecuredKafka(KafkaCluster):
         for file, host in (("broker.pem", "127.0.0.1"), ("misnamed.pem", "elsewhere.example")):
             issued = self.authority.issue_cert(host)
             (directory / file).write_bytes(pkcs8(issued) + issued.cert_chain_pems[0].bytes())
+        issuer = self.authority.create_child_ca()
+        self.intermediate_file = directory / "intermediate.pem"
+        issuer.cert_pem.write_to_path(self.intermediate_file)
+        issued = issuer.issue_cert("127.0.0.1")
+        chain = b"".join(pem.bytes() for pem in issued.cert_chain_pems)
+        (directory / "chained.pem").write_bytes(pkcs8(issued) + chain)
         properties = {
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS;User:app",
@@ -70,6 +77,8 @@ class SecuredKafka(KafkaCluster):
             "ssl.truststore.location": self.ca_file,
             "listener.name.misnamed.ssl.keystore.type": "PEM",
             "listener.name.misnamed.ssl.keystore.location": directory / "misnamed.pem",
+            "listener.name.chained.ssl.keystore.type": "PEM",
+            "listener.name.chained.ssl.keystore.location": directory / "chained.pem",
             "listener.name.mutual.ssl.client.auth": "required",
             "listener.name.login.sasl.enabled.mechanisms": ",".join(_LOGINS).upper(),
             **{f"listener.name.login.{name}.sasl.jaas.config": line for name, line in _LOGINS.items()},
@@ -101,12 +110,12 @@ class SecuredKafka(KafkaCluster):
         pairs = self.keys(listener, **more).items()
         return "[kafka]\n" + "".join(f"{key} = {json.dumps(value, default=str)}\n" for key, value in pairs)
 
-    def grant(self, principal, operation, kind, name):
+    def grant(self, principal, operation, kind, name, pattern="literal"):
         """Add an ACL, named as in kafka-acls. The broker applies it a moment later."""
         binding = AclBinding(
-            ResourceType[kind.upper()],
+            ResourceType[kind.upper().replace("-", "_")],
             name,
-            ResourcePatternType.LITERAL,
+            ResourcePatternType[pattern.upper()],
             principal,
             "*",
             AclOperation[operation.replace("Configs", "_Configs").upper()],
@@ -119,7 +128,8 @@ class SecuredKafka(KafkaCluster):
         """Apply a printed kafka-acls line, without the cost of starting Java."""
         words = shlex.split(command)
         after = dict(itertools.pairwise(words))
-        self.grant(after["--allow-principal"], after["--operation"], words[-2].removeprefix("--"), words[-1])
+        kind, pattern = words[-2].removeprefix("--"), after.get("--resource-pattern-type", "literal")
+        self.grant(after["--allow-principal"], after["--operation"], kind, words[-1], pattern)
 
 
 def pkcs8(issued, password=None):

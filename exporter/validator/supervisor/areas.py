@@ -22,6 +22,7 @@ from geowatch.brokers import (
     Unsupported,
     Watermarks,
 )
+from geowatch.config.registry import RegistrySettings
 from geowatch.config.rules import OUTSIDE
 from geowatch.config.validator import ValidatorSettings
 from geowatch.errors import BadInput, Conflict, GeowatchError
@@ -84,15 +85,15 @@ async def _read_latest(broker: Broker, partition: Partition, marks: Watermarks, 
 
 
 def _compare(records: list[Record], new: Checker, old: Checker | None) -> LayerComparison:
-    values = [record.value for record in records]
     now = time.time() * 1000
     timestamps = [min(record.timestamp_ms or now, now) for record in records]
-    newly_rejected = _count_outside(new, values) - (_count_outside(old, values) if old else 0)
+    newly_rejected = _count_outside(new, records) - (_count_outside(old, records) if old else 0)
     return LayerComparison(len(records), newly_rejected, statistics.median(timestamps), max(timestamps))
 
 
-def _count_outside(checker: Checker, values: list[bytes | None]) -> int:
-    return sum(failure.rule == OUTSIDE for failure in checker.check(values).failures if failure)
+def _count_outside(checker: Checker, records: list[Record]) -> int:
+    outcomes = checker.check([record.value for record in records], [record.headers for record in records])
+    return sum(failure.rule == OUTSIDE for failure in outcomes.failures if failure)
 
 
 class AreasVersion(NamedTuple):
@@ -172,13 +173,18 @@ class AreasReloader:
         return await asyncio.to_thread(fingerprint, settings.areas) != last_checked.fingerprint
 
     async def refresh(
-        self, settings: ValidatorSettings, version: AreasVersion | None = None, *, force: bool = False
+        self,
+        settings: ValidatorSettings,
+        version: AreasVersion | None = None,
+        *,
+        force: bool = False,
+        registry: RegistrySettings | None = None,
     ) -> None:
         """Switch to `version`, or by default to the current file. After any error the old layer stays."""
         try:
             version = version or await asyncio.to_thread(read_areas_version, settings)
             if not force:
-                await self._check_guard(settings, version)
+                await self._check_guard(settings, version, registry)
         except GeowatchError as error:
             self.error = str(error)
             if isinstance(error, Conflict):
@@ -193,14 +199,18 @@ class AreasReloader:
         if version.areas is not None:
             log.info("areas in use", extra={"source": str(version.source), "areas": len(version.areas)})
 
-    async def _check_guard(self, settings: ValidatorSettings, version: AreasVersion) -> None:
+    async def _check_guard(
+        self, settings: ValidatorSettings, version: AreasVersion, registry: RegistrySettings | None
+    ) -> None:
         harmless = settings.shadow or not settings.workers or settings.areas_guard >= 1
         if version.areas is None or harmless or (self.trusted and version.pickled == self.version.pickled):
             return
-        old = Checker(settings, self.version.areas) if self.trusted else None
+        old = Checker(settings, self.version.areas, registry=registry) if self.trusted else None
         topic = settings.input_topic if self.trusted else settings.output_topic
         try:
-            share = await compare_layers(self._broker, topic, Checker(settings, version.areas), old)
+            share = await compare_layers(
+                self._broker, topic, Checker(settings, version.areas, registry=registry), old
+            )
         except Denied as error:
             if self.trusted:
                 raise

@@ -9,6 +9,7 @@ import secrets
 import signal
 import socket
 import sys
+import tempfile
 
 from exporter.validator.messages import WorkerConfig, WorkerCounts, WorkerReport, WorkerState, receive, send
 
@@ -29,6 +30,7 @@ class WorkerProcess:
         self.state: WorkerState = "starting"
         self.error: str | None = None
         self.salted_version: int | None = None
+        self.pause_rule: str | None = None
         self.restarts = 0
         self.counts = WorkerCounts()
         self._member, self._config = member, config
@@ -58,11 +60,15 @@ class WorkerProcess:
             await asyncio.wait([self._task], timeout=STOP_SECONDS)
 
     async def _supervise(self) -> None:
+        with tempfile.TemporaryFile() as journal:
+            await self._keep_running(journal.fileno())
+
+    async def _keep_running(self, journal: int) -> None:
         shortest, longest = RESTART_BACKOFF
         backoff = shortest
         while not self._stopping.is_set():
             try:
-                outcome = await self._run_once()
+                outcome = await self._run_once(journal)
             except OSError as error:
                 outcome = f"could not be started: {error.strerror}"
             if self._stopping.is_set():
@@ -74,13 +80,13 @@ class WorkerProcess:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), backoff)
 
-    async def _run_once(self) -> str:
+    async def _run_once(self, journal: int) -> str:
         """Run one process until it ends, and return how it ended."""
         daemon_end, worker_end = socket.socketpair()
         reader, writer = await asyncio.open_connection(sock=daemon_end)
         with contextlib.closing(writer):
             with worker_end:
-                self._process = process = await _spawn(self._member, worker_end)
+                self._process = process = await _spawn(self._member, worker_end, journal)
             try:
                 self._writer = writer
                 send(writer, self._config)
@@ -104,9 +110,10 @@ class WorkerProcess:
                 report: WorkerReport | None = await receive(reader)
             if report is None:
                 return
-            self.state, self.error, counts, self.salted_version, applied_serial = report
-            self.counts += counts
-            if applied_serial == self._config.serial:
+            self.state, self.error, self.pause_rule = report.state, report.error, report.pause_rule
+            self.salted_version = report.salted_version
+            self.counts += report.counts
+            if report.applied_serial == self._config.serial:
                 self.up_to_date.set()
             timeout = self._config.settings.stuck_after
 
@@ -116,12 +123,14 @@ class WorkerProcess:
                 self._process.send_signal(number)
 
 
-async def _spawn(member: str, channel: socket.socket) -> asyncio.subprocess.Process:
+async def _spawn(member: str, channel: socket.socket, journal: int) -> asyncio.subprocess.Process:
     """Start a worker with the daemon's import path only, and without access to systemd's notify socket."""
     environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
     environment |= {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
-    command = sys.executable, "-P", "-m", "exporter.validator.worker", member
-    return await asyncio.create_subprocess_exec(*command, stdin=channel.fileno(), env=environment)
+    command = sys.executable, "-P", "-m", "exporter.validator.worker", member, str(journal)
+    return await asyncio.create_subprocess_exec(
+        *command, stdin=channel.fileno(), env=environment, pass_fds=[journal]
+    )
 
 
 class WorkerPool:

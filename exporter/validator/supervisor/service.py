@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from prometheus_client import Metric
 
 from exporter.http.route import ApiRequest, Empty, Route
+from exporter.monitor.facts import Facts
 from exporter.monitor.watchlist import Watchlist
 from exporter.runtime.service import Service
 from exporter.validator.handover.policy import HandoverPolicy
@@ -19,6 +20,7 @@ from exporter.validator.supervisor.pool import WorkerPool
 from exporter.validator.supervisor.status import (
     SNAPSHOT_SECONDS,
     CountHistory,
+    validator_facts,
     validator_metrics,
     validator_state,
 )
@@ -39,8 +41,9 @@ AREAS_CHECK_SECONDS = 0.5
 class Validator(Service):
     """Runs the workers, if the config has a `[validator]` section. A reload reads the areas again."""
 
-    def __init__(self, config: Config, broker: Broker) -> None:
+    def __init__(self, config: Config, broker: Broker, facts: Facts | None = None) -> None:
         super().__init__(config, broker)
+        self._facts = facts or Facts()
         self._reloader = AreasReloader(broker)
         self._pool = WorkerPool()
         self._history = CountHistory()
@@ -60,7 +63,8 @@ class Validator(Service):
 
     def checker(self) -> Checker | None:
         """Make a checker with the current rules and areas, for one thread. None without `[validator]`."""
-        return Checker(self.config.validator, self.areas) if self.config.validator else None
+        settings = self.config.validator
+        return Checker(settings, self.areas, registry=self.config.registry) if settings else None
 
     async def start(self) -> None:
         self._reloader.reset(await asyncio.to_thread(read_areas_version, self.config.validator))
@@ -115,6 +119,8 @@ class Validator(Service):
                 yield RequiredAccess("the ordered handover", "group", group, "describe")
             feature = "the handover's count of overtaken events"
             yield RequiredAccess(feature, "topic", settings.output_topic, "read", optional=True)
+        if settings.exactly_once and self.config.kafka is not None:
+            yield RequiredAccess("exactly_once", "transactional_id", settings.group, "write")
         if settings.areas is not None:
             yield RequiredAccess(
                 "the guard on the areas", "topic", settings.output_topic, "read", optional=True
@@ -144,6 +150,12 @@ class Validator(Service):
     async def _record_counts(self) -> None:
         while True:
             self._history.record(self._pool)
+            has_workers = self.config.validator is not None and self.config.validator.workers > 0
+            self._facts.validator = (
+                validator_facts(self._pool, self._reloader, self._history, self.handover)
+                if has_workers
+                else None
+            )
             await asyncio.sleep(SNAPSHOT_SECONDS)
 
     async def _watch_areas(self) -> None:
@@ -164,7 +176,9 @@ class Validator(Service):
         """Reload the areas. The workers get the current settings even if that fails."""
         try:
             if self.config.validator is not None:
-                await self._reloader.refresh(self.config.validator, version, force=force)
+                await self._reloader.refresh(
+                    self.config.validator, version, force=force, registry=self.config.registry
+                )
         finally:
             await self._pool.apply_config(self._worker_config())
 
@@ -176,7 +190,14 @@ class Validator(Service):
         layer, log_style = self._reloader.version.pickled, (config.log.level, config.log.format)
         broker, handover = BrokerSettings.of(config), HandoverPolicy.of(config)
         return WorkerConfig(
-            broker, settings, config.salting.topic, entity_field, layer, log_style, handover=handover
+            broker,
+            settings,
+            config.salting.topic,
+            entity_field,
+            layer,
+            log_style,
+            handover=handover,
+            registry=config.registry,
         )
 
 

@@ -6,22 +6,25 @@ import pickle
 import time
 from collections import Counter, deque
 from collections.abc import Coroutine
+from dataclasses import replace
+from itertools import chain
 from typing import Any, TypeVar
 
 from exporter.validator.messages import WorkerConfig, WorkerCounts, WorkerReport, WorkerState
+from exporter.validator.worker.journal import CrashJournal
 from exporter.validator.worker.output import (
     OutputTopic,
     ValidatedBatch,
-    as_failure,
     find_output_topics,
-    produce_accepted,
 )
 from exporter.validator.worker.rekey import FollowingRekeyer
-from geowatch.brokers import Batch, Broker, BrokerError, ConsumerOptions, ProducerRecord, Record, Refused
-from geowatch.deadletters.writing import SourcePosition
+from geowatch.brokers import Batch, Broker, BrokerError, Record
+from geowatch.deadletters.writing import WORKER_DIED, SourcePosition
 from geowatch.errors import GeowatchError
 from geowatch.tasks import cancel_and_wait
 from geowatch.validation.checker import Checker
+from geowatch.validation.outcomes import Outcomes
+from geowatch.validation.rules import Failure
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +34,10 @@ LINGER_BELOW_RECORDS = 1000
 """After a smaller poll, the next waits `LINGER_SECONDS`, because small batches cost more CPU."""
 HEARTBEAT_SECONDS = 0.25
 METADATA_SECONDS = 5
-BISECT_SECONDS = 60
-"""For this long after the broker refuses a write, writes are bisected to find the refused records."""
 PAUSE_SECONDS = 30
 RETRY_BACKOFF = (0.1, 2.0)
+
+_WORKERS_DIED = Failure(WORKER_DIED, "two workers crashed or hung while they checked this event")
 
 Result = TypeVar("Result")
 
@@ -76,26 +79,37 @@ class WorkerLoop:
     After an error it rewinds and retries.
     """
 
-    def __init__(self, broker: Broker, config: WorkerConfig, member: str) -> None:
-        self._broker = broker
+    def __init__(
+        self, broker: Broker, config: WorkerConfig, member: str, journal: CrashJournal | None = None
+    ) -> None:
+        self._broker, self._journal = broker, journal or CrashJournal()
         settings = config.settings
         self._consumer = broker.group_consumer(settings.input_topic, settings.reading_group, member)
-        self._consumer.options = ConsumerOptions(settings.start)
+        self._consumer.options = replace(
+            config.consumer_options, bounded_reads=self._journal.predecessor_ran_out_of_memory
+        )
         self._config = config
         self._applied_config: WorkerConfig | None = None
         self._rekeyer = FollowingRekeyer(config) if settings.rekey and not settings.shadow else None
         self._topics: tuple[OutputTopic, OutputTopic] | None = None
-        self._metadata_due = self._bisect_until = self._paused_until = self._next_poll = 0.0
+        self._metadata_due = self._paused_until = self._next_poll = self._heartbeat_at = 0.0
+        self._pause_rule: str | None = None
         self._stopping: asyncio.Future[None] = asyncio.Future()
         self._wake_up = asyncio.Event()
         self._state: WorkerState = "starting"
         self._error: str | None = None
+        self._notice: str | None = None
         self._counts = WorkerCounts()
 
     def apply_config(self, config: WorkerConfig) -> None:
         """Use `config` from the next batch on. This also ends a pause."""
         self._config = config
         self._wake_up.set()
+
+    @property
+    def loaded_config(self) -> WorkerConfig | None:
+        """The config in use, or None while a newer one is still to be loaded."""
+        return self._applied_config if self._applied_config is self._config else None
 
     def stop(self) -> None:
         """Make `run` return after it has finished the current batch."""
@@ -105,10 +119,14 @@ class WorkerLoop:
 
     def report(self) -> WorkerReport:
         counts, self._counts = self._counts, WorkerCounts()
+        counts.count_events(self._consumer.take_events())
         rekeyer = self._rekeyer
-        error = self._error or (rekeyer.problem if rekeyer else None)
+        error = self._error or (rekeyer.problem if rekeyer else None) or self._consumer.notice
+        pause_rule = self._pause_rule if self._state == "paused" else None
         applied_serial = self._applied_config.serial if self._applied_config else None
-        return WorkerReport(self._state, error, counts, rekeyer.version if rekeyer else None, applied_serial)
+        return WorkerReport(
+            self._state, error, counts, rekeyer.version if rekeyer else None, applied_serial, pause_rule
+        )
 
     async def run(self) -> None:
         shortest, longest = RETRY_BACKOFF
@@ -140,6 +158,9 @@ class WorkerLoop:
         # After a pause the same records are polled again. An empty poll does not show that they now pass.
         if batches or self._state != "paused" or time.monotonic() > self._paused_until:
             self._state, self._error = "running", None
+        if (notice := self._consumer.notice) != self._notice:
+            self._notice = notice
+            log.warning("%s", notice) if notice else log.info("the quota no longer slows the validator")
 
     async def _poll(self) -> list[Batch]:
         await self._load_config()
@@ -150,6 +171,7 @@ class WorkerLoop:
             await self._rekeyer.ready()
         await asyncio.sleep(max(0, self._next_poll - time.monotonic()))
         batches = await self._consumer.poll(POLL_SECONDS)
+        self._heartbeat_at = time.monotonic()
         if sum(len(batch.records) for batch in batches) < LINGER_BELOW_RECORDS:
             self._next_poll = time.monotonic() + LINGER_SECONDS
         return batches
@@ -165,70 +187,80 @@ class WorkerLoop:
             areas = await asyncio.to_thread(pickle.loads, config.pickled_areas)
         settings, rekey = config.settings, self._rekeyer is not None
         entity_field = config.entity_field if rekey else None
-        self._checker: Checker = Checker(settings, areas, entities=rekey, entity_field=entity_field)
+        self._checker: Checker = Checker(
+            settings, areas, entities=rekey, entity_field=entity_field, registry=config.registry
+        )
         self._breaker = Breaker(None if settings.shadow else settings.breaker_share, settings.breaker_window)
         self._applied_config = config
 
     async def _validate(self, batches: list[Batch]) -> ValidatedBatch:
-        """Validate records, with heartbeats between steps.
+        """Validate a poll. The events that were in hand when a worker died are first checked one by one."""
+        journal = self._journal
+        records = list(chain.from_iterable(batch.records for batch in batches))
+        culprits = []
+        for event, index in journal.suspects(batches):
+            if journal.is_culprit(event):
+                culprits.append(index)
+                records[index] = Record(event[1], None, None, None)
+            else:
+                with journal.checking(event):
+                    await self._check([records[index]])
+        with journal.checking(batches):
+            outcomes = await self._check(records)
+        batch = ValidatedBatch(batches, outcomes, pass_tombstones=self._config.settings.tombstones == "pass")
+        batch.failures |= dict.fromkeys(culprits, _WORKERS_DIED)
+        return batch
+
+    async def _check(self, records: list[Record]) -> Outcomes:
+        """Check records, with heartbeats between steps.
 
         Slow geometry would otherwise exceed the session timeout, and the same batch would be polled forever.
         """
-        heartbeat_at = time.monotonic()
-        steps = self._checker.in_steps([record.value for polled in batches for record in polled.records])
-        for partial in steps:
+        checker = self._checker
+        headers = [record.headers for record in records] if checker.decoder.reads_binary else None
+        for partial in checker.in_steps([record.value for record in records], headers):
             outcomes = partial
-            if time.monotonic() - heartbeat_at >= HEARTBEAT_SECONDS:
+            if time.monotonic() - self._heartbeat_at >= HEARTBEAT_SECONDS:
                 await self._consumer.heartbeat()
-                heartbeat_at = time.monotonic()
-        return ValidatedBatch(batches, outcomes)
+                self._heartbeat_at = time.monotonic()
+        return outcomes
 
     async def _deliver(self, batch: ValidatedBatch) -> None:
         self._check_breaker(batch)
         try:
-            if self._topics is None:
-                await self._consumer.produce_and_commit({})
-            else:
-                await self._produce_and_commit(batch, *self._topics)
-        except BrokerError as error:
+            if self._topics is not None:
+                await self._produce(batch, *self._topics)
+            await self._consumer.produce_and_commit({})
+        except BrokerError:
             self._counts.delivery_errors += 1
-            if isinstance(error, Refused):
-                self._bisect_until = time.monotonic() + BISECT_SECONDS
+            for partition, _ in batch.batches:
+                self._counts.count_error(partition, "delivery")
             raise
+        self._journal.committed(batch.batches)
         self._breaker.record(len(batch), len(batch.failures))
         self._counts += batch.count_outcomes()
 
-    async def _produce_and_commit(self, batch: ValidatedBatch, output: OutputTopic, dlq: OutputTopic) -> None:
+    async def _produce(self, batch: ValidatedBatch, output: OutputTopic, dlq: OutputTopic) -> None:
+        """Write a refused event as a dead letter, and a refused letter as a pointer. If that fails, raise."""
         copies = batch.copies(output)
         if self._rekeyer is not None:
             batch.rekeyed = self._rekeyer.apply(copies, batch.outcomes, output)
-        valid = batch.valid(copies)
-        letters = [batch.letter(index, dlq, self._source) for index in batch.failures]
-        within_limits = output.is_within_limit(valid) and dlq.is_within_limit(letters)
-        if within_limits and time.monotonic() >= self._bisect_until:
-            await self._consumer.produce_and_commit({output.topic: valid, dlq.topic: letters})
-        else:
-            await self._produce_bisecting(batch, copies, output, dlq)
-            await self._consumer.produce_and_commit({})
-
-    async def _produce_bisecting(
-        self, batch: ValidatedBatch, copies: list[ProducerRecord], output: OutputTopic, dlq: OutputTopic
-    ) -> None:
-        """Write a refused event as a dead letter, and a refused letter as a pointer. If that fails, raise."""
-        valid = {index: copy for index, copy in enumerate(copies) if index not in batch.failures}
-        refused = await produce_accepted(self._consumer, output.topic, valid)
-        batch.failures |= {index: as_failure(refusal) for index, refusal in refused.items()}
-        self._check_breaker(batch)
-        letters = {index: batch.letter(index, dlq, self._source) for index in sorted(batch.failures)}
-        unsent = await produce_accepted(self._consumer, dlq.topic, letters)
-        batch.pointers.update(unsent)
-        if unsent:
-            pointers = [batch.letter(index, dlq, self._source) for index in unsent]
-            await self._consumer.produce(dlq.topic, pointers)
+        if refusals := await self._consumer.produce_accepted(output.topic, batch.valid(copies)):
+            self._counts.delivery_errors += 1
+            batch.refuse(refusals)
+            self._check_breaker(batch)
+        failed = sorted(batch.failures)
+        letters = [batch.letter(index, dlq, self._source) for index in failed]
+        if unsent := [failed[at] for at in sorted(await self._consumer.produce_accepted(dlq.topic, letters))]:
+            batch.pointers.update(unsent)
+            await self._consumer.produce(
+                dlq.topic, [batch.letter(index, dlq, self._source) for index in unsent]
+            )
 
     def _check_breaker(self, batch: ValidatedBatch) -> None:
         if reason := self._breaker.trip_reason(len(batch), len(batch.failures)):
             [(rule, _)] = Counter(failure.rule for failure in batch.failures.values()).most_common(1)
+            self._pause_rule = rule
             self._paused_until = time.monotonic() + 2 * PAUSE_SECONDS
             raise BreakerTripped(
                 f"The breaker is open: {reason}, mostly by {rule}. Nothing is committed. "

@@ -1,76 +1,46 @@
 """Turns validated records into records for the output topic and the dead-letter topic."""
 
-import asyncio
 import time
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import compress
-from typing import Self
+from itertools import compress, count
+from operator import attrgetter
+from typing import TypeVar
 
 import numpy as np
 
-from exporter.validator.messages import LATENCY_BOUNDS, WorkerCounts
+from exporter.validator.messages import LABELLED_PARTITIONS, LATENCY_BOUNDS, WorkerCounts
 from geowatch.brokers import (
     Batch,
     Broker,
-    GroupConsumer,
-    Headers,
     NoSuchTopic,
     ProducerRecord,
     Record,
     Refused,
     TooLarge,
-    Topic,
-    TopicLimits,
 )
 from geowatch.brokers.types import why_unread
 from geowatch.config.rules import LIMIT
 from geowatch.config.validator import ValidatorSettings
-from geowatch.deadletters.writing import SourcePosition, letter, pointer
+from geowatch.deadletters.writing import WORKER_DIED, SourcePosition, letter, pointer
 from geowatch.keys.partitioners import murmur2_partition
 from geowatch.validation.outcomes import Outcomes
 from geowatch.validation.rules import Failure
 
 REFUSED = "STR_OUTPUT_001"
 """The rule id for an event that passed every rule, but that the output topic refused."""
-DEFAULT_RECORD_BYTES = 1_000_000
-"""The assumed size limit of a topic that does not report one."""
-_FRAMING_BYTES = 128
-_HEADER_FRAMING_BYTES = 10
+WORKER_RULES = (REFUSED, WORKER_DIED)
+_BUCKETS = len(LATENCY_BOUNDS) + 1
 _LONGEST_CACHED_KEY = 64
 _cached_partition = lru_cache(maxsize=1 << 16)(murmur2_partition)
+_KEY, _HEADERS, _TIMESTAMP = map(attrgetter, ("key", "headers", "timestamp_ms"))
+Item = TypeVar("Item")
 Locator = Callable[[int, Record], SourcePosition]
 
 
 def as_failure(refusal: Refused) -> Failure:
     return Failure(LIMIT if isinstance(refusal, TooLarge) else REFUSED, str(refusal))
-
-
-async def produce_accepted(
-    consumer: GroupConsumer, topic: str, records: Mapping[int, ProducerRecord]
-) -> dict[int, Refused]:
-    """Write the records in partition order, bisecting refused writes. Return the refusals by record index."""
-    refused: dict[int, Refused] = {}
-
-    async def write(indexes: list[int]) -> None:
-        try:
-            await consumer.produce(topic, [records[index] for index in indexes])
-        except Refused as refusal:
-            if len(indexes) == 1:
-                refused[indexes[0]] = refusal
-            else:
-                await write(indexes[: len(indexes) // 2])
-                await write(indexes[len(indexes) // 2 :])
-
-    by_partition: dict[int | None, list[int]] = defaultdict(list)
-    for index, record in records.items():
-        by_partition[record.partition].append(index)
-    for indexes in by_partition.values():
-        await write(indexes)
-        await asyncio.sleep(0)  # A refusal may need no I/O, so let the heartbeat task run.
-    return refused
 
 
 @dataclass(frozen=True)
@@ -79,12 +49,6 @@ class OutputTopic:
     partitions: tuple[int, ...]
     mirrors_input: bool
     """Whether it has the same partitions as the input. Each event then keeps its partition number."""
-    max_bytes: int = DEFAULT_RECORD_BYTES
-
-    @classmethod
-    def of(cls, topic: Topic, source: Topic, limits: TopicLimits | None) -> Self:
-        max_bytes = (limits and limits.max_record_bytes) or DEFAULT_RECORD_BYTES
-        return cls(topic.name, topic.partitions, topic.partitions == source.partitions, max_bytes)
 
     def partition(self, source: int, key: bytes | None) -> int:
         """Choose a partition. Events without a key stay with the others of their source partition."""
@@ -96,19 +60,6 @@ class OutputTopic:
         choose = _cached_partition if len(key) <= _LONGEST_CACHED_KEY else murmur2_partition
         return self.partitions[choose(key, count)]
 
-    def is_within_limit(self, records: list[ProducerRecord]) -> bool:
-        """Whether all records fit uncompressed. If not, the broker may still accept them compressed."""
-        largest = max([len(record.value or b"") + len(record.key or b"") for record in records], default=0)
-        # Rekeyed events share their lists of headers, so few are left to measure.
-        headers = {id(record.headers): record.headers for record in records if record.headers}
-        return (
-            largest + max(map(_header_bytes, headers.values()), default=0) + _FRAMING_BYTES <= self.max_bytes
-        )
-
-
-def _header_bytes(headers: Headers) -> int:
-    return sum([len(name) + len(value or b"") + _HEADER_FRAMING_BYTES for name, value in headers])
-
 
 async def find_output_topics(broker: Broker, settings: ValidatorSettings) -> tuple[OutputTopic, OutputTopic]:
     """Look up the output and dead-letter topics. Raise NoSuchTopic if one of them or the input is missing."""
@@ -118,30 +69,33 @@ async def find_output_topics(broker: Broker, settings: ValidatorSettings) -> tup
         raise NoSuchTopic(
             f"The validator waits for topic {' and '.join(absent)}: create it, or check the name."
         )
-    limits = await broker.limits(names[1:])
-    source = topics[settings.input_topic]
-    output, dlq = (OutputTopic.of(topics[name], source, limits.get(name)) for name in names[1:])
-    return output, dlq
+    source, output, dlq = (topics[name].partitions for name in names)
+    return OutputTopic(names[1], output, output == source), OutputTopic(names[2], dlq, dlq == source)
 
 
 class ValidatedBatch:
     """The records of one poll as a flat list, with the outcome of each."""
 
-    def __init__(self, batches: list[Batch], outcomes: Outcomes) -> None:
+    def __init__(self, batches: list[Batch], outcomes: Outcomes, *, pass_tombstones: bool = False) -> None:
+        self.batches, self.outcomes = batches, outcomes
         self.records: list[Record] = []
         self.partitions: list[int] = []
         for partition, records in batches:
             self.records += records
             self.partitions += [partition] * len(records)
-        self.outcomes = outcomes
-        self.failures = {index: failure for index, failure in enumerate(self.outcomes.failures) if failure}
+        failures = outcomes.failures
+        self.failures = dict(zip(compress(count(), failures), filter(None, failures), strict=True))
+        self.refused: list[int] = []
+        """The indexes of valid records that the output topic refused."""
         self.pointers: set[int] = set()
         """The indexes of failed records whose dead letters only point at the source record."""
         self.rekeyed: list[int] = []
-        for index in self.failures:
+        for index in [index for index in self.failures if self.records[index].value is None]:
             if why := why_unread(self.records[index]):
                 self.failures[index] = Failure(LIMIT, why)
                 self.pointers.add(index)
+            elif pass_tombstones and self.records[index].key is not None:
+                del self.failures[index]
 
     def __len__(self) -> int:
         return len(self.records)
@@ -151,13 +105,23 @@ class ValidatedBatch:
         partitions = self.partitions
         if not output.mirrors_input:
             partitions = list(map(output.partition, partitions, [record.key for record in self.records]))
-        return [
-            ProducerRecord(record.key, value, record.headers, record.timestamp_ms, partition)
-            for record, value, partition in zip(self.records, self.outcomes.values, partitions, strict=True)
-        ]
+        keys, times = map(_KEY, self.records), map(_TIMESTAMP, self.records)
+        headers = self.outcomes.headers or map(_HEADERS, self.records)
+        return list(map(ProducerRecord, keys, self.outcomes.values, headers, times, partitions))
 
-    def valid(self, copies: list[ProducerRecord]) -> list[ProducerRecord]:
-        return list(compress(copies, self.outcomes.values))
+    def valid(self, items: Iterable[Item]) -> list[Item]:
+        """Select the items of the valid records, from one item for each record."""
+        is_valid = bytearray(b"\1") * len(self)
+        for index in self.failures:
+            is_valid[index] = 0
+        return list(compress(items, is_valid))
+
+    def refuse(self, refusals: Mapping[int, Refused]) -> None:
+        """Fail the records that the output topic refused. `refusals` counts only the valid records."""
+        indexes = self.valid(range(len(self)))
+        for position, refusal in refusals.items():
+            self.failures[indexes[position]] = as_failure(refusal)
+            self.refused.append(indexes[position])
 
     def letter(self, index: int, dlq: OutputTopic, locate: Locator) -> ProducerRecord:
         record, partition = self.records[index], self.partitions[index]
@@ -172,11 +136,23 @@ class ValidatedBatch:
         counts.rekeyed = len(self.rekeyed) - len(self.failures.keys() & self.rekeyed)
         for index, failure in self.failures.items():
             counts.reject(failure.rule, self.partitions[index])
+        for index in self.refused:
+            counts.count_error(self.partitions[index], "refused")
         counts.warnings.update(warning.rule for found in self.outcomes.warnings.values() for warning in found)
-        times = np.array([ms for record in self.records if (ms := record.timestamp_ms) is not None])
-        latencies = np.maximum(0, time.time() - times / 1000)
-        counts.latencies.update(
-            dict(enumerate(np.bincount(np.searchsorted(LATENCY_BOUNDS, latencies)).tolist()))
-        )
-        counts.latency_sum = float(latencies.sum())
+        self._count_latencies(counts)
         return counts
+
+    def _count_latencies(self, counts: WorkerCounts) -> None:
+        times = np.fromiter([record.timestamp_ms for record in self.records], np.float64, len(self))
+        numbers, lengths = zip(*((number, len(records)) for number, records in self.batches), strict=True)
+        known = ~np.isnan(times)
+        labels = np.repeat(np.minimum(numbers, LABELLED_PARTITIONS), lengths)[known]
+        latencies = np.maximum(0, time.time() - times[known] / 1000)
+        cells = np.bincount(labels * _BUCKETS + np.searchsorted(LATENCY_BOUNDS, latencies))
+        sums = np.bincount(labels, latencies)
+        for cell in np.flatnonzero(cells).tolist():
+            label, bucket = divmod(cell, _BUCKETS)
+            counts.partition_latencies[label, bucket] = int(cells[cell])
+            counts.latencies[bucket] += int(cells[cell])
+            counts.partition_latency_micros[label] = int(sums[label] * 1e6)
+        counts.latency_sum = float(sums.sum())

@@ -1,7 +1,9 @@
 """Implements the broker interface for Kafka."""
 
+import asyncio
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from aiokafka.errors import TopicAuthorizationFailedError
 
@@ -13,7 +15,6 @@ from geowatch.brokers.kafka.client import admin, offsets, reading
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.diagnosis import diagnose
 from geowatch.brokers.kafka.client.groups import Groups, unwrap
-from geowatch.brokers.kafka.writer import TopicWriter
 from geowatch.brokers.types import (
     Commit,
     FetchResult,
@@ -30,6 +31,9 @@ from geowatch.brokers.types import (
     Written,
 )
 from geowatch.config.kafka import KafkaSettings
+
+if TYPE_CHECKING:
+    from geowatch.brokers.kafka.rdkafka.producer import TopicWriter
 
 log = logging.getLogger(__name__)
 
@@ -113,6 +117,9 @@ class KafkaBroker(Broker):
         return await reading.position_at(self.cluster, partition, timestamp_ms)
 
     async def write(self, topic: str, records: Sequence[ProducerRecord]) -> list[Written]:
+        # A program that only reads, such as a producer that follows the salted set, never loads librdkafka.
+        from geowatch.brokers.kafka.rdkafka.producer import TopicWriter
+
         if not records:
             return []
         if topic not in self._writers:
@@ -124,15 +131,17 @@ class KafkaBroker(Broker):
 
     async def delete_topic(self, name: str) -> None:
         await admin.delete_topic(self.cluster, name)
-        self._writers.pop(name, None)
+        if writer := self._writers.pop(name, None):
+            await writer.close()
 
     def group_consumer(self, topic: str, group: str, member: str) -> GroupConsumer:
-        from geowatch.brokers.kafka.relay import KafkaGroupConsumer
+        from geowatch.brokers.kafka.rdkafka.consumer import KafkaGroupConsumer
 
-        return KafkaGroupConsumer(self, topic, group, member)
+        return KafkaGroupConsumer(self.cluster, topic, group, member)
 
     async def diagnose(self, needs: Sequence[RequiredAccess]) -> list[Finding]:
         return await diagnose(self.cluster, self._groups, needs)
 
     async def close(self) -> None:
         await self.cluster.connections.close()
+        await asyncio.gather(*(writer.close() for writer in self._writers.values()))

@@ -33,7 +33,7 @@ _UNSUPPORTED = (kafka.IncompatibleBrokerVersion, kafka.UnsupportedVersionError, 
 
 class Right(NamedTuple):
     operation: Operation
-    kind: Literal["topic", "group"]
+    kind: Literal["topic", "group", "transactional_id"]
     name: str
 
 
@@ -44,12 +44,22 @@ def _tool(name: str, settings: KafkaSettings) -> list[str]:
 
 def grant_command(settings: KafkaSettings, right: Right) -> str:
     allow = ["--add", "--allow-principal", principal(settings), "--operation", right.operation]
-    return shlex.join([*_tool("kafka-acls", settings), *allow, f"--{right.kind}", right.name])
+    pattern = ["--resource-pattern-type", "prefixed"] if right.kind == "transactional_id" else []
+    resource = [f"--{right.kind.replace('_', '-')}", right.name]
+    return shlex.join([*_tool("kafka-acls", settings), *pattern, *allow, *resource])
 
 
-def create_command(settings: KafkaSettings, topic: str, partitions: int, compacted: bool) -> str:
-    policy = ["--config", "cleanup.policy=compact"] if compacted else []
-    create = ["--create", "--topic", topic, "--partitions", str(partitions), *policy]
+def transactional_prefix(group: str) -> str:
+    """Return the start of every transactional id of a group's members."""
+    return f"{group}."
+
+
+def create_command(settings: KafkaSettings, topic: str, partitions: int, state_replicas: int | None) -> str:
+    """Return the command that creates a topic. With `state_replicas`, the topic is compacted."""
+    create = ["--create", "--topic", topic, "--partitions", str(partitions)]
+    if state_replicas is not None:
+        create += ["--replication-factor", str(state_replicas)] if state_replicas > 1 else []
+        create += ["--config", "cleanup.policy=compact"]
     return shlex.join([*_tool("kafka-topics", settings), *create])
 
 
@@ -67,7 +77,9 @@ def translate(
     if isinstance(error, BrokerError):
         return error
     if error == INVALID_RECORD:
-        return Refused(f"{where} refuses a record for topic {topic}: a compacted topic needs a key on each.")
+        return Refused(
+            f"{where} refuses a record for topic {topic} (INVALID_RECORD): check its timestamp and its key."
+        )
     if isinstance(error, int):
         error = kafka.for_code(error)()
         assert isinstance(error, BaseException)
@@ -127,11 +139,11 @@ def _login_failure(error: BaseException, settings: KafkaSettings, where: str) ->
     if isinstance(error, kafka.IllegalSaslStateError):
         return LoginFailed(f"{where} accepts no SASL login on this port: check security_protocol.")
     if isinstance(error, kafka.SaslAuthenticationFailed | kafka.AuthenticationFailedError):
-        return _login_refused(settings, where)
+        return login_refused(settings, where)
     return None
 
 
-def _login_refused(settings: KafkaSettings, where: str) -> LoginFailed:
+def login_refused(settings: KafkaSettings, where: str) -> LoginFailed:
     if settings.token_file is not None:
         return LoginFailed(f"{where} refused the token in {settings.token_file}: it may have expired.")
     if settings.token_url is not None:

@@ -1,23 +1,22 @@
-"""Packing and unpacking batches, and the limits on what they may expand to."""
+"""Decoding batches, and the limits on what they may expand to."""
 
 import struct
 
 import pytest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
+from aiokafka.record.util import calc_crc32c
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from geowatch.brokers import Partition, ProducerRecord, Record, Refused, TooLarge, Unsupported
 from geowatch.brokers.kafka.client.groups import membership
-from geowatch.brokers.kafka.packing import Packed, Stamp, pack
 from geowatch.brokers.kafka.protocol import batches as compression
 from geowatch.brokers.kafka.protocol.batches import MAX_HEADERS, MAX_RECORDS, committed_records, plain_records
 from geowatch.brokers.kafka.protocol.groups import GroupDescription, assigned_partitions
 from geowatch.brokers.types import why_unread
 
 HERE = Partition("places", 0)
-STAMP = Stamp(1, 0, 0)
 
 maybe_bytes = st.none() | st.binary(max_size=300)
 outgoing = st.builds(
@@ -42,15 +41,6 @@ def values_of(data, position=0, count=MAX_RECORDS):
 
 
 @settings(max_examples=60)
-@given(st.lists(outgoing, min_size=1, max_size=20), st.integers(1900, 5000))
-def test_packed_records_fit_the_limit_and_come_back(records, limit):
-    batches = [packed.stamped(STAMP) for packed in pack("places", records, limit)]
-    assert max(map(len, batches)) <= limit
-    read = [record for data in batches for record in committed_records(HERE, data, [], 0)[0]]
-    assert [ProducerRecord(r.key, r.value, r.headers, r.timestamp_ms) for r in read] == records
-
-
-@settings(max_examples=60)
 @given(st.lists(outgoing, min_size=1, max_size=20))
 def test_the_plain_reading_agrees_with_the_fast_one(records):
     builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 1 << 30)
@@ -62,7 +52,8 @@ def test_the_plain_reading_agrees_with_the_fast_one(records):
 
 def test_a_header_name_that_is_not_utf8_blocks_no_record():
     data = batch([b"a", b"b"], headers=[("né", b"v")]).replace("é".encode(), b"\xff\xff")
-    records, position = committed_records(HERE, Packed([], bytearray(data)).stamped(STAMP), [], 1)
+    data = data[:17] + struct.pack(">I", calc_crc32c(data[21:])) + data[21:]
+    records, position = committed_records(HERE, data, [], 1)
     assert (records, position) == ([Record(1, 5, None, b"b", [("n\ufffd\ufffd", b"v")])], 2)
 
 
@@ -119,10 +110,6 @@ def test_damaged_batches_and_old_formats_are_named():
     ancient.append(0, 5, None, b"v")
     with pytest.raises(Unsupported, match=r"Kafka 0\.10 or older"):
         values_of(bytes(ancient.build()))
-
-
-def test_a_sequence_wraps_as_kafkas_does():
-    assert Stamp(1, 0, 2**31 - 2).after(5).sequence == 3
 
 
 @given(st.binary(max_size=60))

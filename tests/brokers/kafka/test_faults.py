@@ -169,6 +169,30 @@ async def test_a_rejected_batch_is_sent_again_in_order(cluster, error):
     assert await values_in(cluster, PARTITIONS[0]) == values
 
 
+async def test_a_write_that_its_caller_gave_up_is_not_confused_with_the_next(cluster):
+    async with connect(cluster) as broker:
+        await broker.write(TOPIC, [ProducerRecord(b"k", b"0", partition=0)])
+        cluster.delay(1, 1)
+        abandoned = asyncio.create_task(broker.write(TOPIC, [ProducerRecord(b"k", b"1", partition=0)]))
+
+        async def stored():
+            async with connect(cluster) as reader:
+                return (await reader.read(PARTITIONS[0], 1)).records
+
+        await eventually(stored)
+        abandoned.cancel()
+        cluster.delay(0)
+        assert await broker.write(TOPIC, [ProducerRecord(b"k", b"2", partition=0)]) == [(0, 2)]
+    assert await values_in(cluster, PARTITIONS[0]) == [b"0", b"1", b"2"]
+
+
+async def test_a_batch_that_times_out_is_sent_again(cluster):
+    async with connect(cluster) as broker:
+        cluster.fail_requests(MockRequest.PRODUCE, kafka.RequestTimedOutError.errno)
+        assert await broker.write(TOPIC, [RECORD]) == [(0, 0)]
+        assert await broker.write(TOPIC, [RECORD]) == [(0, 1)]
+
+
 async def test_a_record_that_is_not_acknowledged_is_an_error(cluster):
     async with connect(cluster) as broker:
         cluster.fail_requests(MockRequest.PRODUCE, kafka.MessageSizeTooLargeError.errno)

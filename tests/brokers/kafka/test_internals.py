@@ -14,8 +14,6 @@ import geowatch
 SOURCE = Path(geowatch.__file__).parent
 INTERNALS = SOURCE / "brokers/kafka/protocol/internals.py"
 PUBLIC_MODULES = {"aiokafka", "aiokafka.abc", "aiokafka.errors"}
-# The group member and the producer import aiokafka's internals directly.
-EXEMPT = ("kafka/relay*.py", "kafka/delivery.py", "kafka/packing.py")
 CHANGED = f"aiokafka {aiokafka.__version__} changed a private name. Adapt {INTERNALS.name}"
 
 
@@ -34,8 +32,7 @@ def private_imports(path):
 
 
 def test_only_one_file_imports_private_modules():
-    checked = [path for path in SOURCE.rglob("*.py") if not any(map(path.match, EXEMPT))]
-    assert [path for path in checked if private_imports(path)] == [INTERNALS]
+    assert [path for path in SOURCE.rglob("*.py") if private_imports(path)] == [INTERNALS]
 
 
 def test_the_imported_names_exist():

@@ -9,7 +9,16 @@ from aiokafka import AIOKafkaProducer
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from geowatch.brokers import BrokerDown, HeadRecord, Partition, ProducerRecord, Refused, TooLarge, TopicLimits
+from geowatch.brokers import (
+    BrokerDown,
+    BrokerSettings,
+    HeadRecord,
+    Partition,
+    ProducerRecord,
+    Refused,
+    TooLarge,
+    TopicLimits,
+)
 from geowatch.brokers.kafka.client import reading
 from geowatch.brokers.kafka.protocol import batches
 from geowatch.brokers.kafka.protocol.fetch import FetchCall, FetchPosition
@@ -220,31 +229,16 @@ async def test_writes_go_on_after_the_broker_rejects_a_batch(backend, broker, na
     assert await values_in(broker, Partition(name, 0)) == [b"before", b"after"]
 
 
-@pytest.mark.parametrize("mishap", ["lost acknowledgement", "caller gives up"])
-async def test_an_unacknowledged_batch_is_not_duplicated_or_confused_with_the_next(
-    broker, first, monkeypatch, mishap
-):
-    ask = broker.cluster.ask
-
-    async def lose_first_reply(*arguments):
-        monkeypatch.undo()
-        await ask(*arguments)
-        raise BrokerDown("No answer.") if mishap == "lost acknowledgement" else asyncio.CancelledError
-
-    monkeypatch.setattr(broker.cluster, "ask", lose_first_reply)
-    (outcome,) = await asyncio.gather(
-        broker.write(first.topic, [ProducerRecord(b"k", b"1")]), return_exceptions=True
-    )
-    assert outcome == [(0, 0)] if mishap == "lost acknowledgement" else isinstance(outcome, BaseException)
-    assert await broker.write(first.topic, [ProducerRecord(b"k", b"2")]) == [(0, 1)]
-    assert await values_in(broker, first) == [b"1", b"2"]
-
-
-async def test_writes_are_idempotent_zstd_batches(broker, first):
-    await broker.write(first.topic, [ProducerRecord(b"k", b"v" * 100)] * 1000)
-    reply = await broker.cluster.ask_leader(first, "Read", FetchCall({first: FetchPosition(0, 1 << 20)}))
+@pytest.mark.parametrize(
+    ("compression", "attributes"), [(None, 4), ("lz4", 3), ("snappy", 2), ("gzip", 1), ("none", 0)]
+)
+async def test_writes_are_idempotent_batches_in_the_chosen_codec(backend, first, compression, attributes):
+    keys = {"bootstrap": backend.bootstrap} | ({"compression": compression} if compression else {})
+    async with BrokerSettings(kafka=keys).connect() as broker:
+        await broker.write(first.topic, [ProducerRecord(b"k", b"v" * 100)] * 1000)
+        reply = await broker.cluster.ask_leader(first, "Read", FetchCall({first: FetchPosition(0, 1 << 20)}))
     header = batches.BatchHeader._make(batches.HEADER.unpack_from(reply.partitions[first].data))
-    assert (header.records, header.attributes) == (1000, 4)
+    assert (header.records, header.attributes) == (1000, attributes)
     assert header.producer >= 0
 
 

@@ -9,8 +9,19 @@ import traceback
 
 import pytest
 import trustme
+from confluent_kafka import Producer
 
-from geowatch.brokers import BrokerDown, Denied, LoginFailed, Partition, ProducerRecord, RequiredAccess
+from geowatch.brokers import (
+    BrokerDown,
+    ConsumerOptions,
+    Denied,
+    LoginFailed,
+    Partition,
+    ProducerRecord,
+    RequiredAccess,
+)
+from geowatch.brokers.kafka.rdkafka.client import NativeClient, Throttle, wait_until_closed
+from geowatch.config.kafka import KafkaSettings
 from tests.support.oauth import token_server
 from tests.support.secured import LOGIN_SECONDS, PASSWORD, SecuredKafka, pkcs8, unsigned_token
 from tests.support.waiting import eventually
@@ -74,13 +85,14 @@ async def allowed(call):
 
 
 @pytest.mark.parametrize(
-    "way", ["TLS", "mutual TLS", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
+    "way", ["TLS", "intermediate CA", "mutual TLS", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
 )
 async def test_each_login_works_end_to_end_and_logs_no_secret(secured, name, tmp_path, caplog, way):
     caplog.set_level(logging.DEBUG)
     token = unsigned_token("app")
     keys = {
         "TLS": {"listener": "TLS"},
+        "intermediate CA": {"listener": "CHAINED", "ca_file": secured.intermediate_file},
         "mutual TLS": with_certificate(secured.authority, tmp_path, PASSWORD, common_name=name),
         "OAUTHBEARER": with_token(tmp_path, token),
     }.get(way, {"sasl_mechanism": way})
@@ -102,7 +114,8 @@ async def test_each_login_works_end_to_end_and_logs_no_secret(secured, name, tmp
             await consumer.close()
         assert (await broker.read(Partition(target, 0), 0)).records[0].value == b"a private place"
         assert (await broker.commits(name, [source]))[Partition(source, 0)].offset == 1
-    assert caplog.text
+    logging.getLogger("aiokafka.conn").debug("the application's own connection")
+    assert "the application's own connection" in caplog.text
     assert not [secret for secret in (PASSWORD, token, "a private place") if secret in caplog.text]
 
 
@@ -169,7 +182,8 @@ async def test_a_failed_login_gives_one_clear_line_without_secrets(
     assert not [secret for secret in (PASSWORD, WRONG, expired) if secret in shown]
 
 
-async def test_a_token_from_a_token_server_logs_in(secured):
+async def test_a_token_from_a_token_server_logs_in(secured, name):
+    secured.create_topic(name, 1)
     with token_server([(200, {"access_token": unsigned_token("app"), "expires_in": 3600})], []) as url:
         keys = {
             "sasl_mechanism": "OAUTHBEARER",
@@ -177,7 +191,24 @@ async def test_a_token_from_a_token_server_logs_in(secured):
             "token_extensions": {"logicalCluster": "a"},
         }
         async with secured.connect(**keys) as broker:
-            assert await broker.topics([]) == {}
+            assert await broker.write(name, [ProducerRecord(b"k", b"v")]) == [(0, 0)]
+
+
+@pytest.mark.parametrize("mistake", ["untrusted broker", "other host name", "wrong password"])
+async def test_librdkafka_refuses_a_bad_login_too(secured, tmp_path, mistake):
+    keys, advice = {
+        "untrusted broker": ({"listener": "TLS", "ca_file": secured.intermediate_file}, "verify failed"),
+        "other host name": ({"listener": "MISNAMED"}, "verify failed"),
+        "wrong password": ({"password_file": saved(tmp_path / "wrong", WRONG)}, "check username"),
+    }[mistake]
+    client = NativeClient(KafkaSettings(**secured.keys(**keys)), Throttle("quota"))
+    try:
+        await client.open(Producer, {})
+        await eventually(lambda: client.native.poll(0) is None or client.login_error)
+    finally:
+        await wait_until_closed(client.close(len))
+    assert advice in str(client.login_error)
+    assert WRONG not in str(client.login_error)
 
 
 async def test_diagnosis_warns_of_an_unencrypted_password_and_an_expiring_certificate(secured, tmp_path):
@@ -213,7 +244,7 @@ async def test_logins_that_the_broker_expires_are_renewed(secured, name):
         consumer = broker.group_consumer(source, name, "worker")
 
         async def copied():
-            """The group's connection is only renewed once cut, which may repeat a batch."""
+            """On a busy machine a login can expire before it is renewed, which may repeat a batch."""
             with contextlib.suppress(BrokerDown):
                 return sent[-1] in await copy_records(consumer, target)
 
@@ -277,3 +308,36 @@ async def test_a_consumer_without_access_to_its_group_says_so(secured, name):
             assert (await refusal(eventually(lambda: consumer.poll(0.2)))).endswith(f"Read --group {name}")
         finally:
             await consumer.close()
+
+
+async def test_transactions_need_one_more_right_and_the_diagnosis_names_it(secured, name):
+    source, target = f"{name}-in", f"{name}-out"
+    secured.create_topic(source, 1)
+    secured.create_topic(target, 1)
+    needs = [
+        RequiredAccess("", "topic", source, "write"),
+        RequiredAccess("", "topic", source, "read"),
+        RequiredAccess("", "topic", target, "write"),
+        RequiredAccess("", "group", name, "read"),
+    ]
+    transactions = RequiredAccess("exactly_once", "transactional_id", name, "write")
+    async with secured.connect(username="least") as broker:
+        await grant_what_is_missing(secured, broker, needs)
+        await broker.write(source, [ProducerRecord(b"k", b"v")])
+        consumer = broker.group_consumer(source, name, "worker")
+        consumer.options = ConsumerOptions(exactly_once=True)
+        try:
+            [finding] = [
+                finding for finding in await broker.diagnose([transactions]) if finding.level != "ok"
+            ]
+            assert (finding.level, finding.fix[-len(name) - 20 :]) == (
+                "failure",
+                f"--transactional-id {name}.",
+            )
+            assert (await refusal(eventually(lambda: consumer.poll(0.2)))).endswith(finding.fix)
+            await grant_what_is_missing(secured, broker, [transactions])
+            assert await copy_records(consumer, target) == [b"v"]
+        finally:
+            await consumer.close()
+        commits = await eventually(lambda: broker.commits(name, [source]))  # The marker comes a moment later.
+        assert commits[Partition(source, 0)].offset == 1

@@ -91,15 +91,15 @@ async def test_reading_goes_on_from_the_start_of_the_log_when_the_commit_has_exp
 
 
 async def test_a_worker_that_stops_leaves_the_group_at_once(pipeline, monkeypatch):
-    monkeypatch.setattr("geowatch.brokers.kafka.relay_seat.LEAVE_SECONDS", 60)
+    monkeypatch.setattr("geowatch.brokers.kafka.rdkafka.member.LEAVE_SECONDS", 60)
+    monkeypatch.setattr("geowatch.brokers.kafka.rdkafka.client.CLOSE_SECONDS", 60)
     await pipeline.create().send(10)
     async with working(pipeline):
         await pipeline.drained()
     assert (await pipeline.broker.members(pipeline.group)).members == 0
 
 
-async def test_added_partitions_are_read_too(pipeline, monkeypatch):
-    monkeypatch.setattr("geowatch.brokers.kafka.relay.LAYOUT_SECONDS", 0.2)
+async def test_added_partitions_are_read_too(pipeline):
     pipeline.create(partitions=1)
     async with working(pipeline):
         await pipeline.send(10)

@@ -138,7 +138,7 @@ async def test_a_batch_that_takes_longer_than_the_group_s_session_is_still_commi
     finish = Checker._finish
     monkeypatch.setattr(Checker, "_finish", slow_finish)
     monkeypatch.setattr("geowatch.validation.checker._STEP_EVENTS", 1)
-    monkeypatch.setattr("geowatch.brokers.kafka.relay_seat.SESSION_SECONDS", 3)
+    monkeypatch.setattr("geowatch.brokers.kafka.rdkafka.member.SESSION_SECONDS", 3)
     pipeline.create(1)
     await pipeline.send(40, geometry="LINESTRING (1 2, 3 4)")
     async with working(pipeline):

@@ -1,15 +1,19 @@
-"""Builds aiokafka's TLS and SASL options, and reads the secrets from their files."""
+"""Builds the TLS and SASL options for aiokafka and librdkafka, and reads the secrets from their files."""
 
 import asyncio
 import base64
+import contextlib
 import json
 import logging
 import re
 import ssl
+import tempfile
 import time
 import urllib.error
 import urllib.parse
 import urllib.request
+from collections.abc import Iterator
+from contextvars import ContextVar
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -25,7 +29,10 @@ from geowatch.textfile import read_text
 
 TOKEN_REUSE_FRACTION = 0.5
 """New connections reuse a token for this fraction of its lifetime."""
+LIBRDKAFKA_TOKEN_SECONDS = 20
 
+_TRUSTED_FOR_SERVERS = bytes.fromhex("300c300a06082b06010505070301")
+"""OpenSSL's trust settings with the one purpose serverAuth, in DER."""
 _TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)
 
 
@@ -59,6 +66,13 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
         return dict(self._settings.token_extensions)
 
     async def token(self) -> str:
+        return await asyncio.to_thread(self.current_token)
+
+    def for_librdkafka(self, _: object) -> tuple[str, float, str, dict[str, str]]:
+        """Return the token with a short lifetime, so that librdkafka soon asks for a renewed one."""
+        return self.current_token(), time.time() + LIBRDKAFKA_TOKEN_SECONDS, "", self.extensions()
+
+    def current_token(self) -> str:
         settings = self._settings
         if settings.token_file is not None:
             token = _read_secret(settings.token_file)
@@ -67,7 +81,7 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
             return token
         client = (settings.token_url, settings.username, settings.token_scope, str(settings.password_file))
         if client not in _token_cache or _token_cache[client][0] <= time.monotonic():
-            _token_cache[client] = await asyncio.to_thread(self._fetch_token)
+            _token_cache[client] = self._fetch_token()
         return _token_cache[client][1]
 
     def _fetch_token(self) -> tuple[float, Secret]:
@@ -119,9 +133,23 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-# At debug level aiokafka prints whole requests, logins and records included. Its other messages
-# repeat for every connection, and our callers report failures themselves.
-logging.getLogger("aiokafka.conn").addFilter(lambda record: record.levelno > logging.WARNING)
+_is_own_connection = ContextVar("is_own_connection", default=False)
+logging.getLogger("aiokafka.conn").addFilter(
+    lambda record: record.levelno > logging.WARNING or not _is_own_connection.get()
+)
+
+
+@contextlib.contextmanager
+def own_connection() -> Iterator[None]:
+    """Silence aiokafka for the connections that are opened or used here, and not for the application's own.
+
+    At debug level it prints whole requests, with logins and records. Our callers report failures themselves.
+    """
+    token = _is_own_connection.set(True)
+    try:
+        yield
+    finally:
+        _is_own_connection.reset(token)
 
 
 def client_options(settings: KafkaSettings) -> dict[str, Any]:
@@ -147,6 +175,39 @@ def client_options(settings: KafkaSettings) -> dict[str, Any]:
     return options
 
 
+@contextlib.contextmanager
+def librdkafka_login(settings: KafkaSettings) -> Iterator[dict[str, Any]]:
+    """Yield the same login as librdkafka's properties. Create the client inside the block. This may block."""
+    options = client_options(settings)  # It checks every file, and names what is wrong with it.
+    system = ssl.get_default_verify_paths()
+    login = {
+        "security.protocol": settings.security_protocol,
+        "ssl.ca.location": (system.cafile or system.capath) if settings.uses_tls else None,
+        "ssl.certificate.location": settings.cert_file and str(settings.cert_file),
+        "ssl.key.location": settings.cert_file and str(settings.key_file or settings.cert_file),
+        "ssl.key.password": settings.key_password_file and _read_secret(settings.key_password_file),
+        "sasl.mechanism": settings.sasl_mechanism,
+        "sasl.username": options.get("sasl_plain_username"),
+        "sasl.password": options.get("sasl_plain_password"),
+    }
+    if tokens := options.get("sasl_oauth_token_provider"):
+        tokens.current_token()  # librdkafka would hide why there is no token.
+        login["oauth_cb"] = tokens.for_librdkafka
+    with contextlib.ExitStack() as stack:
+        if settings.ca_file is not None:
+            file = stack.enter_context(tempfile.NamedTemporaryFile("w", suffix=".pem"))
+            file.write("".join(map(_trust_anchor, PEM_CERTIFICATE.findall(_read_pem(settings.ca_file)))))
+            file.flush()
+            login["ssl.ca.location"] = file.name
+        yield {key: value for key, value in login.items() if value is not None}
+
+
+def _trust_anchor(certificate: str) -> str:
+    """Mark a CA as trusted in itself. librdkafka has no option to accept a chain that ends below a root."""
+    marked = ssl.PEM_cert_to_DER_cert(certificate) + _TRUSTED_FOR_SERVERS
+    return ssl.DER_cert_to_PEM_cert(marked).replace(" CERTIFICATE-----", " TRUSTED CERTIFICATE-----")
+
+
 def _read_pem(path: Path) -> str:
     try:
         return read_text(path, MAX_PEM_BYTES)
@@ -160,6 +221,9 @@ def _read_pem(path: Path) -> str:
 
 def _tls_context(ca_file: Path | None, *, and_system: bool = False) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= (
+        ssl.VERIFY_X509_PARTIAL_CHAIN
+    )  # As in Java, an intermediate CA may be trusted alone.
     if ca_file is None or and_system:
         context.load_default_certs()
     if ca_file is not None:

@@ -1,7 +1,7 @@
 """Reads topic settings, and creates and deletes topics."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiokafka import errors as kafka
 
@@ -22,20 +22,49 @@ from geowatch.text import printable
 
 TOPIC_CHANGE_TIMEOUTS = 3
 """Creating or deleting a topic is slow, so it may take this many times the request timeout."""
+STATE_REPLICAS = 3
+"""A compacted topic holds state that exists nowhere else, so it gets up to this many replicas."""
 
 _TOPIC_RESOURCE = 2
 _BROKER_DEFAULT = -1
 _KEYS = ["cleanup.policy", "retention.ms", "max.message.bytes"]
+_TIMESTAMP_KEYS = [
+    f"message.timestamp.{key}" for key in ("type", "before.max.ms", "after.max.ms", "difference.max.ms")
+]
+
+
+class WriteRules(NamedTuple):
+    """The settings by which a topic refuses records. None means unknown."""
+
+    max_bytes: int | None = None
+    compacted: bool | None = None
+    timestamp_range_ms: tuple[int, int] | None = None
+    """How far a timestamp may be before and after the broker's time."""
 
 
 async def limits(cluster: Cluster, topics: Collection[str]) -> dict[str, TopicLimits]:
-    resources = [(_TOPIC_RESOURCE, topic, _KEYS) for topic in set(topics) if TOPIC_NAME.fullmatch(topic)]
+    return {topic: _limits(config) for topic, config in (await _configs(cluster, topics, _KEYS)).items()}
+
+
+async def write_rules(cluster: Cluster, topic: str) -> WriteRules:
+    config = (await _configs(cluster, [topic], [*_KEYS, *_TIMESTAMP_KEYS])).get(topic, {})
+    kind, before, after, either = (config.get(key) for key in _TIMESTAMP_KEYS)
+    before, after = before or either, after or either  # Kafka 3.6 split one setting in two.
+    allowed = (int(before), int(after)) if kind == "CreateTime" and before and after else None
+    found = _limits(config)
+    return WriteRules(found.max_record_bytes, found.compacted, allowed)
+
+
+async def _configs(
+    cluster: Cluster, topics: Collection[str], keys: list[str]
+) -> dict[str, dict[str, str | None]]:
+    resources = [(_TOPIC_RESOURCE, topic, keys) for topic in set(topics) if TOPIC_NAME.fullmatch(topic)]
     try:
         reply = await cluster.ask_any(DescribeConfigsRequest(resources))
     except Unsupported:
         return {}
     return {
-        topic: _limits({entry[0]: entry[1] for entry in entries})
+        topic: {entry[0]: entry[1] for entry in entries}
         for error, _, _, topic, entries in reply.resources
         if not error
     }
@@ -64,7 +93,9 @@ async def create_topic(cluster: Cluster, name: str, partitions: int, compacted: 
     try:
         await request_creation(cluster, name, partitions, compacted)
     except (Denied, Unsupported, Refused) as error:
-        command = create_command(cluster.settings, name, partitions, compacted)
+        command = create_command(
+            cluster.settings, name, partitions, state_replicas(cluster) if compacted else None
+        )
         why = f"{principal(cluster.settings)} lacks Create on it." if isinstance(error, Denied) else error
         raise type(error)(f"Cannot create topic {name}. {why} Create it with: {command}") from None
 
@@ -81,11 +112,21 @@ async def create_topic(cluster: Cluster, name: str, partitions: int, compacted: 
     await retry(ready, TOPIC_CHANGE_TIMEOUTS * cluster.settings.timeout)
 
 
+def state_replicas(cluster: Cluster) -> int:
+    return max(1, min(STATE_REPLICAS, len(cluster.nodes)))
+
+
 async def request_creation(
     cluster: Cluster, name: str, partitions: int, compacted: bool, *, validate_only: bool = False
 ) -> None:
     config = [("cleanup.policy", "compact")] if compacted else []
-    topic: tuple[Any, ...] = (name, partitions, _BROKER_DEFAULT, [], config)
+    topic: tuple[Any, ...] = (
+        name,
+        partitions,
+        state_replicas(cluster) if compacted else _BROKER_DEFAULT,
+        [],
+        config,
+    )
     request = CreateTopicsRequest([topic], _timeout_ms(cluster), validate_only)
 
     async def attempt() -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from aiokafka.errors import KafkaConnectionError
 
 from geowatch.brokers.errors import BrokerDown, BrokerError
-from geowatch.brokers.kafka.auth.login import client_options
+from geowatch.brokers.kafka.auth.login import client_options, own_connection
 from geowatch.brokers.kafka.errors import translate
 from geowatch.brokers.kafka.protocol.internals import ApiVersionRequest, Connection
 from geowatch.brokers.kafka.protocol.metadata import Address
@@ -37,7 +37,8 @@ class Connections:
             self._lanes[address, lane] = asyncio.Semaphore(CONNECTIONS_PER_LANE[lane])
         try:
             async with asyncio.timeout(self._settings.timeout + wait), self._lanes[address, lane]:
-                reply = await self._ask(address, request)
+                with own_connection():
+                    reply = await self._ask(address, request)
             return request.parse(reply) if isinstance(request, KafkaRequest) else reply
         except Exception as error:
             failure = translate(error, self._settings, address=str(address))
@@ -127,8 +128,9 @@ class Connections:
 
     async def close(self) -> None:
         self.closed = True
-        for address in list(self._idle):
-            self._drop_idle(address)
-        for connection in list(self._busy):
-            connection.close()
+        with own_connection():
+            for address in list(self._idle):
+                self._drop_idle(address)
+            for connection in list(self._busy):
+                connection.close()
         await asyncio.sleep(0)  # The loop closes the sockets on its next turn.

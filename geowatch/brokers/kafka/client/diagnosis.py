@@ -4,18 +4,27 @@ The broker reports the authorized operations, so no record is written to test th
 """
 
 import asyncio
+import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from aiokafka.errors import TopicAuthorizationFailedError
+from aiokafka.errors import TopicAuthorizationFailedError, TransactionalIdAuthorizationFailed
 
 from geowatch.brokers.errors import BrokerError, Denied, LoginFailed, Unsupported
 from geowatch.brokers.kafka.auth.principal import principal, read_certificate
-from geowatch.brokers.kafka.client.admin import request_creation
+from geowatch.brokers.kafka.client.admin import request_creation, state_replicas
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.groups import Groups
-from geowatch.brokers.kafka.errors import Operation, Right, create_command, grant_command
+from geowatch.brokers.kafka.errors import (
+    Operation,
+    Right,
+    create_command,
+    grant_command,
+    transactional_prefix,
+)
 from geowatch.brokers.kafka.protocol.metadata import Address, MetadataCall, TopicMetadata
+from geowatch.brokers.kafka.protocol.probes import ReplicasCall, TransactionProbe
 from geowatch.brokers.types import Finding, RequiredAccess
 from geowatch.config.kafka import KafkaSettings
 from geowatch.text import counted
@@ -44,13 +53,16 @@ async def diagnose(cluster: Cluster, groups: Groups, needs: Sequence[RequiredAcc
         return [*findings, _cannot_connect(cluster.settings, error)]
     findings += await _check_brokers(cluster, metadata.nodes)
     findings += _check_topics(cluster.settings, needs, metadata.topics)
+    findings += await _check_replicas(cluster, needs)
     for need in dict.fromkeys(needs):
+        if need.kind == "transactional_id":
+            need = replace(need, name=transactional_prefix(need.name))
         try:
             granted = await _is_granted(cluster, groups, need, metadata.topics.get(need.name))
         except Denied:
             granted = False
         except BrokerError as error:
-            command = create_command(cluster.settings, need.name, 1, compacted=True)
+            command = create_command(cluster.settings, need.name, 1, state_replicas(cluster))
             findings.append(_problem(need, str(error), command if need.kind == "topic" else _FIX_COORDINATOR))
             continue
         findings.append(_access_finding(cluster.settings, need, granted))
@@ -117,14 +129,29 @@ def _check_topics(
                 )
                 yield _problem(need, message, "Start the brokers that hold them.")
         elif layout.error != TopicAuthorizationFailedError.errno and name not in creatable:
-            command = create_command(settings, name, SUGGESTED_PARTITIONS, compacted=False)
+            command = create_command(settings, name, SUGGESTED_PARTITIONS, None)
             yield _problem(need, "It does not exist. Correct the name, or create it.", command)
+
+
+async def _check_replicas(cluster: Cluster, needs: Sequence[RequiredAccess]) -> list[Finding]:
+    """Warn if a topic that geowatch keeps its state in has fewer replicas than the cluster allows."""
+    findings, wanted = [], state_replicas(cluster)
+    for name in dict.fromkeys(need.name for need in needs if need.access == "create" and wanted > 1):
+        with contextlib.suppress(BrokerError):
+            if 0 < (replicas := await cluster.ask_any(ReplicasCall(name))) < wanted:
+                message = f"It has {counted(replicas, 'replica')}, so a lost broker can lose its records."
+                fix = f"Raise its replication factor to {wanted} with kafka-reassign-partitions."
+                findings.append(Finding("warning", f"topic {name}", message, fix))
+    return findings
 
 
 async def _is_granted(
     cluster: Cluster, groups: Groups, need: RequiredAccess, layout: TopicMetadata | None
 ) -> bool | None:
     """Return whether the permission is granted, or None if the broker does not report it."""
+    if need.kind == "transactional_id":
+        error = await cluster.ask_any(TransactionProbe(f"{need.name}check"))
+        return bool(error != TransactionalIdAuthorizationFailed.errno)
     if need.kind == "group":
         try:
             operations = (await groups.describe(need.name, operations=True)).operations

@@ -142,6 +142,12 @@ def decode_batches(
     return FetchResult(records, position, len(data), expanded)
 
 
+def rest_of_batch(data: bytes, position: int) -> range:
+    """Return the offsets from `position` to the end of the first batch that reaches past it."""
+    header = next(header for header, _, _ in _batches(data, ()) if header.end > position)
+    return range(max(position, header.offset), header.end)
+
+
 def _unreadable(error: Exception, partition: Partition, position: int) -> BrokerError:
     batch = f"The batch at offset {position} of topic {partition.topic}, partition {partition.number},"
     if isinstance(error, Overflow):

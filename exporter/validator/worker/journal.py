@@ -1,0 +1,107 @@
+"""Tells a worker's successor what the worker was checking when it died, so that one event cannot stop both.
+
+The successor checks those events one at a time. If it dies too, the event that it was checking is known.
+"""
+
+import contextlib
+import os
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from geowatch.brokers import Batch
+from geowatch.errors import GeowatchError
+
+EventId = tuple[int, int]
+"""A partition and a position."""
+
+
+@dataclass
+class JournalState:
+    checking: Mapping[int, range] = field(default_factory=dict)
+    """The positions that are being checked now, by partition."""
+    isolated: EventId | None = None
+    """The suspect that is being checked alone now."""
+    suspects: dict[int, range] = field(default_factory=dict)
+    culprits: set[EventId] = field(default_factory=set)
+    out_of_memory: bool = False
+
+
+class CrashJournal:
+    """Keeps its state in a file that the daemon holds open across restarts. Without one, it keeps nothing."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        self._descriptor = descriptor
+        last = self._load()
+        self.predecessor_ran_out_of_memory = last.out_of_memory
+        culprits = last.culprits | ({last.isolated} if last.isolated else set())
+        self._state = JournalState(suspects={**last.suspects, **last.checking}, culprits=culprits)
+        self._save()
+
+    def suspects(self, batches: Sequence[Batch]) -> Iterator[tuple[EventId, int]]:
+        """Yield each event that was in hand when a worker died, and its index in the whole poll."""
+        start = 0
+        for partition, records in batches:
+            if positions := self._state.suspects.get(partition):
+                for index, record in enumerate(records, start):
+                    if record.position in positions:
+                        yield (partition, record.position), index
+            start += len(records)
+
+    def is_culprit(self, event: EventId) -> bool:
+        """Whether a second worker died while it checked this event alone."""
+        return event in self._state.culprits
+
+    @contextlib.contextmanager
+    def checking(self, what: Sequence[Batch] | EventId) -> Iterator[None]:
+        """Note a poll, or one suspect, while it is checked. An unexpected error leaves the note in place."""
+        state = self._state
+        if isinstance(what, tuple):
+            state.isolated = what
+        else:
+            state.checking = {
+                number: range(own[0].position, own[-1].position + 1) for number, own in what if own
+            }
+        self._save()
+        try:
+            yield
+        except GeowatchError:
+            self._clear()
+            raise
+        self._clear()
+
+    def committed(self, batches: Sequence[Batch]) -> None:
+        """Forget the suspects of each partition whose commit has passed them all."""
+        state = self._state
+        for partition, records in batches:
+            if (
+                records
+                and partition in state.suspects
+                and records[-1].position >= state.suspects[partition][-1]
+            ):
+                del state.suspects[partition]
+                state.culprits = {event for event in state.culprits if event[0] != partition}
+                self._save()
+
+    def note_out_of_memory(self) -> None:
+        self._state.out_of_memory = True
+        self._save()
+
+    def _clear(self) -> None:
+        self._state.checking, self._state.isolated = {}, None
+        self._save()
+
+    def _load(self) -> JournalState:
+        if self._descriptor is not None:
+            with contextlib.suppress(
+                EOFError, pickle.UnpicklingError
+            ):  # It is new, or its writer was killed.
+                state: JournalState = pickle.loads(
+                    os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0)
+                )
+                return state
+        return JournalState()
+
+    def _save(self) -> None:
+        if self._descriptor is not None:
+            os.pwrite(self._descriptor, pickle.dumps(self._state), 0)

@@ -1,0 +1,1 @@
+"""Group membership and all writes, on librdkafka (confluent-kafka)."""
