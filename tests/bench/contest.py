@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from tests.bench.taxis import ZONES
 from tests.support import jvm
 from tests.support.exporter import Exporter
-from tests.support.kafka import Kafka
+from tests.support.kafka import Kafka, KafkaCluster
 from tests.support.machine import ROOT
 from tests.support.pipeline import Pipeline, store_salted
 from tests.support.stage import consumer, producer
@@ -45,6 +46,13 @@ class Running(NamedTuple):
 
     def cpu_seconds(self):
         return sum(sum(process.cpu_times()[:2]) for process in self if process)
+
+
+def start_kafka(directory):
+    """A broker on a JVM with its full compiler, or the one that GEOWATCH_TEST_KAFKA names."""
+    if bootstrap := os.environ.get("GEOWATCH_TEST_KAFKA"):
+        return contextlib.nullcontext(Kafka(bootstrap))
+    return KafkaCluster(directory, heap="2g", flags=[])
 
 
 def peak_megabytes(pid):

@@ -16,14 +16,11 @@ span two zones, and geowatch does the extra work to accept them.
 
 import argparse
 import asyncio
-import contextlib
-import os
 import tempfile
 from pathlib import Path
 
-from tests.bench.contest import PARTITIONS, Contest, geowatch, kafka_streams, python_rival
+from tests.bench.contest import PARTITIONS, Contest, geowatch, kafka_streams, python_rival, start_kafka
 from tests.bench.taxis import Taxis, hexagon
-from tests.support.kafka import Kafka, KafkaCluster
 from tests.support.redis import RedisServer
 
 REKEYED_SHARE = 0.6
@@ -100,12 +97,6 @@ async def on_redis(contest, quick):
     print()
     at_least("events a second against the entry-by-entry loop", ours.per_second, loop.per_second, 10)
     at_least("per CPU-second against it", ours.per_cpu_second, loop.per_cpu_second, 10)
-
-
-def start_kafka(directory):
-    if bootstrap := os.environ.get("GEOWATCH_TEST_KAFKA"):
-        return contextlib.nullcontext(Kafka(bootstrap))
-    return KafkaCluster(directory, heap="1g", flags=[])
 
 
 async def main():
