@@ -15,7 +15,7 @@ from geowatch.config.registry import RegistrySettings
 from geowatch.config.rules import RuleSettings
 from geowatch.validation import rules
 from geowatch.validation.areas.index import Areas, Floats, Ints
-from geowatch.validation.codecs.decoder import Headers, Payloads
+from geowatch.validation.codecs.decoder import Group, Headers
 from geowatch.validation.codecs.json import PLAIN_JSON, JsonCodec
 from geowatch.validation.fast import PointReader
 from geowatch.validation.fast_binary import BinaryPointReader
@@ -85,8 +85,8 @@ class Checker:
         for number, rows in enumerate(self.decoder.split(filled, headers)):
             if number:
                 yield outcomes
-            for group in self.decoder.payloads(rows, filled, headers):
-                self._check_points(group, filled, outcomes)
+            for group in self.decoder.by_codec(rows, filled, headers):
+                self._check_points(group, outcomes)
                 is_plain_json[_as_index(group.rows)] = group.codec is PLAIN_JSON
 
         states: dict[int, EventCheck] = {}
@@ -104,32 +104,29 @@ class Checker:
             outcomes = replace(outcomes, headers=self._output_headers(outcomes, headers, is_plain_json))
         yield outcomes
 
-    def _check_points(self, group: Payloads, values: list[bytes], outcomes: Outcomes) -> None:
+    def _check_points(self, group: Group, outcomes: Outcomes) -> None:
         """Set the outcomes of the ordinary point events. The longitude of any other event stays NaN."""
-        codec, rows, payloads = group
+        codec, rows, values, start = group
         if not isinstance(codec, JsonCodec):
-            points = self._binary_reader.read(codec, payloads)
+            points = self._binary_reader.read(codec, values, start)
         elif self._json_reader is not None:
-            points = self._json_reader.read(payloads)
+            points = self._json_reader.read([value[start:] for value in values] if start else values)
         else:
             return
         lons, lats, entities = points
         lons[~((np.abs(lons) <= 180) & (np.abs(lats) <= 90))] = np.nan
+        if codec is not PLAIN_JSON and max(map(len, values)) > self.settings.max_bytes:
+            lons[[len(value) > self.settings.max_bytes for value in values]] = np.nan
+        found = self._locate(lons, lats)
         if codec is PLAIN_JSON:
-            found = self._locate(lons, lats)
             suffixes = self._suffixes[found].tolist()
-            written = [value.rstrip()[:-1] + end for value, end in zip(payloads, suffixes, strict=True)]
-        else:
-            written = values if len(rows) == len(values) else [values[row] for row in rows]
-            if max(map(len, written)) > self.settings.max_bytes:
-                lons[[len(value) > self.settings.max_bytes for value in written]] = np.nan
-            found = self._locate(lons, lats)
+            values = [value.rstrip()[:-1] + end for value, end in zip(values, suffixes, strict=True)]
         index = _as_index(rows)
         outcomes.lons[index], outcomes.lats[index] = lons, lats
-        _assign(outcomes.values, rows, written)
+        _assign(outcomes.values, rows, values)
         _assign(outcomes.area_ids, rows, self._area_ids[found].tolist())
         _assign(outcomes.entities, rows, entities)
-        indexes = np.arange(len(values))[index]
+        indexes = np.arange(len(outcomes))[index]
         for at_zero in indexes[(lons == 0) & (lats == 0)].tolist():
             self._fail(at_zero, Failure(rule_ids.NULL_ISLAND, rules.AT_NULL_ISLAND), outcomes)
         self._mark_outside(indexes[~np.isnan(lons) & (found < 0)], outcomes)

@@ -31,9 +31,9 @@ class BinaryPointReader:
             paths |= {f"{settings.geometry_field}.{member}" for member in _MEMBERS}
         self._paths = frozenset(paths)
 
-    def read(self, codec: Codec, payloads: Sequence[bytes]) -> Points:
-        columns = codec.columns(payloads, self._paths, self._settings)
-        count = len(payloads)
+    def read(self, codec: Codec, values: Sequence[bytes], start: int) -> Points:
+        columns = codec.columns(values, start, self._paths, self._settings)
+        count = len(values)
         lons, lats = self._positions(columns, count)
         lons[list(self._invalid_rows(columns, count))] = nan
         entities: list[Any] = [None] * count
@@ -52,8 +52,15 @@ class BinaryPointReader:
             return np.full(count, nan), np.full(count, nan)
         if settings.lon_field and settings.lat_field:
             return self._degrees(columns[settings.lon_field]), self._degrees(columns[settings.lat_field])
-        members = [columns.get(f"{settings.geometry_field}.{member}") or repeat(None) for member in _MEMBERS]
-        return split_pairs(map(_point, columns[settings.geometry_field], *members), count)
+        geometries = columns[settings.geometry_field]
+        members = [columns.get(f"{settings.geometry_field}.{member}") for member in _MEMBERS]
+        kinds, pairs, *others = members
+        if kinds and pairs and not any(others) and kinds.count("Point") + kinds.count(None) == count:
+            # Every geometry is a GeoJSON point, or has no type.
+            points = np.array([pair if type(pair) is complex else nan for pair in pairs], np.complex128)
+            points[_rows_of(kinds, None)] = nan
+            return points.real.copy(), points.imag.copy()
+        return split_pairs(map(_point, geometries, *(member or repeat(None) for member in members)), count)
 
     def _degrees(self, column: list[Any]) -> Floats:
         if self._settings.quoted_degrees:
@@ -76,7 +83,7 @@ class BinaryPointReader:
                 yield from _invalid_ids(column)
             if path == settings.ts_field:
                 yield from _invalid_times(column)
-            if path not in (settings.id_field, settings.ts_field, *settings.place_fields):
+            elif path != settings.id_field and path not in settings.place_fields:
                 yield from _rows_of(column, None)
         column = columns.get(settings.crs_field, [])
         invalid = {crs for crs in set(column) if crs is not None and not is_wgs84(crs)}
@@ -93,7 +100,8 @@ def _point(
 ) -> tuple[float, float]:
     """Return the position of a geometry that is a simple point, else `NO_POSITION`."""
     if kind == "Point":
-        return coordinates if type(coordinates) is tuple and bbox is None and crs is None else NO_POSITION
+        is_simple = type(coordinates) is complex and bbox is None and crs is None
+        return (coordinates.real, coordinates.imag) if is_simple else NO_POSITION
     if type(geometry) is bytes:
         return wkb_point(geometry)
     if type(geometry) is str:

@@ -15,13 +15,15 @@ from geowatch.errors import BadInput
 from geowatch.text import printable
 from geowatch.textfile import read_text
 from geowatch.validation.codecs import avro_types
-from geowatch.validation.codecs.avro_columns import read_columns
-from geowatch.validation.codecs.avro_types import FIXED_SIZES, FREE_VALUES, NamedTypes, kind_of
+from geowatch.validation.codecs.avro_columns import AvroColumnReader
+from geowatch.validation.codecs.avro_types import FIXED_SIZES, NamedTypes, kind_of
 from geowatch.validation.codecs.codec import MAX_VALUES, Codec, Columns, Schema, too_many_values
+from geowatch.validation.codecs.columns import MAX_STEPS
 from geowatch.validation.codecs.json import too_deep
 
 MAX_SCHEMA_BYTES = 8 << 20
-_VALUES_PER_BYTE = 4
+_FREE_VALUES, _VALUES_PER_BYTE = MAX_STEPS, 4
+"""A null or a record takes no bytes, so the number of values needs a limit that follows the size."""
 _WRAPPER = "geowatch_event"
 _SCHEMA_ERRORS = (SchemaParseException, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
@@ -135,8 +137,10 @@ class AvroCodec(Codec, Schema):
             raise self.cannot_hold(error) from None
         return output.getvalue()
 
-    def columns(self, payloads: Sequence[bytes], paths: Collection[str], settings: RuleSettings) -> Columns:
-        return read_columns(payloads, self._root, self._named, paths, settings)
+    def columns(
+        self, values: Sequence[bytes], start: int, paths: Collection[str], settings: RuleSettings
+    ) -> Columns:
+        return AvroColumnReader(values, start, paths, self._named, settings).read(self._root)
 
 
 class _Scanner:
@@ -148,7 +152,7 @@ class _Scanner:
     def __init__(self, data: bytes, start: int, named: NamedTypes, settings: RuleSettings) -> None:
         self._data, self.offset = data, start
         self._named, self._settings = named, settings
-        self._max_values = min(MAX_VALUES, FREE_VALUES + _VALUES_PER_BYTE * (len(data) - start))
+        self._max_values = min(MAX_VALUES, _FREE_VALUES + _VALUES_PER_BYTE * (len(data) - start))
         self._values = 0
 
     def skip(self, schema: Any, depth: int) -> None:

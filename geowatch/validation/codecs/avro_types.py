@@ -18,8 +18,6 @@ from geowatch.validation.codecs.codec import (
 NamedTypes = dict[str, Any]
 
 FIXED_SIZES = {"null": 0, "boolean": 1, "float": 4, "double": 8}
-FREE_VALUES = 2000
-"""A record of any size may have this many values. A null or a record takes no bytes."""
 
 CONVERTED = "geowatch"
 """The logical type that makes fastavro call `to_plain` and `from_plain`. Its own readers give objects that
@@ -93,8 +91,10 @@ def to_plain(value: int | bytes, schema: Any, _reader_schema: Any = None) -> Any
     return value
 
 
-def is_time(value: int, per_second: int) -> bool:
-    return FIRST_SECOND * per_second <= value < END_SECOND * per_second
+def is_time(value: Any, per_second: int) -> Any:
+    """Return whether a number, or each in an array, is a time in the years 1 to 9999."""
+    seconds = value // per_second
+    return (seconds >= FIRST_SECOND) & (seconds < END_SECOND)
 
 
 def _time_text(value: int, per_second: int) -> str:

@@ -36,7 +36,7 @@ class Placeholder(Enum):
 
 Columns = dict[str, list[Any]]
 """For each field path, its value in every event: None if it is absent, a `Placeholder`, or the plain value.
-Bytes stay bytes, and an array of two floats is a tuple. A path that no event has may be left out."""
+Bytes stay bytes, and an array of two doubles is a complex number. A path that no event has is left out."""
 
 
 class Codec(ABC):
@@ -53,10 +53,12 @@ class Codec(ABC):
     def encode(self, event: Any, original: bytes, settings: RuleSettings) -> bytes:
         """Encode a changed copy of the event in `original`, or raise `InvalidEvent`."""
 
-    def columns(self, payloads: Sequence[bytes], paths: Collection[str], settings: RuleSettings) -> Columns:
-        """Read some fields of many events quickly. Any event may be left to `decode`, with all fields absent.
+    def columns(
+        self, values: Sequence[bytes], start: int, paths: Collection[str], settings: RuleSettings
+    ) -> Columns:
+        """Read some fields of many values quickly. In each value, the payload begins at `start`.
 
-        That must happen for an event that `decode` would refuse.
+        An event that is left to `decode` has no fields. That must happen if `decode` would refuse it.
         """
         return {}
 

@@ -8,6 +8,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -35,12 +36,14 @@ class Frame(NamedTuple):
     schema_id: SchemaId | None = None
 
 
-class Payloads(NamedTuple):
+class Group(NamedTuple):
     """Records of a batch that have the same codec."""
 
     codec: Codec
     rows: Sequence[int]
-    payloads: Sequence[bytes]
+    values: Sequence[bytes]
+    start: int
+    """Where the payload starts in each value."""
 
 
 class Decoder:
@@ -91,24 +94,27 @@ class Decoder:
 
     def split(self, values: Sequence[bytes], headers: Sequence[Headers | None]) -> list[Sequence[int]]:
         """Group the indexes of records by their schema id. This makes no request."""
-        if self._registry is None:
+        if self._registry is None or not values:
             return [range(len(values))]
-        keys: list[Any] = [value[:_ID_BYTES] for value in values]
+        named = {}
         if any(headers):
-            for row, own in enumerate(headers):
-                if own and (header := _schema_header(own)) is not None:
-                    keys[row] = (header,)
-        if len(set(keys)) <= 1:
+            named = {
+                row: found
+                for row, own in enumerate(headers)
+                if own and (found := _schema_header(own)) is not None
+            }
+        if not named and len(values[0]) >= _ID_BYTES and _all_start_with(values, values[0][:_ID_BYTES]):
             return [range(len(values))]
-        groups = defaultdict(list)
-        for row, key in enumerate(keys):
-            groups[key if type(key) is tuple or key[:1] == b"\0" else None].append(row)
+        groups: defaultdict[object, list[int]] = defaultdict(list)
+        for row, value in enumerate(values):
+            prefix = value[:_ID_BYTES] if value[:1] == b"\0" else None
+            groups[(SCHEMA_HEADER, named[row]) if row in named else prefix].append(row)
         return list(groups.values())
 
-    def payloads(
+    def by_codec(
         self, rows: Sequence[int], values: Sequence[bytes], headers: Sequence[Headers | None]
-    ) -> Iterator[Payloads]:
-        """Remove the framing from one group of `split`. Records with bad framing are left out."""
+    ) -> Iterator[Group]:
+        """Divide one group of `split` by message type. Records with bad framing are left out."""
         for _ in range(_MAX_FAST_TYPES):
             if not rows:
                 return
@@ -121,11 +127,11 @@ class Decoder:
             codec, start, _ = frame
             prefix = values[rows[0]][:start]
             group = values if len(rows) == len(values) else [values[row] for row in rows]
-            payloads = [value[start:] for value in group if value.startswith(prefix)] if start else group
-            if len(payloads) == len(rows):
-                yield Payloads(codec, rows, payloads)
+            if not start or _all_start_with(group, prefix):
+                yield Group(codec, rows, group, start)
                 return
-            yield Payloads(codec, [row for row in rows if values[row].startswith(prefix)], payloads)
+            matching = [row for row in rows if values[row].startswith(prefix)]
+            yield Group(codec, matching, [values[row] for row in matching], start)
             rows = [row for row in rows if not values[row].startswith(prefix)]
 
     def _frame(self, value: bytes, headers: Headers | None) -> Frame:
@@ -147,6 +153,10 @@ class Decoder:
             raise InvalidEvent(PARSE, f"not {FORMAT_NAMES[wanted]}: schema id {schema_id} is for {found}")
         codec, end = schema.compiled.codec_at(framing, end)
         return Frame(codec, end if header is None else 0, schema_id)
+
+
+def _all_start_with(values: Sequence[bytes], prefix: bytes) -> bool:
+    return all(map(bytes.startswith, values, repeat(prefix)))
 
 
 def _schema_header(headers: Headers) -> bytes | None:

@@ -1,6 +1,5 @@
 """Reads and writes Protobuf with message classes built at run time. It needs the `protobuf` extra."""
 
-import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,16 +13,22 @@ from geowatch.errors import BadInput
 from geowatch.validation.codecs.codec import MAX_VALUES, Codec, Columns, Schema, too_many_values
 from geowatch.validation.codecs.descriptors import SchemaFiles, find_message
 from geowatch.validation.codecs.json import too_deep
-from geowatch.validation.codecs.protobuf_columns import read_columns
-from geowatch.validation.codecs.protobuf_types import is_converted, is_map, to_plain, unset_paths
+from geowatch.validation.codecs.protobuf_columns import ProtobufColumnReader
+from geowatch.validation.codecs.protobuf_types import (
+    END_GROUP,
+    FIXED64,
+    SIZED,
+    START_GROUP,
+    VARINT,
+    is_converted,
+    is_map,
+    to_plain,
+    unset_paths,
+)
 from geowatch.validation.rules import InvalidEvent
 
 _MAX_INDEXES = 100
-_CHUNK_RECORDS = 500
 _MAX_PARSER_DEPTH = 100
-_MAX_SCANNED_BYTES = 4096
-"""The fast path leaves a longer payload that needs a check to the reference path, which works in steps."""
-_VARINT, _FIXED64, _SIZED, _START_GROUP, _END_GROUP, _FIXED32 = range(6)
 
 
 def from_registry(text: str, references: dict[str, str]) -> Schema:
@@ -99,10 +104,9 @@ class ProtobufCodec(Codec):
         self._widest, self._depth = _measure_type(descriptor)
 
     def decode(self, payload: bytes, settings: RuleSettings) -> Any:
-        return self._plain(self.parse(payload, settings), settings)
+        return self._plain(self._parse(payload, settings), settings)
 
-    def parse(self, payload: bytes, settings: RuleSettings) -> Any:
-        """Return the message, or raise `InvalidEvent`."""
+    def _parse(self, payload: bytes, settings: RuleSettings) -> Any:
         try:
             if len(payload) > self._safe_length(settings):
                 _check_limits(payload, self.descriptor, settings)
@@ -127,47 +131,17 @@ class ProtobufCodec(Codec):
 
     def encode(self, event: Any, original: bytes, settings: RuleSettings) -> bytes:
         """Change only the fields that differ, so that the others and unknown fields stay as they are."""
-        message = self.parse(original, settings)
+        message = self._parse(original, settings)
         try:
             _apply_changes(message, self._plain(message, settings), event)
         except (json_format.Error, ValueError, TypeError, AttributeError) as error:
             raise self.cannot_hold(str(error).partition("\n")[0]) from None
         return bytes(message.SerializePartialToString())
 
-    def columns(self, payloads: Sequence[bytes], paths: Collection[str], settings: RuleSettings) -> Columns:
-        columns: Columns = {}
-        for messages in self._parse_in_chunks(payloads, settings):
-            for path, values in read_columns(messages, paths, settings).items():
-                columns.setdefault(path, []).extend(values)
-        return columns
-
-    def _parse_in_chunks(self, payloads: Sequence[bytes], settings: RuleSettings) -> Iterator[list[Any]]:
-        """Yield a few messages at a time, to bound the memory. A payload that fails gives an empty one."""
-        longest, safe_length = max(map(len, payloads)), self._safe_length(settings)
-        if longest > safe_length:
-            payloads = [
-                payload if len(payload) <= safe_length or self._is_within_limits(payload, settings) else b""
-                for payload in payloads
-            ]
-        size = max(1, min(_CHUNK_RECORDS, 8 * MAX_VALUES // ((self._widest + 1) * max(longest, 1))))
-        for start in range(0, len(payloads), size):
-            messages: list[Any] = []
-            parsed = map(self._message_class.FromString, payloads[start : start + size])
-            while True:
-                try:
-                    # `extend` keeps what it got before an error, and `map` goes on after one.
-                    messages.extend(parsed)
-                    break
-                except (DecodeError, ValueError):
-                    messages.append(self._message_class())
-            yield messages
-
-    def _is_within_limits(self, payload: bytes, settings: RuleSettings) -> bool:
-        with contextlib.suppress(InvalidEvent, ValueError):
-            if len(payload) <= _MAX_SCANNED_BYTES:
-                _check_limits(payload, self.descriptor, settings)
-                return True
-        return False
+    def columns(
+        self, values: Sequence[bytes], start: int, paths: Collection[str], settings: RuleSettings
+    ) -> Columns:
+        return ProtobufColumnReader(values, start, paths, settings).read(self.descriptor)
 
 
 def _apply_changes(message: Any, old: dict[str, Any], new: dict[str, Any]) -> None:
@@ -214,23 +188,23 @@ def _check_limits(payload: bytes, root: Any, settings: RuleSettings) -> None:
         tag, offset = _read_varint(payload, offset)
         field = descriptor and descriptor.fields_by_number.get(tag >> 3 & 0x1FFFFFFF)
         nested, wire_type = field and field.message_type, tag & 7
-        if wire_type == _VARINT:
+        if wire_type == VARINT:
             _, offset = _read_varint(payload, offset)
-        elif wire_type == _SIZED:
+        elif wire_type == SIZED:
             size, offset = _read_varint(payload, offset)
             if nested:
                 open_messages.append((nested, offset + size))
             else:
                 offset += size
-        elif wire_type == _START_GROUP:
+        elif wire_type == START_GROUP:
             open_messages.append((nested, end))
             if len(open_messages) > settings.max_depth + _MAX_PARSER_DEPTH:
                 raise ValueError("unknown groups nest too deeply")
-        elif wire_type == _END_GROUP:
+        elif wire_type == END_GROUP:
             open_messages.pop()
         else:
-            offset += 8 if wire_type == _FIXED64 else 4
-        if nested and wire_type in (_SIZED, _START_GROUP):
+            offset += 8 if wire_type == FIXED64 else 4
+        if nested and wire_type in (SIZED, START_GROUP):
             values += len(nested.fields) + 1
             if values > MAX_VALUES:
                 raise too_many_values(MAX_VALUES)

@@ -6,6 +6,9 @@ from typing import Any
 from geowatch.config.rules import RuleSettings
 from geowatch.validation.codecs.codec import END_SECOND, FIRST_SECOND, bytes_text, time_text
 
+VARINT, FIXED64, SIZED, START_GROUP, END_GROUP, FIXED32 = range(6)
+"""The wire types."""
+
 TIMESTAMP = "google.protobuf.Timestamp"
 WRAPPERS = frozenset(
     f"google.protobuf.{kind}Value"
@@ -24,10 +27,6 @@ def is_converted(descriptor: Any) -> bool:
 
 def is_map(field: Any) -> bool:
     return bool(field.message_type and field.message_type.GetOptions().map_entry)
-
-
-def is_time(seconds: int, nanos: int) -> bool:
-    return FIRST_SECOND <= seconds < END_SECOND and 0 <= nanos < 10**9
 
 
 def has_implicit_zero(field: Any) -> bool:
@@ -49,23 +48,23 @@ def to_plain(message: Any) -> Any:
 @lru_cache(maxsize=4096)
 def _zeros(descriptor: Any) -> dict[str, Any]:
     fields = filter(has_implicit_zero, descriptor.fields)
-    return {field.name: _plain_value(field, field.default_value) for field in fields}
+    return {field.name: plain_value(field, field.default_value) for field in fields}
 
 
 def _plain_field(field: Any, value: Any) -> Any:
     if not field.is_repeated:
-        return _plain_value(field, value)
+        return plain_value(field, value)
     if is_map(field):
         items = field.message_type.fields_by_name["value"]
-        return {_key_text(key): _plain_value(items, value[key]) for key in sorted(value, key=repr)}
-    return [_plain_value(field, item) for item in value]
+        return {_key_text(key): plain_value(items, value[key]) for key in sorted(value, key=repr)}
+    return [plain_value(field, item) for item in value]
 
 
 def _key_text(key: Any) -> str:
     return str(key).lower() if type(key) is bool else bytes_text(key) if type(key) is bytes else str(key)
 
 
-def _plain_value(field: Any, value: Any) -> Any:
+def plain_value(field: Any, value: Any) -> Any:
     if field.message_type:
         return to_plain(value)
     if field.enum_type:
@@ -77,7 +76,7 @@ def _plain_value(field: Any, value: Any) -> Any:
 def _converted(name: str, message: Any, fields: dict[str, Any]) -> Any:
     """Convert a well-known type. An invalid value stays an object of its fields."""
     if name == TIMESTAMP:
-        valid = is_time(message.seconds, message.nanos)
+        valid = FIRST_SECOND <= message.seconds < END_SECOND and 0 <= message.nanos < 10**9
         return time_text(message.seconds, message.nanos) + "Z" if valid else fields
     if name == _DECIMAL:
         if len(message.value) > _MAX_DECIMAL_BYTES or not 0 <= message.scale <= _MAX_SCALE:

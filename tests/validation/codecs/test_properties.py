@@ -15,7 +15,7 @@ from geowatch.validation.checker import Checker
 from geowatch.validation.codecs.codec import bytes_text
 from geowatch.validation.reference import ReferenceChecker
 from tests.support.registry import StubRegistry
-from tests.support.schemas import Proto, array, avro, logical, record
+from tests.support.schemas import Proto, array, avro, logical, record, varint
 from tests.validation.samples import event, town
 
 AREAS = town()
@@ -61,14 +61,20 @@ _FIELDS = """
     import "google/protobuf/wrappers.proto";
     message Event {
       enum Kind { Point = 0; LineString = 1; }
-      message Geometry { LABEL Kind type = 1; repeated double coordinates = 2; repeated float bbox = 3; }
+      message Geometry {
+        LABEL Kind type = 1; repeated double coordinates = 2 [packed = true]; repeated float bbox = 3;
+      }
       message Gps { LABEL double lon = 1; LABEL float lat = 2; }
       message Debezium { LABEL bytes wkb = 1; LABEL int32 srid = 2; }
-      message Link { LABEL Link next = 1; }
+      message Link { LABEL Link next = 1; repeated sint32 steps = 2 [packed = true]; }
       LABEL string event_id = 1; LABEL int64 bus = 2; LABEL google.protobuf.Timestamp ts = 3;
       LABEL int64 seen = 4; LABEL string crs = 5; LABEL google.protobuf.Int32Value srid = 6;
       LABEL Geometry geometry = 7; LABEL Gps gps = 8; LABEL bytes wkb = 9; LABEL string wkt = 10;
       LABEL Debezium debezium = 11; map<string, string> tags = 12; LABEL Link chain = 13;
+      oneof number {
+        int32 n0 = 20; uint32 n1 = 21; sint32 n2 = 22; uint64 n3 = 23; sint64 n4 = 24; fixed32 n5 = 25;
+        sfixed32 n6 = 26; fixed64 n7 = 27; sfixed64 n8 = 28; bool n9 = 29;
+      }
     }
 """
 PROTO3 = Proto('syntax = "proto3";' + _FIELDS.replace("LABEL", ""))
@@ -107,7 +113,7 @@ def some_fields(chance):
     wkb = mostly(point.wkb, shapely.box(1, 2, 2, 3).wkb, point.wkb[:-1]) or b""
     chain = None
     for _ in range(mostly(0, 2, 3, 4) or 0):
-        chain = {"next": chain, "marks": [None] * chance.choice([0, 1, 40])}
+        chain = {"next": chain, "marks": [None] * chance.choice([0, 1, 40]), "steps": [-300, 2]}
     geometry = {
         "type": mostly("Point") or "LineString",
         "coordinates": mostly([lon, lat], [lon, lat, 9]) or [],
@@ -180,6 +186,25 @@ def test_the_fast_path_agrees_with_the_reference_path(registry, prefixes, number
     for value, outcome in zip(values, outcomes, strict=True):
         assert outcome == reference.check(value), value
     assert 0.02 < outcomes.failures.count(None) / len(values) < 0.95
+
+
+@pytest.mark.parametrize("number", range(10))
+def test_each_protobuf_integer_type_gives_the_same_entity_on_both_paths(registry, prefixes, number):
+    chance, start = random.Random(number), prefixes["proto3"]
+    start += PROTO3["test.Event"](gps={"lon": 1, "lat": 2}).SerializeToString()
+    wire_type = {5: 5, 6: 5, 7: 1, 8: 1}.get(number, 0)
+    values = []
+    for bits in [0, 1, 2**31, 2**32 - 1, 2**32, 2**63, 2**64 - 1, chance.getrandbits(64)]:
+        encoded = bits.to_bytes(8, "little")[: 4 if wire_type == 5 else 8] if wire_type else varint(bits)
+        value = start + varint((20 + number) << 3 | wire_type) + encoded
+        values += [value, value + varint(20 << 3) + b"\7"]
+    rules, options = (
+        RuleSettings(required=(), **GPS),
+        {"entity_field": f"n{number}", "registry": registry.settings()},
+    )
+    outcomes = list(Checker(rules, **options).check(values))
+    assert outcomes == list(map(ReferenceChecker(rules, **options).check, values))
+    assert number == 9 or all(outcome.entity for outcome in outcomes[::2])
 
 
 @pytest.mark.parametrize("name", WRITERS)
