@@ -115,7 +115,10 @@ class ProtobufCodec(Codec):
             raise self.unreadable("it is cut off, or was not written with this schema") from None
 
     def _plain(self, message: Any, settings: RuleSettings) -> Any:
-        event = to_plain(message)
+        try:
+            event = to_plain(message)
+        except UnicodeDecodeError:
+            raise self.unreadable("a key of a map is not UTF-8") from None
         for path in unset_paths(message, settings):
             *parents, name = path.split(".")
             holder = event

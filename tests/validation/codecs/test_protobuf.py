@@ -126,6 +126,13 @@ def test_hostile_lengths_and_nesting_are_rejected(registry, prefix, extra, max_d
     assert (failure and failure.rule) == rule
 
 
+def test_a_map_key_that_is_not_utf8_is_rejected_also_where_the_parser_allows_it(registry):
+    proto = Proto('syntax = "proto2"; message Event { map<string, int32> counts = 1; }')
+    payload = proto["Event"](counts={"X": 1}).SerializeToString().replace(b"X", b"\xe9")
+    failure = judge(registry, registry.add(proto.serialized, "PROTOBUF") + b"\0" + payload).failure
+    assert failure == ("STR_PARSE_001", "not Protobuf Event: a key of a map is not UTF-8")
+
+
 def test_a_change_leaves_other_and_unknown_fields_alone(registry, prefix):
     unknown = b"\xf8\x01\x07"
     value = prefix + fix(at={"latitude": -73.98, "longitude": 40.75}, x=1, bus=7) + unknown
