@@ -13,10 +13,11 @@ from pydantic import BaseModel, ValidationError
 from exporter.http.access import Access, Unauthenticated, authorise
 from exporter.http.route import PREFIX, ApiRequest, Caller, Empty, RawResponse, Route, openapi_document
 from geowatch import __version__
-from geowatch.api.model import Failure, Identity
+from geowatch.api.model import CLUSTER_HEADER, Failure, Identity
 from geowatch.config.daemon import HttpSettings
 from geowatch.config.section import explain
 from geowatch.errors import BadInput, Conflict, Forbidden, GeowatchError, NotFound, Unavailable
+from geowatch.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +46,9 @@ _CALLER = web.RequestKey("caller", Caller)
 
 
 class Api:
-    def __init__(self, settings: HttpSettings, routes: Iterable[Route]) -> None:
+    def __init__(self, settings: HttpSettings, routes: Iterable[Route], cluster: str | None = None) -> None:
         self.settings = settings
+        self.cluster = cluster
         self.access = Access(settings)
         self._scans = 0
         self._routes = [
@@ -61,7 +63,12 @@ class Api:
             app.router.add_route(route.method, PREFIX + route.path, partial(self._serve, route))
 
     async def _whoami(self, call: ApiRequest[Empty, Empty]) -> Identity:
-        return Identity(name=call.caller.name, scopes=sorted(call.caller.scopes), version=__version__)
+        return Identity(
+            name=call.caller.name,
+            scopes=sorted(call.caller.scopes),
+            version=__version__,
+            cluster=self.cluster,
+        )
 
     async def _openapi(self, _: ApiRequest[Empty, Empty]) -> RawResponse:
         return RawResponse(await asyncio.to_thread(openapi_document, self._routes))
@@ -91,6 +98,11 @@ class Api:
 
     async def _serve(self, route: Route, request: web.Request) -> web.Response:
         caller = request[_CALLER]
+        if (meant := request.headers.get(CLUSTER_HEADER, self.cluster)) != self.cluster:
+            raise Conflict(
+                f"This request is for cluster {printable(meant or '', 40)}, but this exporter watches "
+                f"{self.cluster or 'a cluster with no name'}. Nothing was done: check the URL."
+            )
         authorise(caller, route)
         call = await self._parse(route, request, caller)
         if route.costly and self._scans >= self.settings.max_scans:

@@ -52,7 +52,9 @@ class Daemon:
         self._monitor = monitor
         self._services = services
         self._exposition = Exposition(self._services)
-        self._api = Api(config.http, [route for service in self._services for route in service.routes()])
+        self._api = Api(
+            config.http, [route for service in self._services for route in service.routes()], config.name
+        )
         self._listener = Listener(config.http)
         self._loaded_files = self._file_versions()
         self._stop_requested = asyncio.Event()
@@ -149,6 +151,7 @@ class Daemon:
         for service in self._services:
             await service.reload(new)
         self._config, self._api.settings, self._api.access, self._listener.tls = new, new.http, access, tls
+        self._api.cluster = new.name
         configure_logs(new.log.level, new.log.format)
 
 

@@ -32,7 +32,10 @@ def _path(*steps: object) -> str:
 
 class Client(Transport):
     async def whoami(self) -> Identity:
-        return await self.call(Identity, "GET", "/whoami")
+        """Also ties this client to the exporter's cluster, if that has a name."""
+        identity = await self.call(Identity, "GET", "/whoami")
+        self.cluster = self.cluster or identity.cluster
+        return identity
 
     async def state(
         self, max_partitions: int | None = None, topic: str | None = None, group: str | None = None

@@ -8,6 +8,9 @@ from geowatch.config.section import Scope
 
 Reason = Annotated[str, Field(max_length=500)]
 
+CLUSTER_HEADER = "X-Geowatch-Cluster"
+"""Names the cluster that a request is meant for. An exporter with another name answers 409."""
+
 
 class Reply(BaseModel):
     """A response body. An unknown value is None. Fields that a newer exporter adds are ignored."""
@@ -31,3 +34,5 @@ class Identity(Reply):
     name: str
     scopes: list[Scope]
     version: str
+    cluster: str | None = None
+    """The `name` in the exporter's config."""

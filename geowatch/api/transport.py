@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from yarl import URL
 
 from geowatch.api.endpoint import Endpoint
-from geowatch.api.model import Failure
+from geowatch.api.model import CLUSTER_HEADER, Failure
 from geowatch.errors import BadInput, Conflict, Forbidden, GeowatchError, NotFound, Unavailable
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -31,6 +31,8 @@ class Unreachable(Unavailable):
 class Transport:
     def __init__(self, endpoint: Endpoint, timeout: float = 45) -> None:
         self.endpoint = endpoint
+        self.cluster = endpoint.cluster
+        """Once this is known, no request can reach another cluster at the same URL."""
         self._timeout = aiohttp.ClientTimeout(total=timeout, sock_connect=5)
         self._session: aiohttp.ClientSession | None = None
 
@@ -45,9 +47,10 @@ class Transport:
         url = URL(f"{base}/api/v1{path}", encoded=True)
         params = {name: str(value) for name, value in (query or {}).items() if value is not None}
         content = body.model_dump(mode="json", exclude_none=True) if body else None
+        headers = {CLUSTER_HEADER: self.cluster} if self.cluster else None
         try:
             async with self._open_session().request(
-                method, url, params=params, json=content, allow_redirects=False
+                method, url, params=params, json=content, headers=headers, allow_redirects=False
             ) as response:
                 data = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:

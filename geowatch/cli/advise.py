@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 MAX_PARTITIONS = 100_000
 MAX_SAMPLE = 200_000
-_FILE_PARTITIONS = 12
 _BATCH = 2000
 
 app = command_line()
@@ -30,6 +29,7 @@ app = command_line()
 
 @app.command(epilog="Example: geowatch advise rides.csv --partitions 24")
 def advise(
+    context: typer.Context,
     file: Annotated[
         Path | None, typer.Argument(metavar="[FILE]", help="CSV or JSON Lines, gzipped or not.")
     ] = None,
@@ -48,11 +48,11 @@ def advise(
         ),
     ] = 20_000,
     partitions: Annotated[
-        int | None,
+        int,
         typer.Option(
-            min=1, max=MAX_PARTITIONS, metavar="N", help="Default: the topic's count, or 12 for a file."
+            min=1, max=MAX_PARTITIONS, metavar="N", help="With --topic, by default the topic's count."
         ),
-    ] = None,
+    ] = 12,
     grow_to: Annotated[
         int | None,
         typer.Option(metavar="N", help="Partitions after adding some. Default: 50% more."),
@@ -95,10 +95,10 @@ def advise(
         live = _read_topic(str(topic), sample, config, bootstrap, redis, paths, entity_field)
         comparison = _compare(iter(live.events), window, areas, area_id)
         source, skipped_rows, found = f"Topic {topic}", live.skipped, live.notes
-        partitions = partitions or live.partitions
+        origin = context.get_parameter_source("partitions")
+        partitions = live.partitions if origin and origin.name == "DEFAULT" else partitions
     if not comparison.events:
         raise BadInput(" ".join([f"{source} holds no event with a position.", *found]))
-    partitions = partitions or _FILE_PARTITIONS
     if grow_to is not None and grow_to <= partitions:
         raise BadInput(f"--grow-to must be above --partitions, which is {partitions}.")
     partitioning = Partitioning(

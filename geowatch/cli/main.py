@@ -22,6 +22,8 @@ COMMANDS = {
 }
 """The module in `geowatch.cli` and the Typer app of each command."""
 
+_CONTEXT_HELP = "A context in client.toml. Default: $GEOWATCH_CONTEXT, client.toml."
+
 
 class _LazyCommands(TyperGroup):
     """Imports a command's module only when it is used, to keep start-up fast."""
@@ -34,7 +36,28 @@ class _LazyCommands(TyperGroup):
             return None
         command = typer.main.get_command(pkgutil.resolve_name(f"geowatch.cli.{COMMANDS[cmd_name]}"))
         command.name = cmd_name
+        for leaf in getattr(command, "commands", {cmd_name: command}).values():
+            if any(parameter.name == "url" for parameter in leaf.params):
+                leaf.params += _context_option()
         return command
+
+
+def _context_option() -> list[Any]:
+    """Every command that takes `--url` also takes `--context`, which `options.endpoint` reads."""
+    holder = command_line()
+
+    def remember(name: str | None) -> None:
+        if options.not_empty(name):
+            options.global_flags["context"] = str(name)
+
+    option = typer.Option(
+        "--context", metavar="NAME", help=_CONTEXT_HELP, expose_value=False, callback=remember
+    )
+
+    @holder.command()
+    def declare(context: Annotated[str | None, option] = None) -> None: ...
+
+    return typer.main.get_command(holder).params
 
 
 app = command_line(cls=_LazyCommands, add_completion=True)
@@ -45,11 +68,14 @@ def geowatch(
     context: typer.Context,
     url: options.Url = None,
     token_file: options.TokenFile = None,
+    context_name: Annotated[
+        str | None, typer.Option("--context", metavar="NAME", callback=options.not_empty, help=_CONTEXT_HELP)
+    ] = None,
     read_only: Annotated[bool, typer.Option("--read-only", help="Turn the dashboard's actions off.")] = False,
     _version: Version = False,
 ) -> None:
     """Find the place that overloads a partition, and fix it. With no command, open the dashboard."""
-    given = {"url": url, "token_file": token_file}
+    given = {"url": url, "token_file": token_file, "context": context_name}
     options.global_flags = {name: str(value) for name, value in given.items() if value}
     if context.invoked_subcommand is not None:
         if read_only:

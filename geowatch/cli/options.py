@@ -40,7 +40,7 @@ Topic = Annotated[
 ]
 
 global_flags: dict[str, str] = {}
-"""The values of `--url` and `--token-file` that were given before the command's name."""
+"""The values of `--url` and `--token-file` that were given before the command's name, and `--context`."""
 
 
 def request(model: Callable[..., Result], **fields: object) -> Result:
@@ -70,7 +70,9 @@ def endpoint(url: str | None, token_file: Path | None) -> "Endpoint":
     from geowatch.api.endpoint import find_endpoint
 
     file = token_file or global_flags.get("token_file")
-    return find_endpoint(url or global_flags.get("url"), Path(file) if file else None)
+    return find_endpoint(
+        url or global_flags.get("url"), Path(file) if file else None, global_flags.get("context")
+    )
 
 
 def with_client(

@@ -9,7 +9,7 @@ from geowatch.config.monitor import MonitorSettings, StreamSettings
 from geowatch.config.registry import RegistrySettings
 from geowatch.config.rules import RuleSettings
 from geowatch.config.salting import PlannerSettings, SaltingSettings, SamplerSettings
-from geowatch.config.section import ConfigPath, Scope, Section
+from geowatch.config.section import ClusterName, ConfigPath, Scope, Section
 from geowatch.config.validator import DeadLetterSettings, ValidatorSettings
 
 
@@ -84,6 +84,8 @@ class LogSettings(Section):
 
 
 class Config(BrokerSections):
+    name: ClusterName | None = None
+    """The cluster's name. The dashboard, its confirmations and reports show it."""
     registry: RegistrySettings | None = None
     """The schema registry, for events in Avro, Protobuf or JSON Schema."""
     http: HttpSettings = HttpSettings()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 from pydantic_core import ErrorDetails
 
 from geowatch.errors import BadInput
@@ -18,6 +18,9 @@ Scope = Literal["read", "payloads", "write"]
 
 MAX_SECRET_BYTES = 64 * 1024
 CREDENTIALS = "CREDENTIALS_DIRECTORY"
+
+
+ClusterName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,39}$")]
 
 
 class Section(BaseModel):
