@@ -20,7 +20,7 @@ class Assembly:
         self.monitor = Monitor(config, broker, facts)
         validator = Validator(config, broker, facts)
         self.sampling = Sampling(config, broker, self.monitor, validator, facts)
-        salting = Salting(config, broker, self.monitor, self.sampling, facts)
+        salting = Salting(config, broker, self.monitor, validator, self.sampling, facts)
         # The validator comes first: if it refuses a reload for its areas, no service has changed yet.
         self.services: list[Service] = [
             validator,

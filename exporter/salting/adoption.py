@@ -9,7 +9,8 @@ from prometheus_client.core import GaugeMetricFamily
 from exporter.sampling.cells import TrafficView, place_of
 from geowatch.analysis.attribution.cells import Attribution
 from geowatch.analysis.key_source import KeySource
-from geowatch.analysis.planning.adoption import following, in_force_since
+from geowatch.analysis.planning.adoption import following, in_force_since, is_full
+from geowatch.analysis.planning.loads import Hashing, PartitionLoads
 from geowatch.api.salting import ADOPTION_STATES, Adoption, AdoptionState, EntryAdoption
 from geowatch.keys.salted import Entry, SaltedSet
 from geowatch.spatial.grids import GRIDS
@@ -22,25 +23,46 @@ _SUMMARIES: Mapping[AdoptionState, str] = {
     "partial": "Only some producers follow, so order is broken: update the rest, or undo the change.",
     "full": "All producers follow the salted set.",
 }
+_REKEYED_SUMMARIES: Mapping[AdoptionState, str] = {
+    **_SUMMARIES,
+    "none": "The validator does not apply this version yet: see `geowatch status`.",
+    "partial": "Only part of the traffic is salted: check the workers, and who else writes this topic.",
+    "full": "The validator applies the salted set.",
+}
+_MISPLACED = "Its events have the salts, but do not arrive on the planned partitions."
+_ANONYMOUS = "Its events have neither an entity nor an id, so they all take the same salt."
 
 
-def measure(view: TrafficView, salted: SaltedSet) -> list[EntryAdoption]:
-    """Measure each entry on the traffic since its `when`."""
-    traffic, states = view.traffic, following(view.traffic, salted)
+def measure(view: TrafficView, salted: SaltedSet, rekeyed: bool) -> list[EntryAdoption]:
+    """Measure each entry on the traffic since its `when`. To be `full`, it must also land as planned."""
+    traffic = view.traffic
+    hashing = Hashing.of(traffic, rekeyed) if traffic.source == "key" else None
+    loads = hashing and PartitionLoads(traffic, hashing, salted)
+    states = loads.following if loads else following(traffic, salted)
+    faults = dict(_landing_faults(loads)) if loads else {}
     return [
         EntryAdoption(
             entry=entry,
             place=place_of(traffic, entry.cell, view.places),
             rate=traffic.rate(entry.cell) if traffic.source == "key" else None,
             salted_share=states[entry.cell].share,
-            state=states[entry.cell].state,
-            flag=flag(entry, traffic),
+            state="partial" if entry.cell in faults else states[entry.cell].state,
+            flag=flag(entry, traffic, rekeyed) or faults.get(entry.cell),
         )
         for entry in salted.entries
     ]
 
 
-def flag(entry: Entry, traffic: Attribution) -> str | None:
+def _landing_faults(loads: PartitionLoads) -> Iterator[tuple[str, str]]:
+    for cell, entry in loads.entries.items():
+        salted = loads.following[cell].state == "full"
+        if salted and entry.kind == "entity" and loads.cell_traffic(cell).anonymous.mean() > 0.5:
+            yield cell, _ANONYMOUS
+        elif cell in loads.misplaced:
+            yield cell, _MISPLACED
+
+
+def flag(entry: Entry, traffic: Attribution, rekeyed: bool = False) -> str | None:
     """Say why the entry may not do what it was planned for."""
     partitions = traffic.sample.partitions
     if entry.partitions not in (None, partitions):
@@ -49,7 +71,8 @@ def flag(entry: Entry, traffic: Attribution) -> str | None:
         grid = GRIDS[traffic.grid]
         if grid.size_of(entry.cell) != traffic.size:
             return f"The topic's keys are at {grid.size_name} {traffic.size}, and this cell is not."
-    if traffic.mix and entry.partitioner:
+    # The validator places a salted key as its entry says, whatever the producers use.
+    if traffic.mix and entry.partitioner and not rekeyed:
         main = max(traffic.mix, key=traffic.mix.__getitem__)
         if main not in entry.partitioner:
             return f"Placed for {entry.partitioner}, and most traffic is now hashed by {main}: plan again."
@@ -59,9 +82,10 @@ def flag(entry: Entry, traffic: Attribution) -> str | None:
 def routing_note(topic: str, source: KeySource) -> str | None:
     """Warn if, because of the validator, this topic's set does not decide the keys that consumers get."""
     if topic not in source.salted_sets:
+        other = "".join(f", or salt {name} and have its producers follow" for name in source.salted_sets)
         return (
-            f"The validator writes {topic} with the keys that it reads, so this set has no effect there. "
-            f"Turn validator.rekey on, or salt {source.salted_sets[0]} and have its producers follow."
+            f"The validator writes {topic} without applying its set, so this set has no effect there. "
+            f"Turn validator.rekey on{other}."
         )
     if source.rekeyed_to:
         return f"The validator rekeys its output: to even out {source.rekeyed_to}, salt that topic."
@@ -86,26 +110,17 @@ def overall(entries: Sequence[EntryAdoption]) -> AdoptionState:
     return measured.pop() if measured else "unknown" if "unknown" in states else "idle"
 
 
-def adoption(
-    salted: SaltedSet, entries: list[EntryAdoption], measured_cv: float | None, notes: list[str]
-) -> Adoption:
+def summary(entries: Sequence[EntryAdoption], rekeyed: bool = False) -> str:
     state = overall(entries)
-    summary = _SUMMARIES[state] if entries else "No cell is salted."
-    if state == "partial" and all(entry.state != "partial" for entry in entries):
+    if not entries:
+        return "No cell is salted."
+    partial = [entry for entry in entries if entry.state == "partial"]
+    if partial and all(is_full(entry.salted_share or 0) for entry in partial):
+        return f"The traffic of {counted(len(partial), 'cell')} is salted, but does not land as planned."
+    if state == "partial" and not partial and not rekeyed:
         ignored = sum(entry.state == "none" for entry in entries)
-        summary = (
-            f"No producer follows {counted(ignored, 'entry', 'entries')}: they may hold an older version."
-        )
-    return Adoption(
-        topic=salted.topic,
-        version=salted.version,
-        state=state,
-        summary=summary,
-        predicted_cv=salted.predicted_cv,
-        measured_cv=measured_cv,
-        entries=entries,
-        notes=notes,
-    )
+        return f"No producer follows {counted(ignored, 'entry', 'entries')}: they may hold an older version."
+    return (_REKEYED_SUMMARIES if rekeyed else _SUMMARIES)[state]
 
 
 def salted_share(entries: Iterable[EntryAdoption]) -> float | None:

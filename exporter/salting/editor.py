@@ -9,15 +9,15 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from exporter.salting.history import origin
-from exporter.salting.plans import Plans, checked_cell, listed_cells, objection, refusal
+from exporter.salting.plans import Plans, checked_cell, listed_cells, objection, predicted, refusal
 from exporter.salting.store import Store
 from exporter.sampling.cells import TrafficView
 from geowatch.analysis.planning.model import PlanResult
-from geowatch.api.plan import Plan
+from geowatch.api.plan import HandoverPrediction, Plan
 from geowatch.api.salting import Proposal, Undo
 from geowatch.brokers import Broker, Denied, TopicLimits, Unsupported
 from geowatch.errors import BadInput, Conflict, NotFound
-from geowatch.keys.salted import MAX_NOTE, Entry, SaltedSet
+from geowatch.keys.salted import MAX_NOTE, Entry, HandoverMode, SaltedSet
 from geowatch.text import printable
 
 
@@ -34,10 +34,22 @@ class Edit(NamedTuple):
     removals: Sequence[str]
     partitions: int
     predicted_cv: float | None = None
+    handover: HandoverMode | None = None
+    """None where producers follow the set."""
+    prediction: HandoverPrediction | None = None
+    moved_share: float | None = None
 
     @classmethod
-    def of(cls, result: PlanResult, view: TrafficView) -> "Edit":
-        return cls(result.changes, result.removals, view.traffic.sample.partitions, result.forecast.cv_after)
+    def of(cls, result: PlanResult, view: TrafficView, handover: HandoverMode | None) -> "Edit":
+        return cls(
+            result.changes,
+            result.removals,
+            view.traffic.sample.partitions,
+            result.forecast.cv_after,
+            handover,
+            predicted(result, handover or "immediate"),
+            result.effect.moved_share,
+        )
 
 
 class Editor:
@@ -56,21 +68,38 @@ class Editor:
             current = await self._store.base(topic, plan.base_version)
             for cell in {entry.cell for entry in plan.changes} - current.by_cell().keys():
                 checked_cell(cell, view.traffic.grid)
-            edit = Edit(plan.changes, plan.removals, plan.partitions, plan.cv_after)
+            mode = self._plans.handover_mode(topic, plan.handover)
+            prediction = plan.ordered if mode == "ordered" else plan.immediate
+            edit = Edit(
+                plan.changes,
+                plan.removals,
+                plan.partitions,
+                plan.cv_after,
+                mode,
+                prediction,
+                plan.moved_share,
+            )
             return await self._commit(current, edit, who, plan.why)
+
+    async def commit(self, topic: str, base_version: int, edit: Edit, who: str, why: str) -> SaltedSet:
+        """Store a change that the exporter has planned itself."""
+        async with self._lock:
+            return await self._commit(await self._store.base(topic, base_version), edit, who, why)
 
     async def change(self, view: TrafficView, proposal: Proposal, who: str, why: str | None) -> SaltedSet:
         async with self._lock:
             current = await self._store.base(view.watched.topic.name)
             result = await self._plans.evaluate(view, current, proposal)
-            return await self._commit(current, Edit.of(result, view), who, why)
+            mode = self._plans.handover_mode(current.topic, proposal.handover)
+            return await self._commit(current, Edit.of(result, view, mode), who, why)
 
     async def undo(self, view: TrafficView, undo: Undo, who: str) -> SaltedSet:
         async with self._lock:
             current = await self._store.base(view.watched.topic.name, undo.base_version)
             target, result = await self._plans.evaluate_undo(view, current)
             why = undo.why or f"Undo version {origin(current)}"
-            return await self._commit(current, Edit.of(result, view), who, why, origin(target))
+            mode = self._plans.handover_mode(current.topic, undo.handover, undone=current)
+            return await self._commit(current, Edit.of(result, view, mode), who, why, origin(target))
 
     async def _commit(
         self, current: SaltedSet, edit: Edit, who: str, why: str | None, restores: int | None = None
@@ -109,12 +138,17 @@ def draft(current: SaltedSet, edit: Edit, signature: Signature, restores: int | 
     signature = signature._replace(who=signature.who[:MAX_NOTE])
     for entry in edit.changes:
         entries[entry.cell] = _signed(entry, entries.get(entry.cell), signature, edit.partitions)
+    prediction = edit.prediction or HandoverPrediction()
     try:
         return SaltedSet(
             topic=current.topic,
             version=current.version,
             entries=tuple(entries.values()),
             predicted_cv=edit.predicted_cv,
+            predicted_recovery_seconds=prediction.recovery_seconds,
+            predicted_overtaking_events=prediction.overtaking_events,
+            moved_share=edit.moved_share,
+            handover=edit.handover,
             restores=restores,
             **signature._asdict(),
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from geowatch.analysis.planning.auto import AUTHOR, PastChange
 from geowatch.api.salting import Change
 from geowatch.errors import Conflict
 from geowatch.keys.salted import Entry, SaltedSet
@@ -30,7 +31,9 @@ def changes(history: Sequence[StoredSet]) -> list[Change]:
         puts, removed = difference(before, salted)
         listed = before.by_cell()
         change = Change(
-            **salted.model_dump(include={"version", "who", "when", "why", "restores"}),
+            **salted.model_dump(
+                include={"version", "who", "when", "why", "restores", "handover", "moved_share"}
+            ),
             added=[entry.cell for entry in puts if entry.cell not in listed],
             changed=[entry.cell for entry in puts if entry.cell in listed],
             removed=removed,
@@ -38,6 +41,20 @@ def changes(history: Sequence[StoredSet]) -> list[Change]:
         found.append(change)
         before = salted
     return found[::-1]
+
+
+def past_changes(history: Sequence[StoredSet]) -> list[PastChange]:
+    """List the changes as the `auto_salt` policy needs them, newest first."""
+    return [
+        PastChange(
+            change.when.timestamp(),
+            change.who == AUTHOR,
+            frozenset([*change.added, *change.changed, *change.removed]),
+            change.moved_share or 0,
+        )
+        for change in changes(history)
+        if change.when is not None
+    ]
 
 
 def origin(salted: SaltedSet) -> int:

@@ -1,53 +1,74 @@
 """Makes plans: asks the planner, then adds place names, costs and the affected groups."""
 
 import asyncio
-import contextlib
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
+import numpy as np
 from pydantic import ValidationError
 
 from exporter.monitor.snapshot import WatchedTopic
 from exporter.salting.adoption import flag, routing_note
+from exporter.salting.costs import costs
 from exporter.salting.history import difference, undo_target
 from exporter.salting.store import Store
 from exporter.sampling.cells import TrafficView, place_of
 from exporter.sampling.service import Sampling
+from exporter.validator.handover.policy import HandoverPolicy
+from exporter.validator.supervisor.service import Validator
+from geowatch.analysis.attribution.sample import NO_ENTITY
 from geowatch.analysis.key_source import key_source
 from geowatch.analysis.planning import planner
 from geowatch.analysis.planning.advice import CANNOT_HELP
+from geowatch.analysis.planning.backlog import GroupBacklog
 from geowatch.analysis.planning.model import Constraints, Forecast, PlanResult
 from geowatch.analysis.planning.preview import RequestedChanges, preview
-from geowatch.api.plan import Plan, Prediction
+from geowatch.analysis.planning.recovery import ValidatorInput
+from geowatch.analysis.planning.resolutions import at_next_resolutions
+from geowatch.api.handover import Handover
+from geowatch.api.plan import HandoverPrediction, Plan, PlanQuery, Prediction, ResolutionPrediction
 from geowatch.api.salting import Proposal
 from geowatch.api.state import GroupState
 from geowatch.brokers import Topic, TopicLimits
 from geowatch.config.daemon import Config
 from geowatch.errors import BadInput, NotFound
-from geowatch.keys.salted import Require, SaltedSet, canonical_cell
+from geowatch.keys.salted import HandoverMode, SaltedSet, canonical_cell
 from geowatch.spatial.grids import GRIDS
-from geowatch.text import counted, printable
+from geowatch.text import printable
+
+_NOT_READING = ("stopped", "stalled")
+_MIN_WITH_ENTITY = 0.99
 
 
 class Plans:
-    def __init__(self, config: Config, sampling: Sampling, store: Store) -> None:
+    def __init__(self, config: Config, sampling: Sampling, store: Store, validator: Validator) -> None:
         self.config = config
         self._sampling = sampling
         self._store = store
+        self._validator = validator
 
-    async def best(self, view: TrafficView, current: SaltedSet, require: Require | None) -> Plan:
-        """Plan the changes that even out the topic."""
+    async def best(self, view: TrafficView, current: SaltedSet, query: PlanQuery) -> Plan:
+        """Plan the changes that even out the topic, and that clear its backlog."""
+        constraints, unknown = self.constraints(view, query), Forecast.unknown(view.traffic)
+        handover = self.handover_status(current.topic)
         if reason := objection(view.watched.topic, view.watched.limits):
-            result = PlanResult(Forecast.unknown(view.traffic), CANNOT_HELP, "cannot_help", [reason])
-            return await self._build(view, current, result)
-        result = await asyncio.to_thread(
-            planner.plan, view.traffic, current, self._constraints(view, require)
-        )
-        return await self._build(view, current, result, view.notes)
+            result = PlanResult(unknown, CANNOT_HELP, "cannot_help", [reason])
+        elif handover and any(state.phase != "waiting" for state in handover.partitions):
+            advice = ["Plan again when the handover has ended, or undo the change."]
+            result = PlanResult(unknown, handover.summary or "", "waiting", advice)
+        else:
+            result = await asyncio.to_thread(planner.plan, view.traffic, current, constraints)
+            result = replace(result, advice=[*view.notes, *result.advice])
+        finer = await asyncio.to_thread(lambda: list(at_next_resolutions(view.traffic)))
+        return await self._build(view, current, result, constraints, finer)
 
     async def preview(self, view: TrafficView, current: SaltedSet, proposal: Proposal) -> Plan:
         """Plan the changes that a user asks for."""
-        return await self._build(view, current, await self.evaluate(view, current, proposal))
+        mode = self.handover_mode(current.topic, proposal.handover, undone=current if proposal.undo else None)
+        constraints = self.constraints(view, PlanQuery(handover=mode, balance="records"))
+        return await self._build(view, current, await self.evaluate(view, current, proposal), constraints)
 
     async def evaluate(self, view: TrafficView, current: SaltedSet, proposal: Proposal) -> PlanResult:
         """Check a proposal, choose any salts that it leaves open, and predict its effect."""
@@ -81,40 +102,114 @@ class Plans:
     ) -> PlanResult:
         """With `partitions`, predict for a topic of that size that gets the same keys."""
         traffic = await asyncio.to_thread(view.traffic.rehashed, partitions) if partitions else view.traffic
-        return await asyncio.to_thread(preview, traffic, current, self._constraints(view), requested)
+        return await asyncio.to_thread(preview, traffic, current, self.constraints(view), requested)
 
-    def _constraints(self, view: TrafficView, require: Require | None = None) -> Constraints:
-        settings, watched = self.config.planner, view.watched
+    def constraints(self, view: TrafficView, query: PlanQuery | None = None) -> Constraints:
+        settings, watched, query = self.config.planner, view.watched, query or PlanQuery()
+        topic, state = watched.topic.name, watched.state
+        by_bytes = any(group.cause == "bytes" for group in state.groups)
         return Constraints(
             now=datetime.now(UTC),
             target=settings.target,
-            require=require or watched.stream.require or settings.require,
-            entity_field=watched.stream.entity_field,
-            rekeyed=key_source(watched.topic.name, self.config.validator).rekeyed,
+            require=query.require or watched.stream.require or settings.require,
+            entity_field=entity_field(view),
+            rekeyed=key_source(topic, self.config.validator).rekeyed,
             max_changes=settings.max_changes,
             hold=self.config.sampler.window,
             capacity=_capacity(watched),
+            sustained_rate=state.sustained_rate,
+            balance=query.balance or ("bytes" if by_bytes else "records"),
+            groups=self.backlogs(watched),
+            spare_late=settings.spare_late,
+            handover=self.handover_mode(topic, query.handover) or "immediate",
+            source=self._validator_input(watched),
         )
 
+    def backlogs(self, watched: WatchedTopic) -> list[GroupBacklog]:
+        """Describe the reading groups, and those of an output that has the same keys and partitions."""
+        count, output = len(watched.topic.partitions), self._copy_of(watched.topic.name)
+        groups = list(watched.state.groups)
+        if output and len(output.topic.partitions) == count:
+            groups += output.state.groups
+        policy, usual_wait = HandoverPolicy.of(self.config), self.config.monitor.behind_after
+        return [
+            GroupBacklog.of(group, count, usual_wait, protected=policy.protects(group.group))
+            for group in groups
+            if group.verdict not in _NOT_READING and not group.left
+        ]
+
+    def handover_mode(
+        self, topic: str, wanted: HandoverMode | None = None, *, undone: SaltedSet | None = None
+    ) -> HandoverMode | None:
+        """Return how the validator hands a change over, or None where producers follow the set."""
+        if reason := self._only_immediate(topic):
+            if wanted == "ordered":
+                raise BadInput(reason)
+            return None
+        if wanted is None and undone is not None and undone.handover == "ordered":
+            return "ordered"
+        return wanted or HandoverPolicy.of(self.config).mode
+
+    def handover_status(self, topic: str) -> Handover | None:
+        return self._validator.handover if key_source(topic, self.config.validator).rekeyed else None
+
+    def is_handing_over(self, salted: SaltedSet) -> bool:
+        """Whether the validator has yet to finish with this version, or to be seen doing so."""
+        handover = self.handover_status(salted.topic)
+        return handover is not None and (handover.pending or handover.version < salted.version)
+
+    def routing_note(self, topic: str) -> str | None:
+        """Say so if the set has no effect, because the validator writes the topic and does not apply it."""
+        source = key_source(topic, self.config.validator)
+        return None if topic in source.salted_sets else routing_note(topic, source)
+
+    def _only_immediate(self, topic: str) -> str | None:
+        validator = self.config.validator
+        if key_source(topic, validator).rekeyed:
+            return None
+        in_shadow = validator is not None and validator.shadow and validator.rekey
+        why = (
+            "the validator is in shadow mode and does not rekey" if in_shadow else "producers follow the set"
+        )
+        return f"Only an immediate handover is possible, since {why}. An ordered one needs validator.rekey."
+
+    def _validator_input(self, watched: WatchedTopic) -> ValidatorInput | None:
+        validator = self.config.validator
+        if validator is None or self._only_immediate(watched.topic.name):
+            return None
+        source = self._watched(validator.input_topic) or watched
+        return ValidatorInput(len(source.topic.partitions), keyed_by_cell=validator.key_resolution is None)
+
+    def _copy_of(self, topic: str) -> WatchedTopic | None:
+        output = key_source(topic, self.config.validator).copied_to
+        return self._watched(output) if output else None
+
+    def _watched(self, topic: str) -> WatchedTopic | None:
+        try:
+            return self._sampling.view(topic).watched
+        except NotFound:
+            return None
+
     async def _build(
-        self, view: TrafficView, current: SaltedSet, result: PlanResult, notes: Sequence[str] = ()
+        self,
+        view: TrafficView,
+        current: SaltedSet,
+        result: PlanResult,
+        constraints: Constraints,
+        resolutions: Sequence[ResolutionPrediction] = (),
     ) -> Plan:
-        source = key_source(current.topic, self.config.validator)
-        sample, forecast = view.traffic.sample, result.forecast
+        topic, sample, forecast = current.topic, view.traffic.sample, result.forecast
         groups, downstream = list(view.watched.state.groups), []
-        if source.copied_to:
-            with contextlib.suppress(NotFound):
-                output = self._sampling.view(source.copied_to).watched
-                groups += output.state.groups
-                downstream.append(await self._downstream(view, current, result, output.topic))
-        costs = []
+        if output := self._copy_of(topic):
+            groups += output.state.groups
+            downstream.append(await self._downstream(view, current, result, output.topic))
+        sentences = []
         if result.changes or result.removals:
-            warnings = [routing_note(current.topic, source), self._store.problem(current.topic)]
-            if result.changes:
-                warnings.append(await self._store.retention_warning())
-                warnings += sorted({flag(entry, view.traffic) or "" for entry in result.changes})
-            entity_field = view.watched.stream.entity_field
-            costs = [*filter(None, warnings), *_costs(result, current, groups, entity_field, source.rekeyed)]
+            timeout = HandoverPolicy.of(self.config).timeout
+            sentences = await self._warnings(view, result, groups)
+            sentences += costs(result, current, groups, constraints, timeout)
+        chosen = predicted(result, constraints.handover) or HandoverPrediction()
+        in_bytes = result.in_bytes or Forecast(None, None)
         return Plan(
             topic=current.topic,
             base_version=current.version,
@@ -133,11 +228,43 @@ class Plans:
             sampled_records=len(sample),
             outcome=result.outcome,
             summary=result.summary,
-            advice=[*notes, *result.advice],
+            advice=[*result.advice, *filter(None, [_entity_note(view)])],
             groups=sorted({group.group for group in groups}),
-            costs=costs,
+            costs=sentences,
             downstream=downstream,
+            handover=constraints.handover,
+            recovery_seconds=chosen.recovery_seconds,
+            overtaking_events=chosen.overtaking_events,
+            ordered=predicted(result, "ordered"),
+            immediate=predicted(result, "immediate"),
+            only_immediate=self._only_immediate(topic),
+            backlog=max((int(group.lag.sum()) for group in constraints.groups), default=None),
+            spared=result.spared,
+            moved_share=result.effect.moved_share,
+            balance=constraints.balance,
+            byte_rates_before=in_bytes.rates_before,
+            byte_rates_after=in_bytes.rates_after,
+            byte_cv_before=in_bytes.cv_before,
+            byte_cv_after=in_bytes.cv_after,
+            byte_peak_before=in_bytes.peak_before,
+            byte_peak_after=in_bytes.peak_after,
+            entities_in_order=constraints.entity_field is not None,
+            resolutions=list(resolutions),
         )
+
+    async def _warnings(
+        self, view: TrafficView, result: PlanResult, groups: Sequence[GroupState]
+    ) -> list[str]:
+        topic = view.watched.topic.name
+        source = key_source(topic, self.config.validator)
+        warnings = [routing_note(topic, source), self._store.problem(topic)]
+        if result.changes:
+            warnings.append(await self._store.retention_warning())
+            warnings += sorted({flag(entry, view.traffic, source.rekeyed) or "" for entry in result.changes})
+        if idle := [group.group for group in groups if group.verdict in _NOT_READING and group.lag]:
+            names = printable(", ".join(idle), 200)
+            warnings.append(f"The predictions leave out groups that are stopped or stalled: {names}.")
+        return list(filter(None, warnings))
 
     async def _downstream(
         self, view: TrafficView, current: SaltedSet, result: PlanResult, output: Topic
@@ -149,6 +276,42 @@ class Plans:
         return Prediction(
             topic=output.name, cv_before=result.forecast.cv_before, cv_after=result.forecast.cv_after
         )
+
+
+def predicted(result: PlanResult, mode: HandoverMode) -> HandoverPrediction | None:
+    if (recovery := result.effect.recoveries.get(mode)) is None:
+        return None
+    recovers = None if recovery.seconds is None else math.isfinite(recovery.seconds)
+    return HandoverPrediction(
+        recovery_seconds=recovery.seconds if recovers else None,
+        recovers=recovers,
+        slowest_group=recovery.slowest_group,
+        overtaking_events=recovery.overtaken,
+        hold_seconds=recovery.hold_seconds,
+    )
+
+
+def entity_field(view: TrafficView) -> str | None:
+    """Return the stream's `entity_field`, unless the sampled events show that it does not exist."""
+    with_entity, readable = _count_entities(view)
+    return None if readable and not with_entity else view.watched.stream.entity_field
+
+
+def _count_entities(view: TrafficView) -> tuple[int, int]:
+    """Count the sampled events that hold the entity field, and those that could be read at all."""
+    payloads = view.traffic.sample.payloads
+    with_entity = payloads["entity"] != NO_ENTITY
+    return int(with_entity.sum()), int((with_entity | np.isfinite(payloads["lat"])).sum())
+
+
+def _entity_note(view: TrafficView) -> str | None:
+    field, (with_entity, readable) = view.watched.stream.entity_field, _count_entities(view)
+    if field is None or with_entity >= _MIN_WITH_ENTITY * readable:
+        return None
+    found = f'entity_field = "{printable(field, 80)}" is in {with_entity:,} of {readable:,} sampled events'
+    if with_entity:
+        return f"{found}. The others have no order in a cell that is salted by entity."
+    return f"{found}, so no entity's order can be kept. `geowatch-exporter --check` suggests the right path."
 
 
 def objection(topic: Topic, limits: TopicLimits) -> str | None:
@@ -208,43 +371,3 @@ def _capacity(watched: WatchedTopic) -> float | None:
 def _places(view: TrafficView, result: PlanResult) -> dict[str, str]:
     cells = [*(entry.cell for entry in result.changes), *result.removals]
     return {cell: place for cell in cells if (place := place_of(view.traffic, cell, view.places))}
-
-
-def _costs(
-    plan: PlanResult,
-    current: SaltedSet,
-    groups: Sequence[GroupState],
-    entity_field: str | None,
-    rekeyed: bool,
-) -> Iterator[str]:
-    """Say what the change means for the topic's consumers and producers."""
-    listed = current.by_cell()
-    rerouted = [
-        new for new in plan.changes if new.cell not in listed or not listed[new.cell].routes_like(new)
-    ]
-    if not rerouted and not plan.removals:
-        return
-    kinds = [entry.kind for entry in rerouted]
-    if count := kinds.count("move"):
-        yield f"Moved whole, and still in order: {counted(count, 'cell')}."
-    if count := kinds.count("split"):
-        yield f"Split, and in order only within each of seven sub-areas: {counted(count, 'cell')}."
-    if count := kinds.count("entity"):
-        if entity_field:
-            yield f"Salted by entity, and in order only for each {entity_field}: {counted(count, 'cell')}."
-        else:
-            yield f"Salted with no order, since no entity_field is set: {counted(count, 'cell')}."
-    if plan.removals:
-        yield f"Back to the bare key, and to one partition each: {counted(len(plan.removals), 'cell')}."
-    worst = max(groups, key=lambda group: group.lag or 0, default=None)
-    size = f": {counted(worst.lag, 'record')} for {worst.group}" if worst and worst.lag else ""
-    yield f"The backlog already written stays where it is{size}."
-    yield "Until that backlog drains, a changed cell's new events can overtake its old ones."
-    if rekeyed:
-        yield "No producer needs to change: the validator applies the set, and keeps the old key in a header."
-    else:
-        yield "Producers must follow the set. While only some do, a changed cell has no order at all."
-    if rerouted:
-        example = rerouted[0]
-        key = f"{example.prefix}{example.cell}{example.separator}{example.salts[0]}"
-        yield f"Consumers that parse keys will see suffixes, as in {key}."

@@ -12,6 +12,10 @@ class ValidatorTopics(Protocol):
     def output_topic(self) -> str: ...
     @property
     def rekey(self) -> bool: ...
+    @property
+    def shadow(self) -> bool: ...
+    @property
+    def key_resolution(self) -> int | None: ...
 
 
 class KeySource(NamedTuple):
@@ -22,19 +26,16 @@ class KeySource(NamedTuple):
     copied_to: str | None = None
     """The validator's output, if it gets this topic's keys unchanged."""
     rekeyed_to: str | None = None
-    """The validator's output, if it gets this topic's records and has a set of its own applied."""
+    """The validator's output, if it gets this topic's records under keys that the validator chooses."""
 
 
 def key_source(topic: str, validator: ValidatorTopics | None) -> KeySource:
-    if validator is None or topic not in (validator.input_topic, validator.output_topic):
+    """A validator in shadow mode writes nothing, so it decides no keys."""
+    if validator is None or validator.shadow or topic not in (validator.input_topic, validator.output_topic):
         return KeySource((topic,))
+    keeps_keys, output = validator.key_resolution is None, validator.output_topic
     if topic == validator.input_topic:
-        output = validator.output_topic
-        return (
-            KeySource((topic,), rekeyed_to=output)
-            if validator.rekey
-            else KeySource((topic,), copied_to=output)
-        )
-    if validator.rekey:
-        return KeySource((topic, validator.input_topic), rekeyed=True)
-    return KeySource((validator.input_topic,))
+        copies = keeps_keys and not validator.rekey
+        return KeySource((topic,), copied_to=output) if copies else KeySource((topic,), rekeyed_to=output)
+    inherited = (validator.input_topic,) if keeps_keys else ()
+    return KeySource((topic, *inherited), rekeyed=True) if validator.rekey else KeySource(inherited)

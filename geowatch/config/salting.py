@@ -25,6 +25,16 @@ class PlannerSettings(Section):
     """The order that changes must keep: none, each entity's, or each cell's."""
     max_changes: int = Field(default=500, ge=1, le=5000)
     """The most changes in one plan."""
+    spare_late: bool = True
+    """Choose salts that clear a backlog sooner. With `false`, plans only even out the new traffic."""
+    auto_after: float = Field(default=30, gt=0, le=86_400)
+    """Seconds that a group must be near its capacity before `auto_salt` applies a plan."""
+    auto_rest: float = Field(default=300, gt=0, le=86_400)
+    """Seconds before `auto_salt` changes a cell again, or acts after a person's change. An entry must also
+    have had no use for this long before it is removed."""
+    auto_budget: float = Field(default=3, gt=0)
+    """How much traffic `auto_salt` may move to other partitions in an hour. Each change counts with the share
+    of the topic's traffic that it moves, so 3 allows six changes that move half of it each."""
 
 
 class SaltingSettings(Section):

@@ -20,3 +20,12 @@ def test_the_validator_decides_only_the_keys_of_its_output(topic, rekey, expecte
     validator = ValidatorSettings(input_topic="raw", output_topic="valid", dlq_topic="dlq", rekey=rekey)
     assert key_source(topic, validator) == expected
     assert key_source(topic, None) == KeySource((topic,))
+    assert key_source(topic, validator.model_copy(update={"shadow": True})) == KeySource((topic,))
+
+
+@pytest.mark.parametrize(("rekey", "sets"), [(False, ()), (True, ("valid",))])
+def test_under_key_resolution_the_output_inherits_no_keys(rekey, sets):
+    topics = {"input_topic": "raw", "output_topic": "valid", "dlq_topic": "dlq"}
+    validator = ValidatorSettings(**topics, rekey=rekey, key_resolution=8)
+    assert key_source("raw", validator) == KeySource(("raw",), rekeyed_to="valid")
+    assert key_source("valid", validator) == KeySource(sets, rekeyed=rekey)

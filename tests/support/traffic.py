@@ -62,6 +62,12 @@ def city(count, hot=(), *, seed=1, vehicles=2000, resolution=7):
     ]
 
 
+def crowd(place=None, share=0.3, vehicles=2000):
+    """Sixty cells with even traffic, and a crowd in one of them."""
+    shares = [share if number == place else (1 - share * (place is not None)) / 61 for number in range(60)]
+    return city(1500, shares, vehicles=vehicles)
+
+
 @functools.cache
 def city_cells(resolution=7):
     centre = h3.latlng_to_cell(*MIDTOWN, resolution)

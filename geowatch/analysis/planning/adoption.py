@@ -24,6 +24,11 @@ class Following(NamedTuple):
     state: AdoptionState
     share: float | None
 
+    @property
+    def is_ignored(self) -> bool:
+        """Whether some producer is seen not to follow."""
+        return self.state in ("none", "partial")
+
 
 def in_force_since(current: SaltedSet, entry: Entry | None = None) -> float:
     """Return when producers should follow, in Unix time. Restored entries count from the undo."""
@@ -61,9 +66,11 @@ def _judge(traffic: Attribution, entry: Entry, since: float, times: Floats) -> F
         return Following("idle" if fresh >= _RECORDS_TO_CALL_IDLE else "unknown", None)
     rows = _latest(sample, rows)
     share = float(np.average(carries_salt(traffic, rows, entry), weights=sample.weight[rows]))
-    return Following(
-        "full" if share >= 1 - _TOLERANCE else "none" if share <= _TOLERANCE else "partial", share
-    )
+    return Following("full" if is_full(share) else "none" if share <= _TOLERANCE else "partial", share)
+
+
+def is_full(salted_share: float) -> bool:
+    return salted_share >= 1 - _TOLERANCE
 
 
 def _latest(sample: Sample, rows: Ints) -> Ints:

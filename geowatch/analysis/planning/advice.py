@@ -9,6 +9,7 @@ import numpy as np
 from geowatch.analysis.attribution.cells import Attribution
 from geowatch.analysis.planning.loads import PartitionLoads
 from geowatch.analysis.planning.model import Constraints, Forecast
+from geowatch.api.plan import Balance
 from geowatch.keys.salted import Entry
 from geowatch.spatial.grids import GRIDS
 from geowatch.text import counted, printable
@@ -26,7 +27,13 @@ _ACTIONS = {
 }
 
 
-def describe(changes: Sequence[Entry], removals: Sequence[str], forecast: Forecast) -> str:
+def unit(balance: Balance) -> str:
+    return " in bytes" if balance == "bytes" else ""
+
+
+def describe(
+    changes: Sequence[Entry], removals: Sequence[str], forecast: Forecast, balance: Balance = "records"
+) -> str:
     kinds: Counter[str] = Counter(entry.kind for entry in changes)
     kinds["removal"] = len(removals)
     actions = [
@@ -37,8 +44,15 @@ def describe(changes: Sequence[Entry], removals: Sequence[str], forecast: Foreca
         return f"{what}. The effect cannot be predicted."
     return (
         f"{what}: the busiest partition goes from {forecast.peak_before:.2f}× to {forecast.peak_after:.2f}× "
-        f"the mean, and skew (CV) from {forecast.cv_before:.2f} to {forecast.cv_after:.2f}."
+        f"the mean{unit(balance)}, and skew (CV) from {forecast.cv_before:.2f} to {forecast.cv_after:.2f}."
     )
+
+
+def sparing(partitions: Sequence[int], *, uneven: bool) -> str:
+    numbers = ", ".join(map(str, partitions[:6])) + (", …" if len(partitions) > 6 else "")
+    subject = f"Partitions {numbers} get" if len(partitions) > 1 else f"Partition {numbers} gets"
+    later = " When it is, plan again for an even load." if uneven else ""
+    return f"{subject} less than a fair share of new traffic, so that the backlog is read sooner.{later}"
 
 
 def not_cells(traffic: Attribution) -> Iterator[str]:
@@ -73,6 +87,11 @@ def shortfall(loads: PartitionLoads, constraints: Constraints, capped: bool) -> 
             f"Producers do not salt cell {cell_traffic.cell} by the expected entity, so the effect of new "
             "salts cannot be predicted. Set the stream's entity_field to the id that they give the router."
         )
+    elif constraints.ways and cell_traffic.anonymous.mean() > 0.5:
+        yield (
+            f"Cell {times}, and its events have neither an entity nor an id, so the validator cannot salt it "
+            "by entity. Set the stream's entity_field or validator.id_field to a field that they have."
+        )
     elif constraints.entity_field and cell_traffic.largest_entity > limit:
         alone = cell_traffic.largest_entity / loads.mean
         yield (
@@ -102,9 +121,8 @@ def _finer(traffic: Attribution) -> str:
     grid = GRIDS[traffic.grid or "h3"]
     if traffic.size is None or traffic.size + 1 not in grid.sizes:
         return "Another key would divide the traffic better: `geowatch advise` compares them."
-    return (
-        f"Keys at {grid.size_name} {traffic.size + 1} would divide the traffic more finely: "
-        "`geowatch advise` compares sizes."
+    return f"Keys at {grid.size_name} {traffic.size + 1} would divide the traffic more finely: " + (
+        "validator.key_resolution sets them." if grid.name == "h3" else "`geowatch advise` compares sizes."
     )
 
 
@@ -120,12 +138,14 @@ def _without_a_cell(loads: PartitionLoads, partition: int) -> str:
     return f"No cell stands out on partition {partition}, so there is nothing to move: look at its producers."
 
 
-def too_few_partitions(loads: PartitionLoads, capacity: float | None) -> str | None:
-    """`capacity` is the most that a consumer was seen to take from a partition whose lag grows."""
-    if capacity is None or not 0 < capacity < loads.mean:
+def too_few_partitions(loads: PartitionLoads, constraints: Constraints) -> str | None:
+    """Partitions cannot be removed again, so a burst that has ended does not count."""
+    capacity, count, sustained = constraints.capacity, len(loads.load), constraints.sustained_rate
+    mean = loads.mean if sustained is None else min(loads.mean, sustained / count)
+    if capacity is None or not 0 < capacity < mean:
         return None
-    needed = math.ceil(1.2 * loads.mean * len(loads.load) / capacity)
+    needed = math.ceil(1.2 * mean * count / capacity)
     return (
-        f"Even with no skew, each partition gets {loads.mean:,.0f} records a second, and consumers keep up "
+        f"Even with no skew, each partition gets {mean:,.0f} records a second, and consumers keep up "
         f"with about {capacity:,.0f}. There are too few partitions: {needed} would do, or faster consumers."
     )

@@ -1,20 +1,22 @@
 """Tracks the load on each partition while the planner tries other keys for cells."""
 
+import copy
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from h3.api.basic_int import latlng_to_cell
 
-from geowatch.analysis.attribution.cells import Attribution
-from geowatch.analysis.attribution.detection import Mix, partitions_of
-from geowatch.analysis.attribution.sample import NO_ENTITY, Floats, Ints, Mask, sums
+from geowatch.analysis.attribution.cells import Attribution, estimate_rates
+from geowatch.analysis.attribution.detection import Mix, detect_mix, partitions_of
+from geowatch.analysis.attribution.sample import NO_ENTITY, Floats, Ints, Mask, Sample, sums
 from geowatch.analysis.planning.adoption import carries_salt, following, in_force_since
-from geowatch.keys.salted import CHILDREN, By, Entry, SaltedSet, child_index, salt_key
+from geowatch.keys.partitioners import PARTITIONERS
+from geowatch.keys.salted import CHILDREN, By, Entry, SaltedSet, child_index, entity_hash, salt_key
 from geowatch.spatial.grids import h3_resolution
 
 
@@ -22,10 +24,15 @@ class SaltChoice(NamedTuple):
     by: By
     salts: tuple[int, ...]
     separator: str = ":"
+    partitioner: str | None = None
+    """What a stored entry was placed for. The validator places the entry's keys with it."""
 
     @classmethod
     def of(cls, entry: Entry) -> "SaltChoice":
-        return cls(entry.by, entry.salts, entry.separator)
+        return cls(entry.by, entry.salts, entry.separator, entry.partitioner)
+
+    def same_keys(self, other: "SaltChoice") -> bool:
+        return self._replace(partitioner=other.partitioner) == other
 
     @property
     def spreads(self) -> bool:
@@ -40,9 +47,43 @@ class Hashing:
     rekeyed: bool = False
     """The validator writes the salted keys, by murmur2, whatever the producers use."""
 
+    @classmethod
+    def of(cls, traffic: Attribution, rekeyed: bool) -> Self | None:
+        """Return None if no partitioner is known. Under `rekey`, only bare keys show the producers' own."""
+        mix = traffic.mix
+        if rekeyed and traffic.salted_rate.any():
+            bare = ~carries_salt(traffic, np.arange(len(traffic.sample)))
+            mix = detect_mix(_only(traffic.sample, bare)) if bare.any() else mix
+        return None if mix is None else cls(mix, rekeyed)
+
     @property
     def salted(self) -> Mix:
         return {"murmur2": 1.0} if self.rekeyed else self.producers
+
+    def placing(self, choice: SaltChoice | None) -> Mix:
+        """Return the partitioners that place the keys of these salts; with None, the bare key."""
+        if choice is None:
+            return self.producers
+        if self.rekeyed and choice.partitioner in PARTITIONERS:
+            return {choice.partitioner or "": 1.0}
+        return self.salted
+
+
+def _only(sample: Sample, rows: Mask) -> Sample:
+    columns = ("key", "partition", "fetch", "since", "weight", "payloads")
+    return replace(sample, **{name: getattr(sample, name)[rows] for name in columns})
+
+
+def reweighted(traffic: Attribution, factors: Floats) -> Attribution:
+    """Multiply each record's weight by its factor. A record whose factor is 0 is left out."""
+    old, kept = traffic.sample, factors > 0
+    sample = _only(replace(old, weight=old.weight * factors), kept)
+    unsampled = sums(old.partition, old.weight, old.partitions) == 0
+    rates = np.where(unsampled, old.rates, sums(sample.partition, sample.weight, old.partitions))
+    sample, cell = replace(sample, rates=rates), traffic.cell[kept]
+    return replace(
+        traffic, sample=sample, cell=cell, by_cell=estimate_rates(sample, cell, len(traffic.cells))
+    )
 
 
 class CellTraffic:
@@ -76,22 +117,50 @@ class CellTraffic:
     def cell_load(self, choice: SaltChoice | None) -> Floats:
         """Predict the cell's rate on each partition with these salts; with None, under its bare key."""
         if choice is None:
-            mix, keys = self._hashing.producers, [self._traffic.bare_key(self.cell)]
-            pieces = self._shares.T @ self._weight + self._expected * np.array(list(mix.values()))
+            prior = np.array(list(self._hashing.producers.values()))
+            pieces = self._shares.T @ self._weight + self._expected * prior
         else:
-            mix = self._hashing.salted
+            pieces = self.pieces(choice.by, len(choice.salts))
+        return sums(self._partitions(choice).ravel(), pieces.ravel(), self._sample.partitions)
+
+    def record_partitions(self, choice: SaltChoice | None) -> Ints:
+        """Predict each record's partition. Records that are salted by their own id take the salts in turn."""
+        table = self._partitions(choice)
+        index, by_id = self._salt_indexes(choice.by if choice else "entity", len(table))
+        index = np.where(by_id, np.arange(len(index)) % len(table), index)
+        return np.asarray(table[index, self._shares.argmax(axis=1) if table.shape[1] > 1 else 0])
+
+    def _partitions(self, choice: SaltChoice | None) -> Ints:
+        """The partition of each key (rows) by each partitioner (columns)."""
+        if choice is None:
+            keys = [self._traffic.bare_key(self.cell)]
+        else:
             keys = [salt_key(self.cell, salt, choice.separator, self.prefix) for salt in choice.salts]
-            pieces = self.pieces(choice.by, len(keys))
-        count = self._sample.partitions
-        return sums(partitions_of(keys, mix, count).ravel(), pieces.ravel(), count)
+        return partitions_of(keys, self._hashing.placing(choice), self._sample.partitions)
+
+    def _salt_indexes(self, by: By, count: int) -> tuple[Ints, Mask]:
+        """Return the salt that each record takes, and which records take theirs by their own id instead."""
+        if by == "child":
+            return self.children, np.zeros(len(self.rows), bool)
+        entity = np.where(self.anonymous, entity_hash(None), self._sample.payloads["entity"][self.rows])
+        return entity % count, entity == NO_ENTITY
+
+    @cached_property
+    def anonymous(self) -> Mask:
+        """Which records the validator finds neither an entity nor an id in. They all take the same salt.
+
+        A producer can give its router an id that is not in the event.
+        """
+        payloads = self._sample.payloads[self.rows]
+        readable = np.isfinite(payloads["lat"]) & self._hashing.rekeyed
+        anonymous: Mask = readable & (payloads["entity"] == NO_ENTITY) & ~payloads["has_id"]
+        return anonymous
 
     def pieces(self, by: By, count: int) -> Floats:
         """The rate that takes each of `count` salts (rows) through each partitioner (columns)."""
-        entity = self._sample.payloads["entity"][self.rows]
-        # An event without an entity is salted by its own id, so such traffic divides evenly.
-        even = entity == NO_ENTITY if by == "entity" else np.zeros(len(entity), bool)
-        index = entity % count if by == "entity" else self._children
-        shares = np.ones((len(entity), 1)) if self._hashing.rekeyed else self._shares
+        # Traffic that is salted by each event's own id divides evenly.
+        index, even = self._salt_indexes(by, count)
+        shares = np.ones((len(index), 1)) if self._hashing.rekeyed else self._shares
         weights = shares * self._weight[:, None]
         pieces = np.stack([sums(index[~even], column[~even], count) for column in weights.T], axis=1)
         expected = self._expected * np.array(list(self._hashing.salted.values()))
@@ -116,7 +185,7 @@ class CellTraffic:
         return float(sums(np.unique(entity[known], return_inverse=True)[1], self._weight[known], 1).max())
 
     @cached_property
-    def _children(self) -> Ints:
+    def children(self) -> Ints:
         """An event without a point counts as being at the centre, as in the router."""
         resolution = h3_resolution(self.cell) or 0
         payloads = self._sample.payloads[self.rows]
@@ -168,6 +237,23 @@ class PartitionLoads:
         self._apply_removals()
         self.errors = self._errors()
         """The standard error of each partition's load."""
+
+    def copy(self) -> Self:
+        """Return loads on which other changes can be tried."""
+        other = copy.copy(self)
+        other.load, other._cell_loads = self.load.copy(), dict(self._cell_loads)
+        other._cells_on = defaultdict(dict, {number: dict(on) for number, on in self._cells_on.items()})
+        return other
+
+    @cached_property
+    def record_partitions(self) -> Ints:
+        """The partition that each sampled record has under the current set."""
+        partitions = self.traffic.sample.partition.copy()
+        for cell, entry in self.entries.items():
+            if not self.following[cell].is_ignored:
+                stale = self.cell_traffic(cell).only(self._stale(entry))
+                partitions[stale.rows] = stale.record_partitions(SaltChoice.of(entry))
+        return partitions
 
     def cell_traffic(self, cell: str) -> CellTraffic:
         if cell not in self._cell_traffic:
@@ -235,7 +321,7 @@ class PartitionLoads:
         return cells_on
 
     def _apply_entry(self, entry: Entry) -> None:
-        if self.following[entry.cell].state in ("none", "partial"):
+        if self.following[entry.cell].is_ignored:
             return
         cell_traffic = self.cell_traffic(entry.cell)
         if (stale := self._stale(entry)).any():
@@ -280,10 +366,16 @@ class PartitionLoads:
 
         New salts for them would be wrong in the same way, in every plan.
         """
+        return {cell for cell in self.misplaced if SaltChoice.of(self.entries[cell]).spreads}
+
+    @cached_property
+    def misplaced(self) -> set[str]:
+        """The cells whose traffic has their salts, but does not arrive on the predicted partitions."""
         return {cell for cell, entry in self.entries.items() if self._misses(entry)}
 
     def _misses(self, entry: Entry) -> bool:
-        if self.following[entry.cell].state != "full" or not SaltChoice.of(entry).spreads:
+        small = self.traffic.rate(entry.cell) < SMALLEST_CELL * self.mean
+        if small or self.following[entry.cell].state != "full":
             return False
         fresh = self.cell_traffic(entry.cell).only(~self._stale(entry))
         gap = np.abs(fresh.seen - fresh.cell_load(SaltChoice.of(entry)))

@@ -1,6 +1,9 @@
 """Plans the best change to a topic's salted set."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
 
 from geowatch.analysis.attribution.cells import Attribution, Z
 from geowatch.analysis.planning.adoption import in_force_since
@@ -10,21 +13,24 @@ from geowatch.analysis.planning.advice import (
     describe,
     not_cells,
     shortfall,
+    sparing,
     too_few_partitions,
+    unit,
 )
-from geowatch.analysis.planning.loads import SMALLEST_CELL, Hashing, PartitionLoads, SaltChoice
-from geowatch.analysis.planning.model import Constraints, Forecast, PlanResult, peak
-from geowatch.analysis.planning.search import Search, excess
+from geowatch.analysis.planning.balance import Selection, overloaded, select
+from geowatch.analysis.planning.loads import SMALLEST_CELL, Hashing, PartitionLoads
+from geowatch.analysis.planning.model import Constraints, Effect, Forecast, PlanResult, new_routes, peak
 from geowatch.api.plan import Outcome
-from geowatch.keys.salted import MAX_ENTRIES, SaltedSet
+from geowatch.keys.salted import SaltedSet
 from geowatch.text import counted, duration
 
-_MIN_GAIN = 0.05
-"""If the target cannot be met, a plan must remove this much overload, as a share of the mean load."""
 _MAX_UNSAMPLED = 0.2
 
 
-def plan(traffic: Attribution, current: SaltedSet, constraints: Constraints) -> PlanResult:
+def plan(
+    traffic: Attribution, current: SaltedSet, constraints: Constraints, *, remove: bool = True
+) -> PlanResult:
+    """With `remove`, the plan also removes the entries that are no longer needed."""
     sample, unknown = traffic.sample, Forecast.unknown(traffic)
     if not len(sample) or sample.unsampled_share > _MAX_UNSAMPLED:
         return PlanResult(unknown, "Too little traffic has been sampled yet to plan.", "waiting")
@@ -33,33 +39,60 @@ def plan(traffic: Attribution, current: SaltedSet, constraints: Constraints) -> 
         return PlanResult(unknown, CANNOT_HELP, "cannot_help", [reason])
     if traffic.source != "key":
         return PlanResult(unknown, CANNOT_HELP, "cannot_help", list(not_cells(traffic)))
-    if traffic.mix is None:
+    if (hashing := Hashing.of(traffic, constraints.rekeyed)) is None:
         return PlanResult(unknown, "Nothing can be predicted.", "cannot_help", [NO_PARTITIONER])
-    hashing = Hashing(traffic.mix, constraints.rekeyed)
-    loads = PartitionLoads(traffic, hashing, current)
-    before = loads.load.copy()
-    if waiting := _waiting(loads):
+    records = PartitionLoads(traffic, hashing, current)
+    if waiting := reason_to_wait(records):
         summary, next_step = waiting
-        return PlanResult(Forecast.of(loads, before), summary, "waiting", [next_step])
-    choices, capped = _balance(loads, constraints)
-    if not choices and (loads.load != before).any():
-        # Discard the changes that the search made but that gain too little.
-        loads = PartitionLoads(traffic, hashing, current)
-    removals = list(_removals(loads, constraints, choices))
-    changes = [loads.entry(cell, choice) for cell, choice in choices.items()]
-    forecast = Forecast.of(loads, before, changes, removals)
-    advice = list(_advice(loads, constraints, choices, capped))
+        return PlanResult(Forecast.of(records, records.load), summary, "waiting", [next_step])
+    if constraints.balance == "records":
+        return _plan(records, constraints, remove)
+    result = _plan(PartitionLoads(traffic.in_bytes, hashing, current), constraints.in_bytes(traffic), remove)
+    return _counted_in_records(result, records, constraints)
+
+
+def _plan(before: PartitionLoads, constraints: Constraints, remove: bool) -> PlanResult:
+    selection, loads = select(before, constraints), before.copy()
+    for cell, choice in selection.choices.items():
+        loads.route(cell, choice)
+    removals = list(remove_unneeded(loads, constraints, selection.choices)) if remove else []
+    changes = [loads.entry(cell, choice) for cell, choice in selection.choices.items()]
+    forecast = Forecast.of(loads, before.load, changes, removals)
+    advice = list(_advice(loads, constraints, selection))
     if not changes and not removals:
-        outcome, summary = _why_no_change(loads, constraints)
+        outcome, summary = _why_no_change(loads, constraints, selection)
         return PlanResult(forecast, summary, outcome, advice)
-    return PlanResult(forecast, describe(changes, removals, forecast), "changes", advice, changes, removals)
+    return PlanResult(
+        forecast,
+        describe(changes, removals, forecast, constraints.balance),
+        "changes",
+        advice,
+        changes,
+        removals,
+        Effect.of(before, constraints, changes, removals),
+        spared=selection.spared,
+    )
 
 
-def _overloaded(loads: PartitionLoads, constraints: Constraints) -> bool:
-    return bool((loads.load - loads.margin > constraints.target * loads.mean).any())
+def _counted_in_records(in_bytes: PlanResult, before: PartitionLoads, constraints: Constraints) -> PlanResult:
+    """Give a plan that was made in bytes its figures in records. Its times stay, since bytes decide them."""
+    changes, removals, loads = in_bytes.changes, in_bytes.removals, before.copy()
+    for cell, choice in new_routes(before, changes, removals).items():
+        loads.route(cell, choice)
+    effect = Effect.of(before, constraints, changes, removals)
+    recoveries = {
+        mode: replace(recovery, overtaken=effect.recoveries[mode].overtaken)
+        for mode, recovery in in_bytes.effect.recoveries.items()
+    }
+    return replace(
+        in_bytes,
+        forecast=Forecast.of(loads, before.load, changes, removals),
+        effect=replace(effect, recoveries=recoveries),
+        in_bytes=in_bytes.forecast,
+    )
 
 
-def _waiting(loads: PartitionLoads) -> tuple[str, str] | None:
+def reason_to_wait(loads: PartitionLoads) -> tuple[str, str] | None:
     """Return a summary and advice if planning must wait until producers follow the current set."""
     version, least = loads.current.version, SMALLEST_CELL * loads.mean
     states = [entry.state for cell, entry in loads.following.items() if loads.traffic.rate(cell) >= least]
@@ -78,28 +111,12 @@ def _waiting(loads: PartitionLoads) -> tuple[str, str] | None:
     return None
 
 
-def _balance(loads: PartitionLoads, constraints: Constraints) -> tuple[dict[str, SaltChoice], bool]:
-    """Return the changes, and whether more were wanted than a plan may hold."""
-    if not _overloaded(loads, constraints):
-        return {}, False
-    limit = constraints.target * loads.mean
-    before, margin = excess(loads.load, limit), float(loads.margin[loads.load.argmax()])
-    pinned = {cell for cell, entry in loads.entries.items() if entry.pinned(constraints.now)}
-    most = min(constraints.max_changes, MAX_ENTRIES - len(loads.entries))
-    changes = Search(loads, limit, constraints.ways, pinned | loads.unpredictable, most).run()
-    after = excess(loads.load, limit)
-    if after > 0 and before - after < max(margin, _MIN_GAIN * loads.mean):
-        return {}, False
-    kept = {cell: SaltChoice.of(entry) for cell, entry in loads.entries.items()}
-    hottest_first = sorted(changes, key=lambda cell: (-loads.cell_traffic(cell).rate, cell))
-    new = {cell: changes[cell] for cell in hottest_first if changes[cell] != kept.get(cell)}
-    return new, len(changes) >= most
+def remove_unneeded(loads: PartitionLoads, constraints: Constraints, kept: Collection[str]) -> Iterator[str]:
+    """Remove entries whose cells are now well below the rate at which they would be salted again.
 
-
-def _removals(
-    loads: PartitionLoads, constraints: Constraints, changes: dict[str, SaltChoice]
-) -> Iterator[str]:
-    """Remove entries whose cells are now well below the rate at which they would be salted again."""
+    Each cell that is yielded has its bare key in `loads`. No traffic is moved to or from a late partition.
+    """
+    late = np.any([np.zeros(len(loads.load)), *(group.lag for group in constraints.groups)], axis=0)
     room = (constraints.target - 1) / 2 * loads.mean
     if loads.traffic.sample.seconds < constraints.hold / 2:
         return
@@ -107,7 +124,9 @@ def _removals(
         loads.current.entries, key=lambda entry: (loads.traffic.rate(entry.cell), entry.cell)
     ):
         settled = constraints.now.timestamp() - in_force_since(loads.current, entry) >= constraints.hold
-        if entry.cell in changes or entry.pinned(constraints.now) or not settled:
+        if entry.cell in kept or entry.cell in constraints.resting:
+            continue
+        if entry.pinned(constraints.now) or not settled:
             continue
         number = loads.traffic.numbers.get(entry.cell)
         if number is None:
@@ -116,6 +135,8 @@ def _removals(
                 yield entry.cell
             continue
         bare = loads.cell_traffic(entry.cell).cell_load(None)
+        if late[(bare > 0) | (loads.cell_load(entry.cell) > 0)].any():
+            continue
         margin = loads.traffic.by_cell.margin[number]
         load = loads.without(entry.cell) + bare
         negligible = bare.sum() + margin < SMALLEST_CELL * loads.mean / 2
@@ -125,23 +146,27 @@ def _removals(
             yield entry.cell
 
 
-def _why_no_change(loads: PartitionLoads, constraints: Constraints) -> tuple[Outcome, str]:
-    busiest = f"the busiest partition has {peak(loads.load):.2f}× the mean"
+def _why_no_change(
+    loads: PartitionLoads, constraints: Constraints, selection: Selection
+) -> tuple[Outcome, str]:
+    if selection.spared:
+        return "waiting", "No change is planned until the backlog is read: an even load would delay that."
+    busiest = f"the busiest partition has {peak(loads.load):.2f}× the mean{unit(constraints.balance)}"
     target = f"the target of {constraints.target:g}×"
     if loads.load.max() <= constraints.target * loads.mean:
         return "even", f"No change is needed: {busiest}, within {target}."
-    if not _overloaded(loads, constraints):
+    if not overloaded(loads, constraints):
         return "even", f"No change is needed yet: {busiest}, within sampling error of {target}."
     return "cannot_help", f"Salting cannot help: {busiest}, and no allowed change lowers that."
 
 
-def _advice(
-    loads: PartitionLoads, constraints: Constraints, changes: dict[str, SaltChoice], capped: bool
-) -> Iterator[str]:
-    traffic = loads.traffic
-    if _overloaded(loads, constraints):
-        yield from shortfall(loads, constraints, capped)
-    if crowded := too_few_partitions(loads, constraints.capacity):
+def _advice(loads: PartitionLoads, constraints: Constraints, selection: Selection) -> Iterator[str]:
+    traffic, changes = loads.traffic, selection.choices
+    if selection.spared:
+        yield sparing(selection.spared, uneven=overloaded(loads, constraints))
+    elif overloaded(loads, constraints):
+        yield from shortfall(loads, constraints, selection.capped)
+    if crowded := too_few_partitions(loads, constraints):
         yield crowded
     if changes and traffic.sample.seconds < constraints.hold / 4:
         yield f"Only {duration(traffic.sample.seconds)} of traffic is sampled. Wait for a more reliable plan."

@@ -9,7 +9,7 @@ import numpy as np
 from geowatch.analysis.attribution.cells import Attribution
 from geowatch.analysis.planning.advice import NO_PARTITIONER, describe, not_cells
 from geowatch.analysis.planning.loads import SMALLEST_CELL, CellTraffic, Hashing, PartitionLoads, SaltChoice
-from geowatch.analysis.planning.model import Constraints, Forecast, PlanResult
+from geowatch.analysis.planning.model import Constraints, Effect, Forecast, PlanResult
 from geowatch.analysis.planning.search import move, place, spread
 from geowatch.api.salting import Crowd, Promotion
 from geowatch.errors import BadInput, Conflict, Unavailable
@@ -32,10 +32,11 @@ class RequestedChanges:
 def preview(
     traffic: Attribution, current: SaltedSet, constraints: Constraints, requested: RequestedChanges
 ) -> PlanResult:
-    objection = _objection(traffic)
+    hashing = Hashing.of(traffic, constraints.rekeyed)
+    objection = _objection(traffic, hashing)
     if objection and (requested.crowd or any(not how.salts for how in requested.promote.values())):
         raise Conflict(f"Salts cannot be chosen for this topic. {objection}")
-    loads = PartitionLoads(traffic, Hashing(traffic.mix or {"murmur2": 1}, constraints.rekeyed), current)
+    loads = PartitionLoads(traffic, hashing or Hashing({"murmur2": 1}, constraints.rekeyed), current)
     promote = {
         cell: _keep_salts_when_pinning(loads.entries.get(cell), how)
         for cell, how in requested.promote.items()
@@ -45,21 +46,22 @@ def preview(
         for cell in cells:
             loads.expect(cell, crowd.rate / len(cells))
             promote.setdefault(cell, Promotion(pinned_until=crowd.pinned_until))
-    before = loads.load.copy()
+    before = loads.copy()
     for cell in requested.removals:
         loads.route(cell, None)
     for entry in requested.entries:
         loads.route(entry.cell, SaltChoice.of(entry))
     changes = [*requested.entries, *_new_entries(loads, constraints, promote)]
     if objection or not (len(traffic.sample) or (crowd and not traffic.sample.rates.any())):
-        forecast = Forecast.unknown(traffic)
+        forecast, effect = Forecast.unknown(traffic), Effect()
     else:
-        forecast = Forecast.of(loads, before, changes, requested.removals)
+        forecast = Forecast.of(loads, before.load, changes, requested.removals)
+        effect = Effect.of(before, constraints, changes, requested.removals)
     summary = describe(changes, requested.removals, forecast)
     if crowd and forecast.rates_after:
         summary += " The figures include the crowd."
-    advice = [objection] if objection else [_ASSUMED] if promote and traffic.mix is None else []
-    return PlanResult(forecast, summary, None, advice, changes, list(requested.removals))
+    advice = [objection] if objection else [_ASSUMED] if promote and hashing is None else []
+    return PlanResult(forecast, summary, None, advice, changes, list(requested.removals), effect)
 
 
 def _keep_salts_when_pinning(entry: Entry | None, how: Promotion) -> Promotion:
@@ -69,12 +71,12 @@ def _keep_salts_when_pinning(entry: Entry | None, how: Promotion) -> Promotion:
     return Promotion(by=entry.by, salts=list(entry.salts), pinned_until=how.pinned_until, why=how.why)
 
 
-def _objection(traffic: Attribution) -> str | None:
+def _objection(traffic: Attribution, hashing: Hashing | None) -> str | None:
     if not len(traffic.sample):
         return None
     if traffic.source != "key":
         return next(not_cells(traffic))
-    return NO_PARTITIONER if traffic.mix is None else None
+    return NO_PARTITIONER if hashing is None else None
 
 
 def _crowd_cells(traffic: Attribution, crowd: Crowd, resolution: int | None) -> list[str]:
