@@ -10,6 +10,11 @@ Outcome = Literal["changes", "even", "waiting", "cannot_help"]
 Balance = Literal["records", "bytes"]
 
 
+def recovery_time(seconds: float) -> str:
+    """Format a time in seconds up to ten minutes, since whole minutes are too coarse to compare."""
+    return f"{seconds:.0f} s" if seconds < 600 else duration(seconds)
+
+
 class PlanQuery(Request):
     require: Require | None = None
     handover: HandoverMode | None = None
@@ -44,7 +49,7 @@ class HandoverPrediction(Reply):
     def recovery_text(self) -> str:
         if self.recovery_seconds is None:
             return "never" if self.recovers is False else "unknown"
-        return duration(self.recovery_seconds) if self.recovery_seconds else "no backlog"
+        return recovery_time(self.recovery_seconds) if self.recovery_seconds else "no backlog"
 
     @property
     def overtaking_text(self) -> str:

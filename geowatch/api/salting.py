@@ -7,8 +7,8 @@ from pydantic import AwareDatetime, Field
 
 from geowatch.api.handover import Handover
 from geowatch.api.model import Reason, Reply, Request
+from geowatch.api.plan import recovery_time
 from geowatch.keys.salted import MAX_SALTS, By, Entry, HandoverMode, Salt
-from geowatch.text import duration
 
 AdoptionState = Literal["unknown", "idle", "none", "partial", "full"]
 ADOPTION_STATES: tuple[AdoptionState, ...] = get_args(AdoptionState)
@@ -57,9 +57,11 @@ class ChangeResult(Reply):
         rows = []
         seconds, events = self.predicted_recovery_seconds, self.predicted_overtaking_events
         if seconds is not None or self.recovery_seconds:
-            measured = "-" if self.recovery_seconds is None else duration(self.recovery_seconds)
+            measured = "-" if self.recovery_seconds is None else recovery_time(self.recovery_seconds)
             so_far = " so far" if self.recovered is False else ""
-            rows.append(("time to recover", "-" if seconds is None else duration(seconds), measured + so_far))
+            rows.append(
+                ("time to recover", "-" if seconds is None else recovery_time(seconds), measured + so_far)
+            )
         if events is not None or self.overtaking_events is not None:
             measured = "-" if self.overtaking_events is None else f"{self.overtaking_events:,}"
             so_far = " so far" if self.overtaking_final is False else ""

@@ -9,27 +9,25 @@ import typer
 
 from geowatch.analysis.key_source import key_source
 from geowatch.cli import options
-from geowatch.cli.output import figure, print_json, print_table, say
+from geowatch.cli.output import print_json, say
+from geowatch.cli.salt_output import show_adoption, show_history, show_outcome
 from geowatch.commandline import command_line
 from geowatch.errors import BadInput
-from geowatch.text import compact, counted, duration
 from geowatch.textfile import read_text
 
 if TYPE_CHECKING:
     from geowatch.api.client import Client
     from geowatch.api.plan import Plan
-    from geowatch.api.salting import Adoption, Change, Crowd, EntryAdoption, Proposal, Salted
-    from geowatch.keys.salted import Entry
+    from geowatch.api.salting import Adoption, AutoSalt, Changes, Crowd, Proposal
 
 MAX_PLAN_BYTES = 4 << 20
-_SALTS_SHOWN = 8
 _MAX_TOPICS_QUERIED = 20
 _SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([mhd])")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days"}
 
 plan_app = command_line()
 salt_app = command_line(
-    help="Add, remove and list salted cells; see the history, and undo.",
+    help="Add, remove and list salted cells; see the history, undo, and switch auto_salt.",
     no_args_is_help=True,
     epilog="Example: geowatch salt list",
 )
@@ -45,6 +43,13 @@ Why = Annotated[
     str | None, typer.Option("--why", metavar="TEXT", callback=_check_why, help="A reason, for the history.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change and its cost, and stop.")]
+Handover = Annotated[
+    Literal["ordered", "immediate"] | None,
+    typer.Option(
+        help="`ordered` holds a cell's new events until its old ones are read, and needs validator.rekey. "
+        "Default: the stream's setting."
+    ),
+]
 
 
 @plan_app.command(epilog='Example: geowatch plan --apply --why "Friday night in Midtown"')
@@ -55,6 +60,11 @@ def plan(
         Literal["none", "entity", "cell"] | None,
         typer.Option(help="The order that changes must keep. Default: the exporter's setting."),
     ] = None,
+    handover: Handover = None,
+    balance: Annotated[
+        Literal["records", "bytes"] | None,
+        typer.Option(help="What to make even. Default: bytes if they cause a group's lag."),
+    ] = None,
     saved: Annotated[
         Path | None, typer.Option("--from", metavar="FILE", help="Use a plan that --json printed earlier.")
     ] = None,
@@ -64,15 +74,16 @@ def plan(
     token_file: options.TokenFile = None,
 ) -> None:
     """Show the fewest salts that would balance a topic's partitions. With --apply, store them."""
-    if saved and require:
-        raise BadInput("--require applies only to a new plan: leave out --require or --from.")
+    for flag, given in (("--require", require), ("--handover", handover), ("--balance", balance)):
+        if saved and given:
+            raise BadInput(f"{flag} applies only to a new plan: leave out {flag} or --from.")
     reviewed = _read_plan(saved) if saved else None
 
     async def work(client: "Client") -> None:
         name = await topic_to_salt(client, topic or (reviewed.topic if reviewed else None))
-        chosen = reviewed or await client.plan(name, require)
+        chosen = reviewed or await client.plan(name, require, handover, balance)
         salted = await client.apply(name, chosen, why) if apply else None
-        _show_outcome(chosen, salted, as_json, "add --apply to do it")
+        show_outcome(chosen, salted, as_json, "add --apply to do it")
 
     options.with_client(url, token_file, work)
 
@@ -109,6 +120,7 @@ def add(
         str | None,
         typer.Option(metavar="UNTIL", help="Stop plans from removing it: 6h, or 2030-01-01T02:00Z."),
     ] = None,
+    handover: Handover = None,
     why: Why = None,
     dry_run: DryRun = False,
     topic: options.Topic = None,
@@ -126,7 +138,8 @@ def add(
     until = None if pin is None else parse_until(pin, datetime.now(UTC))
     promotion = options.request(Promotion, by=by, salts=_parse_salts(salts), pinned_until=until, why=why)
     crowd = _crowd(at, ring, rate, until)
-    proposal = options.request(Proposal, promote=dict.fromkeys(cells or (), promotion), crowd=crowd)
+    promote = dict.fromkeys(cells or (), promotion)
+    proposal = options.request(Proposal, promote=promote, crowd=crowd, handover=handover)
     options.with_client(
         url, token_file, lambda client: _change(client, topic, proposal, why, dry_run, as_json)
     )
@@ -135,6 +148,7 @@ def add(
 @salt_app.command(epilog='Example: geowatch salt remove 872a100d2ffffff --why "the concert is over"')
 def remove(
     cells: Annotated[list[str], typer.Argument(metavar="CELL...", show_default=False)],
+    handover: Handover = None,
     why: Why = None,
     dry_run: DryRun = False,
     topic: options.Topic = None,
@@ -145,7 +159,7 @@ def remove(
     """Remove cells from the salted set, so that they use unsalted keys again."""
     from geowatch.api.salting import Proposal
 
-    proposal = options.request(Proposal, demote=cells)
+    proposal = options.request(Proposal, demote=cells, handover=handover)
     options.with_client(
         url, token_file, lambda client: _change(client, topic, proposal, why, dry_run, as_json)
     )
@@ -153,6 +167,7 @@ def remove(
 
 @salt_app.command(epilog="Example: geowatch salt undo --dry-run")
 def undo(
+    handover: Handover = None,
     why: Why = None,
     dry_run: DryRun = False,
     topic: options.Topic = None,
@@ -163,7 +178,7 @@ def undo(
     """Revert the last change. Each further undo reverts the change before that."""
     from geowatch.api.salting import Proposal
 
-    proposal = Proposal(undo=True)
+    proposal = Proposal(undo=True, handover=handover)
     options.with_client(
         url, token_file, lambda client: _change(client, topic, proposal, why, dry_run, as_json)
     )
@@ -176,12 +191,12 @@ def list_cells(
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """List the salted cells, and whether producers follow them."""
+    """List the salted cells, whether they are followed, and what the last change did."""
 
     async def work(client: "Client") -> "Adoption":
         return await client.adoption(await salted_topic(client, topic))
 
-    (print_json if as_json else _show_adoption)(options.with_client(url, token_file, work))
+    (print_json if as_json else show_adoption)(options.with_client(url, token_file, work))
 
 
 @salt_app.command(epilog="Example: geowatch salt history --topic spatial.validated")
@@ -191,19 +206,35 @@ def history(
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """Show who changed the salted set, when and why, newest first."""
+    """Show who changed the salted set, when and why, and what auto_salt decided, newest first."""
 
-    async def work(client: "Client") -> None:
-        past = await client.changes(await salted_topic(client, topic))
-        if as_json:
-            print_json(past)
-        elif past.changes:
-            rows = [(row.version, _time(row.when), row.who, _cells(row), row.why) for row in past.changes]
-            print_table([">VERSION", "WHEN", "WHO", "CELLS", "WHY"], rows)
-        else:
-            say(f"The salted set of {past.topic} has never been changed.")
+    async def work(client: "Client") -> "Changes":
+        return await client.changes(await salted_topic(client, topic))
 
-    options.with_client(url, token_file, work)
+    (print_json if as_json else show_history)(options.with_client(url, token_file, work))
+
+
+@salt_app.command(epilog='Example: geowatch salt auto off --why "load test"')
+def auto(
+    state: Annotated[Literal["on", "off"], typer.Argument(metavar="on|off", show_default=False)],
+    why: Why = None,
+    topic: options.Topic = None,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    token_file: options.TokenFile = None,
+) -> None:
+    """Switch auto_salt off or on, for all exporters. `on` also starts it again after it has stopped."""
+    from geowatch.api.salting import AutoSwitch
+
+    async def work(client: "Client") -> "AutoSalt":
+        switch = AutoSwitch(enabled=state == "on", why=why)
+        return await client.switch_auto(await salted_topic(client, topic), switch)
+
+    status = options.with_client(url, token_file, work)
+    if as_json:
+        print_json(status)
+    else:
+        say(status.summary)
 
 
 async def _change(
@@ -217,10 +248,12 @@ async def _change(
     if dry_run:
         salted = None
     elif proposal.undo:
-        salted = await client.undo(name, Undo(base_version=plan.base_version, why=why))
+        salted = await client.undo(
+            name, Undo(base_version=plan.base_version, handover=plan.handover, why=why)
+        )
     else:
         salted = await client.apply(name, plan, why)
-    _show_outcome(plan, salted, as_json, "leave out --dry-run to do it", undone=proposal.undo)
+    show_outcome(plan, salted, as_json, "leave out --dry-run to do it", undone=proposal.undo)
 
 
 def parse_until(text: str, now: datetime) -> datetime:
@@ -256,40 +289,6 @@ def _crowd(at: str | None, ring: int | None, rate: float | None, until: datetime
     return options.request(Crowd, lat=lat, lon=lon, ring=ring or 0, rate=rate, pinned_until=until)
 
 
-def _time(moment: datetime | None) -> str | None:
-    return None if moment is None else f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
-
-
-def _cells(change: "Change") -> str:
-    marked = (("+", change.added), ("~", change.changed), ("-", change.removed))
-    cells = [mark + cell for mark, listed in marked for cell in listed]
-    return " ".join(cells[:3]) + (f" and {len(cells) - 3:,} more" if len(cells) > 3 else "")
-
-
-def _adoption_row(adoption: "EntryAdoption") -> tuple[str | None, ...]:
-    entry, rate = adoption.entry, None if adoption.rate is None else compact(adoption.rate)
-    traffic = rate, figure(adoption.salted_share, ".0%"), adoption.state
-    return (
-        entry.cell,
-        adoption.place,
-        entry.kind,
-        _salts(entry),
-        *traffic,
-        entry.who,
-        _time(entry.pinned_until),
-    )
-
-
-def _show_adoption(report: "Adoption") -> None:
-    say(f"{report.topic}, version {report.version}: {report.summary}")
-    if report.entries:
-        say(f"Skew (CV): predicted {figure(report.predicted_cv)}, measured {figure(report.measured_cv)}.\n")
-        rows = map(_adoption_row, report.entries)
-        print_table(["CELL", "PLACE", "KIND", "SALTS", ">RATE", ">SALTED", "FOLLOWED", "WHO", "PINNED"], rows)
-    for note in [*report.notes, *(f"{row.entry.cell}: {row.flag}" for row in report.entries if row.flag)]:
-        say(f"! {note}")
-
-
 async def topic_to_salt(client: "Client", topic: str | None) -> str:
     """Choose the topic to salt.
 
@@ -297,7 +296,7 @@ async def topic_to_salt(client: "Client", topic: str | None) -> str:
     """
     chosen = await options.choose_topic(client, topic)
     validator = None if topic else await options.validator_of(client)
-    return key_source(chosen, validator).salted_sets[0]
+    return next(iter(key_source(chosen, validator).salted_sets), chosen)
 
 
 async def salted_topic(client: "Client", topic: str | None) -> str:
@@ -315,58 +314,3 @@ async def salted_topic(client: "Client", topic: str | None) -> str:
     if len(changed) > 1:
         raise BadInput(f"More than one topic may be salted: choose one with --topic, such as {changed[0]}.")
     return changed[0] if changed else await topic_to_salt(client, None)
-
-
-def _salts(entry: "Entry") -> str:
-    more = len(entry.salts) - _SALTS_SHOWN
-    return ",".join(map(str, entry.salts[:_SALTS_SHOWN])) + (f" +{more}" if more > 0 else "")
-
-
-def _show_plan(plan: "Plan") -> None:
-    say(f"{plan.topic}: {plan.summary}" if plan.topic else plan.summary)
-    if plan.changes or plan.removals:
-        rows: list[tuple[str | None, ...]] = []
-        rows += [(new.kind, new.cell, plan.places.get(new.cell), _salts(new)) for new in plan.changes]
-        rows += [("remove", cell, plan.places.get(cell), "") for cell in plan.removals]
-        say()
-        print_table(["CHANGE", "CELL", "PLACE", "SALTS"], rows)
-        if plan.cv_before is not None:
-            say()
-            _show_prediction(plan)
-    elif plan.sampled_records:
-        say(_sample_size(plan))
-    for title, sentences in (("Costs", plan.costs), ("Advice", plan.advice)):
-        if sentences:
-            say("\n".join([f"\n{title}:", *(f"  - {sentence}" for sentence in sentences)]))
-    if plan.groups and plan.costs:
-        say(f"\nGroups affected: {', '.join(plan.groups)}")
-
-
-def _show_prediction(plan: "Plan") -> None:
-    rows = [
-        ("skew (CV)", plan.cv_before, plan.cv_after),
-        ("busiest / mean", plan.peak_before, plan.peak_after),
-    ]
-    rows += [(f"skew of {other.topic}", other.cv_before, other.cv_after) for other in plan.downstream]
-    print_table(["", ">BEFORE", ">AFTER"], [(name, figure(old), figure(new)) for name, old, new in rows])
-    say(f"{_sample_size(plan)} Traffic split or salted by entity: {figure(plan.spread_share, '.0%')}.")
-
-
-def _sample_size(plan: "Plan") -> str:
-    return f"From {counted(plan.sampled_records, 'record')} sampled over {duration(plan.window_seconds)}."
-
-
-def _show_outcome(
-    plan: "Plan", salted: "Salted | None", as_json: bool, how_to_apply: str, *, undone: bool = False
-) -> None:
-    """Print a plan and its result. `salted` is the new set, or None if the plan was not applied."""
-    if as_json:
-        print_json(salted or plan)
-        return
-    _show_plan(plan)
-    if salted is not None and salted.version != plan.base_version:
-        say(f"\nStored as version {salted.version}, with {counted(len(salted.entries), 'salted cell')}.")
-        if not undone:
-            say("`geowatch salt list` shows whether it is followed; `geowatch salt undo` reverts it.")
-    elif plan.changes or plan.removals:
-        say(f"\nNothing was changed: {how_to_apply}.")

@@ -36,6 +36,7 @@ def test_a_point_may_be_pasted_from_a_map(text):
         ("salt add --at 1,2", "--rate"),
         ("salt add --at 1,2 --rate 5 --ring 99", "ring"),
         ("salt add --at 1,2 --rate nan", "rate"),
+        ("plan --from saved.json --handover ordered", "only to a new plan"),
         ("locate -122.3 47.6", "latitude"),
         ("locate 40,7 -73,9", "degrees"),
         ("locate 1 2 --jsno", "--jsno"),
@@ -64,7 +65,9 @@ class FakeValidatorClient(FakeClient):
 
     def __init__(self, rekey, **more):
         super().__init__(raw=0, valid=0, **more)
-        self._validator = SimpleNamespace(input_topic="raw", output_topic="valid", rekey=rekey)
+        self._validator = SimpleNamespace(
+            input_topic="raw", output_topic="valid", rekey=rekey, shadow=False, key_resolution=None
+        )
 
     async def validator(self):
         return self._validator

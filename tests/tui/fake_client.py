@@ -5,7 +5,7 @@ import asyncio
 from geowatch.api import deadletters as dlq
 from geowatch.api.endpoint import Endpoint
 from geowatch.api.model import Identity
-from geowatch.api.salting import Salted
+from geowatch.api.salting import AutoSalt, Salted
 from tests.tui import incident
 
 
@@ -40,6 +40,7 @@ class FakeClient:
             "undo": salted,
             "salted": salted.model_copy(update={"entries": incident.ENTRIES[1:]}),
             "adoption": incident.adoption(),
+            "switch_auto": AutoSalt(state="off", summary="auto_salt was switched off by oncall."),
             "changes": incident.changes(),
             "validator": incident.validator(),
             "refresh_areas": incident.validator(),

@@ -8,7 +8,7 @@ import h3
 
 from geowatch.api import deadletters as dlq
 from geowatch.api.cells import Cell, Cells, EventFields, PartitionShare
-from geowatch.api.plan import Plan, Prediction
+from geowatch.api.plan import HandoverPrediction, Plan, Prediction
 from geowatch.api.salting import Adoption, Change, Changes, EntryAdoption
 from geowatch.api.state import (
     BrokerState,
@@ -264,6 +264,9 @@ def plan():
             "The backlog stays where it is. Until it drains, new events can overtake old ones.",
         ],
         downstream=[Prediction(topic="spatial.enriched", cv_before=1.35, cv_after=0.09)],
+        handover="immediate",
+        ordered=HandoverPrediction(recovery_seconds=130, recovers=True, overtaking_events=0),
+        immediate=HandoverPrediction(recovery_seconds=62, recovers=True, overtaking_events=11_200),
     )
 
 

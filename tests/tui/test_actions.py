@@ -56,7 +56,8 @@ async def test_a_change_is_sent_once_with_its_reason_and_is_waited_for():
         assert ui.app.screen is not ui.main_screen
         gate.set()
         await ui.wait_for("Done")
-    assert client.calls_to("undo") == [(incident.TOPIC, Undo(base_version=2, why="quiet again q1"))]
+    undo = Undo(base_version=2, handover="immediate", why="quiet again q1")
+    assert client.calls_to("undo") == [(incident.TOPIC, undo)]
 
 
 async def test_a_conflict_is_explained_and_needs_a_new_preview():

@@ -1,8 +1,13 @@
 """Previews a change to the salted set, and applies exactly the plan that it showed."""
 
+from typing import ClassVar
+
+from textual.binding import BindingType
+
 from geowatch.api.plan import Plan
 from geowatch.api.salting import Proposal, Salted, Undo
 from geowatch.errors import Conflict
+from geowatch.keys.salted import HandoverMode
 from geowatch.text import counted
 from geowatch.tui.dialogs.dialog import Dialog, reason_field, relabel
 from geowatch.tui.draw.lines import Line, wrap
@@ -14,6 +19,8 @@ OUTDATED = "Nothing was applied: the topic or its salted set changed after this 
 
 
 class PreviewDialog(Dialog):
+    BINDINGS: ClassVar[list[BindingType]] = [("o", "other_handover")]
+
     def __init__(
         self, session: Session, topic: str, title: str, verb: str, proposal: Proposal | None
     ) -> None:
@@ -25,12 +32,30 @@ class PreviewDialog(Dialog):
         self.applied: BackgroundCall[Salted] = BackgroundCall(session.requests)
         self._verb = verb
         self._proposal = proposal
+        self._handover: HandoverMode | None = None
         self._ask()
 
     def _ask(self) -> None:
-        client, topic, proposal = self.session.client, self.topic, self._proposal
+        client, topic, handover = self.session.client, self.topic, self._handover
         self.applied.clear()
-        self.plan.start(lambda: client.preview(topic, proposal) if proposal else client.plan(topic))
+        if self._proposal is None:
+            self.plan.start(lambda: client.plan(topic, None, handover))
+        else:
+            proposal = self._proposal.model_copy(update={"handover": handover})
+            self.plan.start(lambda: client.preview(topic, proposal))
+
+    def action_other_handover(self) -> None:
+        """Preview again with the other handover, since the best salts for it may differ."""
+        plan = self.plan.value
+        if (
+            self.alive
+            and plan
+            and len(plan.handovers) > 1
+            and not (self.applied.pending or self.applied.value)
+        ):
+            self._handover = "immediate" if plan.handover == "ordered" else "ordered"
+            self._ask()
+            self.sync()
 
     @property
     def _failed(self) -> bool:
@@ -64,7 +89,8 @@ class PreviewDialog(Dialog):
     async def _apply(self, plan: Plan, why: str | None) -> Salted:
         # Applied as a plan, an undo would be one more change, and the next undo would redo it.
         if self._proposal and self._proposal.undo:
-            return await self.session.client.undo(self.topic, Undo(base_version=plan.base_version, why=why))
+            undo = Undo(base_version=plan.base_version, handover=plan.handover, why=why)
+            return await self.session.client.undo(self.topic, undo)
         return await self.session.client.apply(self.topic, plan, why)
 
     def sync(self) -> None:

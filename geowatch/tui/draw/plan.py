@@ -1,4 +1,4 @@
-"""Draws a plan: the predicted partition rates, the changed cells and the costs."""
+"""Draws a plan: the time to recover, the predicted partition rates, the changed cells and the costs."""
 
 from geowatch.api.plan import Plan
 from geowatch.keys.salted import Entry
@@ -16,13 +16,40 @@ def kind_label(entry: Entry) -> str:
     return "move" if entry.kind == "move" else f"{entry.kind}, {keys} keys"
 
 
-def order_kept(entry: Entry) -> str:
-    return {"move": "per cell", "split": "per sub-area", "entity": "per entity"}[entry.kind]
+def order_kept(entry: Entry, entities_in_order: bool) -> str:
+    by_entity = "per entity" if entities_in_order else "none"
+    return {"move": "per cell", "split": "per sub-area", "entity": by_entity}[entry.kind]
+
+
+def _handovers(plan: Plan, width: int) -> list[Line]:
+    """Put the two kinds of handover side by side. The chosen one is marked, also without colour."""
+    if not plan.handovers:
+        return []
+    rows = [[Span(f"{name:21}", "muted")] for name in ("handover", "time to recover", "events out of order")]
+    for mode, prediction in plan.handovers.items():
+        chosen = mode == plan.handover
+        cells = [
+            (f"({'x' if chosen else ' '}) {mode}", "accent"),
+            (prediction.recovery_text, "bad" if prediction.recovers is False else ""),
+            (prediction.overtaking_text, "good" if prediction.overtaking_events == 0 else "warn"),
+        ]
+        for row, (text, style) in zip(rows, cells, strict=True):
+            row.append(Span(f"{text:>15}", f"{style} bold".strip() if chosen else "muted"))
+    if len(plan.handovers) > 1:
+        rows[0] += [Span("    o", "accent bold"), Span(" Switch", "muted")]
+    notes = " ".join(filter(None, [plan.recovery_note, plan.only_immediate]))
+    return [*rows, *wrap(notes, width, "muted")]
 
 
 def _before_and_after(plan: Plan, width: int, height: int) -> list[Line]:
-    each, limit = (width - 3) // 2, skew_limit(list(plan.rates_before))
-    top = max([*plan.rates_before, *plan.rates_after, limit or 0])
+    if plan.balance == "bytes":
+        unit, before = ", in bytes", (plan.byte_rates_before, plan.byte_cv_before, plan.byte_peak_before)
+        after = plan.byte_rates_after, plan.byte_cv_after, plan.byte_peak_after
+    else:
+        unit, before = "", (plan.rates_before, plan.cv_before, plan.peak_before)
+        after = plan.rates_after, plan.cv_after, plan.peak_after
+    each, limit = (width - 3) // 2, skew_limit(list(before[0]))
+    top = max([*before[0], *after[0], limit or 0])
 
     def side(name: str, rates: list[float], cv: float | None, peak: float | None, style: str) -> list[Line]:
         title = [[Span(name, "bold")], labelled("skew", skew(cv)), labelled("peak", figure(peak, times))]
@@ -31,20 +58,18 @@ def _before_and_after(plan: Plan, width: int, height: int) -> list[Line]:
         )
         return [joined(title, each), *(chart if rates else [])]
 
-    before = side("Now", plan.rates_before, plan.cv_before, plan.peak_before, "calm")
-    return side_by_side(
-        [before, side("Predicted", plan.rates_after, plan.cv_after, plan.peak_after, "good")], each
-    )
+    return side_by_side([side(f"Now{unit}", *before, "calm"), side("Predicted", *after, "good")], each)
 
 
 def _changes(plan: Plan, width: int) -> list[Line]:
     def row(sign: Span, cell: str, what: str) -> Line:
-        place = fit([Span(plan.places.get(cell, ""))], min(max(width - 59, 10), 30))
+        place = fit([Span(plan.places.get(cell, ""))], min(max(width - 61, 10), 30))
         return [sign, *place, Span(f" {cell:15}  ", "muted"), Span(what)]
 
     added, removed = Span("+ ", "good bold"), Span("− ", "warn bold")
     rows = [
-        row(added, e.cell, f"{kind_label(e):15} order kept {order_kept(e)}") for e in plan.changes[:LISTED]
+        row(added, new.cell, f"{kind_label(new):15} order kept: {order_kept(new, plan.entities_in_order)}")
+        for new in plan.changes[:LISTED]
     ]
     rows += [row(removed, cell, "back to its unsalted key") for cell in plan.removals[:LISTED]]
     more = len(plan.changes) + len(plan.removals) - len(rows)
@@ -67,11 +92,18 @@ def draw_plan(plan: Plan, width: int, *, tall: bool) -> list[Line]:
         [Span(f"{topic.topic}: skew "), skew(topic.cv_before), Span(" → "), skew(topic.cv_after)]
         for topic in plan.downstream
     ]
+    finer = [
+        [Span(f"resolution {other.resolution}: skew "), skew(other.cv), Span(f", peak {times(other.peak)}")]
+        for other in plan.resolutions
+    ]
+    handovers = _handovers(plan, width)
     sample = f"From {counted(plan.sampled_records, 'record')} sampled in {duration(plan.window_seconds)}."
     groups = f"Groups affected: {', '.join(plan.groups)}." if plan.groups else ""
     changes = section("Changes", _changes(plan, width), divided)
     costs = section("What it costs", points(plan.costs))
     return [
+        *handovers,
+        *(gap if handovers else []),
         *wrap(plan.summary, width, "bold"),
         *gap,
         *_before_and_after(plan, width, 9 if tall else 5),
@@ -79,6 +111,7 @@ def draw_plan(plan: Plan, width: int, *, tall: bool) -> list[Line]:
         # A long list of changes must not push the costs out of sight.
         *(changes + costs if len(changes) <= 6 else costs + changes),
         *section("Downstream topics", others),
+        *section("Other keys", finer, "with validator.key_resolution, and no salts"),
         *gap,
         *wrap(f"{groups} {sample if plan.sampled_records else ''}", width, "muted"),
     ]
