@@ -28,6 +28,8 @@ from geowatch.text import printable
 
 RESCAN_POLLS = 6
 """A group is asked about the topics that it was not reading once in this many polls."""
+ABSENT_POLLS = 12
+"""A group without a commit stays on a topic for this many polls after its last member, which may restart."""
 LIMITS_POLLS = 12
 MAX_GROUPS = 5000
 
@@ -142,6 +144,8 @@ class Poller:
         self._listed: list[str] = []
         self._reading: dict[str, set[str]] = {}
         """The topics on which each group had commits or members when it was last asked."""
+        self._joined: dict[str, dict[str, int]] = {}
+        """For each group and topic, for how many more polls it counts as having members there."""
         self._listing_calls = Calls[list[str]]()
         self._limits_calls = Calls[dict[str, TopicLimits]]()
         self._commits_calls = Calls[GroupCommits]()
@@ -178,13 +182,20 @@ class Poller:
         for group, answer in commits.items():
             membership, expected = members.get(group), named.get(group, set())
             if not isinstance(answer, BrokerError):
-                self._reading[group] = asked[group] & {*answer, *(_topics_of(membership))}
+                self._reading[group] = asked[group] & {*answer, *self._joined_topics(group, membership)}
             for name in self._reading[group] | expected:
                 found = answer if isinstance(answer, BrokerError) else answer.get(name)
                 topics[name].groups[group] = PolledGroup(found, membership, name in expected)
         await self._recheck_losses(topics, timeout)
         self._polls += 1
         return Poll(taken_at, wall_time, topics, logs, notes)
+
+    def _joined_topics(self, group: str, membership: Membership | None) -> Collection[str]:
+        joined = {topic: polls - 1 for topic, polls in self._joined.pop(group, {}).items() if polls > 1}
+        if membership is not None:
+            joined |= dict.fromkeys([*membership.subscribers, *membership.owners_by_topic], ABSENT_POLLS)
+        self._joined[group] = joined
+        return joined
 
     async def _find_topics(self) -> tuple[dict[str, PolledTopic], list[str]]:
         watchlist = self._watchlist
@@ -280,6 +291,7 @@ class Poller:
         known = [group for group, reading in self._reading.items() if reading]
         groups = list(dict.fromkeys([*named, *configured, *known, *self._listed]))
         self._reading = {group: self._reading[group] for group in groups if group in self._reading}
+        self._joined = {group: self._joined[group] for group in groups if group in self._joined}
         by_streams: dict[tuple[int, ...], list[str]] = {}
         for name, polled in topics.items():
             by_streams.setdefault(tuple(map(id, polled.streams)), []).append(name)
@@ -298,10 +310,6 @@ class Poller:
         if len(asked) > MAX_GROUPS:
             notes.append(f"Only {MAX_GROUPS:,} groups are watched: narrow them with `group_pattern`.")
         return dict(list(asked.items())[:MAX_GROUPS])
-
-
-def _topics_of(membership: Membership | None) -> set[str]:
-    return {*membership.subscribers, *membership.owners_by_topic} if membership else set()
 
 
 def _raised_to_start(polled: PolledTopic, first: CommitArrays, second: CommitArrays) -> CommitArrays:

@@ -88,6 +88,13 @@ class Monitor(Service):
             f"Topic {printable(topic, 80)} is not watched: `geowatch status` lists those that are."
         )
 
+    def history(self, topic: str, partition: int | None) -> History:
+        """Return the last hour of a topic, or of one of its partitions."""
+        tracker = self._trackers.get(self.watched(topic).topic.name)
+        if tracker is None:
+            raise NotFound("The topic has just been deleted, or taken out of the config.")
+        return tracker.history.series(partition)
+
     async def start(self) -> None:
         # A poll makes many objects, and none is in a cycle. Python's default would search them too often.
         gc.set_threshold(YOUNG_OBJECTS)
@@ -153,11 +160,8 @@ class Monitor(Service):
             snapshot = self._marked_down("The exporter's poll has not ended: its log may say why.")
         return RawResponse(await snapshot.encode(request.query, time.monotonic() - snapshot.taken_at))
 
-    async def _get_history(self, call: ApiRequest[HistoryQuery, Empty]) -> History:
-        tracker = self._trackers.get(self.watched(call.path["topic"]).topic.name)
-        if tracker is None:
-            raise NotFound("The topic has just been deleted, or taken out of the config.")
-        return tracker.history.series(call.query.partition)
+    async def _get_history(self, request: ApiRequest[HistoryQuery, Empty]) -> History:
+        return self.history(request.path["topic"], request.query.partition)
 
     def _latest(self) -> Snapshot:
         if self.snapshot is None:

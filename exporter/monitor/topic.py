@@ -178,10 +178,8 @@ class TopicTracker:
     def _scope(self, config: Config) -> Scope:
         groups = [self._polled.groups[group.name] for group in self._groups]
         absent = [group.membership is not None and not group.membership.members for group in groups]
-        # Without a member or a commit, a group cannot have started at the latest record.
-        from_start = np.array(
-            [gone and not group.commits for gone, group in zip(absent, groups, strict=True)]
-        )
+        # A named group with no member and no commit has not started at the latest record: it has not started.
+        from_start = [gone and g.named and not g.commits for gone, g in zip(absent, groups, strict=True)]
         held = np.zeros(self._assigned.shape, bool)
         self._validator, settings, facts = None, config.validator, self._facts.validator
         if settings and facts and settings.input_topic == self._topic.name:
@@ -189,7 +187,7 @@ class TopicTracker:
                 if group.name == settings.reading_group:
                     self._validator = row, facts
                     held[row] = np.isin(self._topic.partitions, () if absent[row] else facts.held_partitions)
-        return Scope(self._assigned, held, from_start.astype(bool)[:, None])
+        return Scope(self._assigned, held, np.array(from_start, bool)[:, None])
 
     def _samples(self) -> Mapping[int, PartitionSample]:
         return self._facts.samples.get(self.epoch, {}) if self._polled.streams[0].sample else {}

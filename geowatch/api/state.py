@@ -31,6 +31,10 @@ SEVERITY: tuple[Verdict, ...] = (
 )
 """The verdicts, worst first."""
 
+SKEWED_CV = 0.5
+SKEWED_PEAK = 2.0
+"""A topic is skewed if its CV or its peak ratio is above these."""
+
 Level = Literal["critical", "warning", "unknown", "ok"]
 LEVELS: tuple[Level, ...] = ("critical", "warning", "unknown", "ok")
 """How urgent a finding is, worst first."""
@@ -278,6 +282,13 @@ class GroupHistory(Reply):
     lag_seconds: list[float | None]
 
 
+class ChangeMark(Reply):
+    """A change of the salted set, to be marked on a chart."""
+
+    at: datetime
+    text: str
+
+
 class History(Reply):
     """The last hour of a topic or partition, oldest first. Each series has one value for each of `times`."""
 
@@ -287,3 +298,4 @@ class History(Reply):
     rate: list[float | None]
     skew_cv: list[float | None]
     groups: list[GroupHistory]
+    changes: list[ChangeMark] = []

@@ -33,7 +33,7 @@ class MonitorSettings(Section):
     """Seconds between polls."""
     stall_after: float = Field(default=60, gt=0)
     """A partition is stalled after this many seconds without a commit while records wait. A group that
-    commits less often gets 2.5 times its commit interval."""
+    commits less often than it is polled gets about twice its commit interval in addition."""
     behind_after: float = Field(default=3, ge=0)
     """A lag is large when records wait this many seconds longer than `interval`."""
     commit_interval: float | None = Field(default=None, gt=0)

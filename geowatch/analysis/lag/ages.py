@@ -50,6 +50,7 @@ class Heads(GroupArrays):
         self._found = np.zeros(shape, bool)
         self._timestamp = np.full(shape, np.nan)
         self._empty_until = np.full(shape, np.nan)
+        self._written_at = np.full(shape, np.nan)
 
     def locate(self, logs: Logs, commits: Commits, scope: Scope) -> Positions:
         """Take in one poll.
@@ -69,15 +70,14 @@ class Heads(GroupArrays):
         self._same_head, self._same_end = head == self._head, readable_end == self._readable_end
         changed = measured & ~self._same_head
         self._found[changed] = False
-        self._timestamp[changed] = self._empty_until[changed] = np.nan
+        self._timestamp[changed] = self._empty_until[changed] = self._written_at[changed] = np.nan
         self._head, self._readable_end = np.where(measured, head, self._head), readable_end
         return Positions(measured, lag, head, readable_end, (lag > 0) & (head < logs.end) & scope.assigned)
 
-    def unfetched(self, positions: Positions) -> Flags:
-        """Return where a fetch could tell something new."""
-        readable = positions.pending & (positions.head < positions.readable_end)
-        open_question: Flags = ~self._found & (self._empty_until != positions.readable_end)
-        return readable & open_question
+    def unfetched(self, positions: Positions, logs: Logs) -> Flags:
+        """Return where a fetch could tell something new. A fetch reads only up to the stable end."""
+        unanswered: Flags = ~self._found & (self._empty_until != logs.stable)
+        return positions.pending & (positions.head < logs.stable) & unanswered
 
     def in_doubt(self, polled: AgeRange, interval: float, large_after: Floats) -> Flags:
         """Return where the polls cannot date the head, or where a lasting lag may hold only markers."""
@@ -88,17 +88,26 @@ class Heads(GroupArrays):
         rows = self._head[:, column] == offset
         self._found[rows, column], self._timestamp[rows, column] = True, timestamp
 
-    def note_empty(self, column: int, offset: float) -> None:
+    def note_empty(self, column: int, offset: float, until: float) -> None:
         rows = self._head[:, column] == offset
-        self._empty_until[rows, column] = self._readable_end[rows, column]
+        self._empty_until[rows, column], self._written_at[rows, column] = until, np.nan
 
     def first_record(self, logs: Logs) -> Floats:
         """Return the heads, moved past the offsets that are known to hold no record."""
         # A fetch that runs into an open transaction reports a record without a timestamp.
         hidden = self._found & np.isnan(self._timestamp) & (logs.stable < logs.end)
-        self._found[hidden], self._empty_until[hidden] = False, self._readable_end[hidden]
+        self._found[hidden], self._written_at[hidden] = False, np.nan
+        self._empty_until = np.where(hidden, logs.stable, self._empty_until)
         first: Floats = np.fmax(self._head, self._empty_until)
         return first
+
+    def sharpen(self, polled: AgeRange, now: float, interval: float) -> AgeRange:
+        """Keep a record's exact age after the polls that gave it have been thinned out."""
+        exact = _is_exact(polled, interval) & (polled.least > 0)
+        self._written_at = np.where(exact, now - polled.likely, self._written_at)
+        age, kept = now - self._written_at, ~exact & ~np.isnan(self._written_at)
+        around = age - interval / 2, age + interval / 2, age
+        return AgeRange(*(np.where(kept, new, old) for new, old in zip(around, polled, strict=True)))
 
     def ages(
         self, positions: Positions, logs: Logs, polled: AgeRange, wall_time: float, interval: float

@@ -11,8 +11,6 @@ ASSUMED_COMMIT_INTERVAL = 5
 """In units of `stall_after`. By default this is 5 minutes, which covers common sinks and checkpoints."""
 TRANSACTION_TIMEOUT = 15
 """In units of `stall_after`. With the default this is Kafka's own limit for a transaction."""
-LATE = 2.5
-"""A commit is too late after this many usual intervals. A restart can cost two, plus its own time."""
 
 
 class Thresholds(NamedTuple):

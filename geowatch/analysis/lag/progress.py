@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from geowatch.analysis.lag.arrays import Flags, Floats, GroupArrays, push
-from geowatch.analysis.lag.offsets import ASSUMED_COMMIT_INTERVAL, LATE, Commits, ThresholdColumns
+from geowatch.analysis.lag.offsets import ASSUMED_COMMIT_INTERVAL, Commits, ThresholdColumns
 
-QUICK_COMMITS = 5
-"""After this many quick commits in a row, a group is known to commit often, however rare its records are."""
+LOOP_ENDS_AFTER = 2.5
+"""A loop has ended when no rewind has come for this many of its cycles."""
+LONGEST_CYCLE = 12
+"""In units of `stall_after`. Rewinds that are further apart are separate resets."""
 
 
 class Movement(NamedTuple):
@@ -105,17 +107,11 @@ class Cadence(GroupArrays):
         self._periods: Floats = np.full((groups, partitions, 3), np.inf, np.float32)
         # With these start values the median is 0, then the first wait, then the longer of the first two.
         self._waits: Floats = np.tile(np.array([0, 0, np.inf], np.float32), (groups, partitions, 1))
-        self._quick_commits = np.zeros((groups, 1), int)
 
     def update(self, movement: Movement, thresholds: ThresholdColumns) -> CommitInterval:
         push(self._periods, movement.moved & (movement.period > 0), movement.period)
-        timed = movement.moved & (movement.waited > 0)
-        push(self._waits, timed, movement.waited)
-        quick = thresholds.stall_after / 4
-        longest = np.where(timed, movement.waited, 0).max(axis=1, keepdims=True)
-        self._quick_commits = np.where(longest > quick, 0, self._quick_commits + (longest > 0))
+        push(self._waits, movement.moved & (movement.waited > 0), movement.waited)
         period = _median_of_three(self._periods).min(axis=1, keepdims=True)
-        period = np.where(self._quick_commits >= QUICK_COMMITS, np.minimum(period, quick), period)
         usual_wait = _median_of_three(self._waits)
         learned = np.maximum(np.minimum(period, ASSUMED_COMMIT_INTERVAL * thresholds.stall_after), usual_wait)
         configured = ~np.isnan(thresholds.commit_interval)
@@ -141,8 +137,8 @@ class Rewinds(GroupArrays):
         self._rewound_at[further] = self._looping_until[further] = np.nan
         if movement.rewound.any():
             cycle = now - self._rewound_at
-            again = movement.rewound & (cycle <= LATE * ASSUMED_COMMIT_INTERVAL * stall_after)
-            self._looping_until[again] = now + np.maximum(LATE * cycle, stall_after)[again]
+            again = movement.rewound & (cycle <= LONGEST_CYCLE * stall_after)
+            self._looping_until[again] = now + np.maximum(LOOP_ENDS_AFTER * cycle, stall_after)[again]
             self._rewound_at[movement.rewound] = now
             self.count += movement.rewound
         looping: Flags = (now < self._looping_until) & (now - self._highest_at >= stall_after)

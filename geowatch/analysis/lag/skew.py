@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geowatch.analysis.lag.arrays import Floats
-
-SKEWED_CV = 0.5
-SKEWED_PEAK = 2.0
+from geowatch.api.state import SKEWED_CV, SKEWED_PEAK
 
 # Chance alone gives a CV of one over the root of the mean count: 0.2 at this mean.
 ENOUGH_MEAN = 25

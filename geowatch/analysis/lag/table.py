@@ -6,7 +6,7 @@ import numpy as np
 
 from geowatch.analysis.lag.ages import Ages, Heads, Positions
 from geowatch.analysis.lag.arrays import Flags, Floats, Indexes, divide
-from geowatch.analysis.lag.offsets import LATE, Commits, Logs, Scope, ThresholdColumns
+from geowatch.analysis.lag.offsets import Commits, Logs, Scope, ThresholdColumns
 from geowatch.analysis.lag.progress import Cadence, CommitInterval, Movement, Progress, Rewinds, ShareProgress
 from geowatch.analysis.lag.retention import Deletions, Losses
 from geowatch.analysis.lag.timeline import AgeRange, Flow, Timeline
@@ -124,13 +124,13 @@ class LagMeter:
         wanted = self._heads.in_doubt(self._polled, thresholds.interval, thresholds.large_after)
         if reading.retention_seconds is not None:
             wanted |= self._deletions.needs_timestamp & (self._polled.least > thresholds.large_after)
-        return wanted & self._heads.unfetched(self.positions)
+        return wanted & self._heads.unfetched(self.positions, reading.logs)
 
     def note_head(self, row: int, column: int, exists: bool, timestamp_ms: int | None) -> None:
         """Note what a fetch found. It also holds for other groups that have the same head."""
         offset = self.positions.head[row, column]
         if not exists:
-            self._heads.note_empty(column, offset)
+            self._heads.note_empty(column, offset, self._reading.logs.stable[column])
             return
         timestamp = timestamp_ms / 1000 if timestamp_ms else np.nan
         self._heads.note_record(column, offset, timestamp)
@@ -158,7 +158,7 @@ class LagMeter:
             now, logs, commits, movement, self._deletions, counts, large, thresholds.stall_after
         )
 
-        self._add_points(movement, loss.skipped, large, held)
+        self._add_points(movement, loss.skipped, waits, large, held)
         consume_rate = np.where(measured, self._points.consume_rates(overdue, thresholds.interval), np.nan)
         flow = np.fmax(np.fmax(rates, consume_rate), 0)
         slope = self._points.slopes(large & ~overdue, flow, thresholds.interval)
@@ -210,6 +210,7 @@ class LagMeter:
         first = self._heads.first_record(reading.logs)
         if (first > self.positions.head).any():
             polled = reading.timeline.ages(first)
+        polled = self._heads.sharpen(polled, reading.now, reading.thresholds.interval)
         return self._heads.ages(
             self.positions, reading.logs, polled, reading.wall_time, reading.thresholds.interval
         )
@@ -220,7 +221,8 @@ class LagMeter:
         Otherwise a restart of the exporter would hide a stall for many minutes.
         """
         reading, stall_after = self._reading, self._reading.thresholds.stall_after
-        limit = np.maximum(LATE * interval.seconds, stall_after)
+        # A restart can cost two intervals: one before it, and one after. Polls overstate a short interval.
+        limit = stall_after + 2 * np.maximum(interval.seconds - reading.thresholds.interval, 0)
         unproven = ~interval.known & np.isnan(quiet_for)[:, None] & ~np.isnan(reading.commits.offset)
         old = (ages.seconds >= limit) & ~(self.positions.lag < limit * reading.flow.rates)
         return np.where(unproven & old, stall_after, limit)
@@ -238,7 +240,9 @@ class LagMeter:
         explained = np.where(movement.seen_to_move, trailing, interval.seconds) + reading.transaction_seconds
         return hung | (seconds > thresholds.large_after + explained)
 
-    def _add_points(self, movement: Movement, skipped: Floats, large: Flags, held: Flags) -> None:
+    def _add_points(
+        self, movement: Movement, skipped: Floats, waits: Flags, large: Flags, held: Flags
+    ) -> None:
         reading = self._reading
         committed, first_poll = reading.commits.offset, np.isnan(movement.waited) & ~movement.moved
         consumed = np.where(np.isnan(committed), self.positions.head, committed - skipped)
@@ -246,5 +250,6 @@ class LagMeter:
         is_point &= ~(first_poll & self.positions.pending)
         restart = movement.rewound | (movement.moved & np.isnan(movement.before)) | held
         seconds = 0 if self._last_poll is None else reading.now - self._last_poll
-        self._points.update(seconds, consumed, reading.logs.end, is_point, large, restart)
+        backlog = np.where(waits, np.maximum(reading.logs.end - consumed, 0), 0)
+        self._points.update(seconds, consumed, backlog, is_point, large, restart)
         self._last_poll = reading.now

@@ -29,7 +29,7 @@ class Points(GroupArrays):
         self._large_points = np.zeros((groups, partitions), np.int8)
 
     def update(
-        self, seconds: float, consumed: Floats, end: Floats, is_point: Flags, large: Flags, restart: Flags
+        self, seconds: float, consumed: Floats, backlog: Floats, is_point: Flags, large: Flags, restart: Flags
     ) -> None:
         """Take in a poll, `seconds` after the last. `restart` says where the old points no longer apply."""
         self._ago[restart] = self._backlogs[restart] = self._consumed_since[restart] = np.nan
@@ -40,7 +40,7 @@ class Points(GroupArrays):
         self._large_points = np.minimum(self._large_points + is_point, RATE_POLLS + 1) * (large & ~restart)
         push(self._ago, is_point, 0)
         push(self._consumed_since, is_point, 0)
-        push(self._backlogs, is_point, np.maximum(end - consumed, 0))
+        push(self._backlogs, is_point, backlog)
 
     @property
     def backlog(self) -> Floats:

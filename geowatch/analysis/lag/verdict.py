@@ -1,19 +1,27 @@
 """Chooses a group's verdict and cause on a topic, from the evidence of one poll."""
 
 from collections.abc import Callable
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 from geowatch.analysis.lag.arrays import Flags, Floats, Indexes
 from geowatch.analysis.lag.members import Members
-from geowatch.analysis.lag.offsets import LATE, TRANSACTION_TIMEOUT, Thresholds
+from geowatch.analysis.lag.offsets import TRANSACTION_TIMEOUT, Thresholds
 from geowatch.analysis.lag.skew import Skew
 from geowatch.analysis.lag.table import LagFigures, Signals
 from geowatch.api.state import Verdict
 
 BUSY = 1.2
-"""A partition is busy from this many times the mean rate."""
+"""A partition is busy above this many times the mean rate."""
+BUSY_OVER_MEDIAN = 1.5
+"""It must also be above this many times the median. A few idle partitions do not make all others busy."""
+MINOR_LAG = 0.25
+"""A partition with less than this part of the worst lag does not help to choose the cause. A burst puts every
+partition behind for a moment, and must not hide the one that has been behind for long."""
+LONG_TRANSACTION = 2.5
+"""An open transaction is worth a warning after this many times the usual length."""
 STILL_SKEWED = 0.8
 """A group that is `skewed` stays so until skew falls below this part of its thresholds."""
 
@@ -27,7 +35,7 @@ class Load(NamedTuple):
     @property
     def busy(self) -> Flags:
         rates: Floats = np.fmax(self.rates, 0)
-        return rates > BUSY * float(rates.mean())
+        return rates > max(BUSY * float(rates.mean()), BUSY_OVER_MEDIAN * median(rates.tolist()))
 
 
 class TopicFacts(NamedTuple):
@@ -85,7 +93,7 @@ class GroupFacts(NamedTuple):
 
     @property
     def never_committed(self) -> bool:
-        return bool(np.isnan(self.figures.committed).all())
+        return self.quiet_for is None and bool(np.isnan(self.figures.committed).all())
 
 
 class Finding(NamedTuple):
@@ -149,7 +157,7 @@ def _hung_transaction(group: GroupFacts, _: Verdict) -> Finding | None:
 
 def _long_transaction(group: GroupFacts, _: Verdict) -> Finding | None:
     return _blocked(
-        group, "behind", max(LATE * group.topic.transaction_seconds, group.thresholds.stall_after)
+        group, "behind", max(LONG_TRANSACTION * group.topic.transaction_seconds, group.thresholds.stall_after)
     )
 
 
@@ -169,7 +177,7 @@ def _restarting(group: GroupFacts, previous: Verdict) -> Finding | None:
 def _too_early(group: GroupFacts, previous: Verdict) -> Finding | None:
     """A first verdict waits for a commit, and for a short time also for the trend of large backlogs."""
     signals = group.signals
-    if previous != "unknown" or not signals.waits.any():
+    if not signals.waits.any() or (previous != "unknown" and not group.never_committed):
         return None
     if large := signals.large.sum():
         judged = (signals.large & ~np.isnan(group.figures.direction)).sum()
@@ -197,6 +205,8 @@ def _large_lag(group: GroupFacts, previous: Verdict) -> Finding | None:
 
 def _overload(group: GroupFacts, falling: Flags, previous: Verdict) -> Finding:
     """Find out why some partitions fall behind: skew, one slow member, or too little capacity in all."""
+    seconds = group.figures.lag_seconds
+    falling = falling & ~(seconds < MINOR_LAG * np.fmax.reduce(seconds[falling]))
     columns, topic = group.worst_first(falling), group.topic
     if group.share_group:
         return Finding("under_scaled", "too_few_consumers", columns)

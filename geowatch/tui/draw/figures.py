@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from geowatch.analysis.lag.skew import SKEWED_CV
-from geowatch.api.state import Level
+from geowatch.api.state import SKEWED_CV, Level
 from geowatch.text import compact, duration
 from geowatch.tui.draw.lines import Line, Span
 

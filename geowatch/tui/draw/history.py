@@ -7,8 +7,7 @@ from datetime import datetime
 from itertools import pairwise
 from statistics import median
 
-from geowatch.analysis.lag.skew import SKEWED_CV
-from geowatch.api.state import History
+from geowatch.api.state import SKEWED_CV, History
 from geowatch.text import compact, duration
 from geowatch.tui.draw.charts import Series, sparkline, time_axis, time_chart
 from geowatch.tui.draw.figures import figure, hundredths, skew_style

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from geowatch.analysis.lag.skew import SKEWED_PEAK
-from geowatch.api.state import PartitionLag, PartitionState
+from geowatch.api.state import SKEWED_PEAK, PartitionLag, PartitionState
 from geowatch.text import duration
 from geowatch.tui.draw.charts import bar, highest, partition_chart
 from geowatch.tui.draw.figures import UNKNOWN, figure, per_second, words

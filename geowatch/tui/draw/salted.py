@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from datetime import datetime
 
-from geowatch.analysis.lag.skew import SKEWED_CV
 from geowatch.api.handover import Handover
 from geowatch.api.salting import Adoption, AdoptionState, AutoDecision, Change, EntryAdoption
+from geowatch.api.state import SKEWED_CV
 from geowatch.text import duration
 from geowatch.tui.draw.charts import bar
 from geowatch.tui.draw.figures import badge, figure, percent, skew, skew_style, timestamp, words

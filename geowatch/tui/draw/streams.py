@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from geowatch.analysis import overview
-from geowatch.analysis.lag.skew import SKEWED_PEAK
-from geowatch.api.state import CAUSES, LEVELS, GroupState, Pipeline, State, TopicState, Verdict
+from geowatch.api.state import CAUSES, LEVELS, SKEWED_PEAK, GroupState, Pipeline, State, TopicState, Verdict
 from geowatch.text import counted, duration
 from geowatch.tui.draw.figures import LEVEL_STYLES, badge, figure, labelled, skew, times
 from geowatch.tui.draw.lines import Line, Span, joined, width_of, wrap

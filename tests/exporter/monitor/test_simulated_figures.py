@@ -18,7 +18,7 @@ def figures(simulation, number=0):
 
 
 async def history(simulation, partition=None):
-    return simulation.monitor._trackers["t"].history.series(partition)
+    return simulation.monitor.history("t", partition)
 
 
 @pytest.mark.parametrize("backlog_before_start", [0, 2700])
