@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from exporter.validator.handover.pacing import Load, ReadRate
+from exporter.validator.handover.pacing import Load, ReadRate, rooms
 from exporter.validator.handover.policy import HandoverPolicy
 from exporter.validator.handover.protocol import Progress
-from geowatch.brokers import Broker, BrokerError, Commit, Denied, Partition, Watermarks
+from geowatch.brokers import Broker, BrokerError, Commit, Denied, Partition, Unsupported, Watermarks
 from geowatch.config.validator import ValidatorSettings
 
 FIRST_LOOK_SECONDS = 15
@@ -89,7 +89,7 @@ class ProtectedGroups:
         if policy.protect is not None:
             names = list(policy.protect)
         elif self._discovered_at < max(discover_after, started - _DISCOVERY_SECONDS):
-            names = await self._broker.groups([self._topic])
+            names = await self._discover(policy)
             self._discovered_at = started
         else:
             names = list(self._groups)
@@ -103,6 +103,7 @@ class ProtectedGroups:
         positions: dict[str, dict[int, int]] = {}
         room: dict[int, float] = {}
         for name, group in self._groups.items():
+            counted: dict[int, int] = {}
             for number in output if policy.protect is not None else group.partitions_read(output, now):
                 marks = output[number]
                 position = await self._first_unread(group, number, marks, fenced is None or number in fenced)
@@ -110,10 +111,19 @@ class ProtectedGroups:
                 commit = group.commits.get(number)
                 if (offset := commit.offset if commit else marks.start) is not None:
                     group.rates[number].record(now, max(offset, marks.start))
-                    room[number] = min(room.get(number, math.inf), group.rates[number].room(now, marks.end))
+                    counted[number] = marks.end
+            for number, own in rooms(group.rates, counted, now).items():
+                room[number] = min(own, room.get(number, own))
         ends = {number: marks.end_position for number, marks in output.items()}
         input_ends = {number: marks.end for number, marks in inputs.items()}
         return Progress(started, ends, positions), Load(started, room, input_ends, await self._lags(inputs))
+
+    async def _discover(self, policy: HandoverPolicy) -> list[str]:
+        names = {name for stream in policy.streams for name in stream.groups or ()}
+        if not policy.streams or any(stream.discovers for stream in policy.streams):
+            with contextlib.suppress(Denied, Unsupported):  # The monitor then sees only the named groups too.
+                names.update(await self._broker.groups([self._topic]))
+        return sorted(names)
 
     async def _update(self, names: list[str], policy: HandoverPolicy) -> None:
         groups = {name: self._groups.get(name) or _Group() for name in names}

@@ -13,6 +13,7 @@ from exporter.validator.handover.protocol import Progress
 from exporter.validator.handover.versions import changed_cells, find_cell
 from geowatch.api.handover import Overtaken
 from geowatch.brokers import Broker, Partition, Record
+from geowatch.config.registry import RegistrySettings
 from geowatch.config.rules import RuleSettings
 from geowatch.keys.salted import Entry, SaltedSet, salt_index
 from geowatch.keys.spelling import CellKey
@@ -36,12 +37,13 @@ class OvertakenMeter:
         change: tuple[SaltedSet, SaltedSet],
         rules: RuleSettings,
         entity_field: str | None,
+        registry: RegistrySettings | None = None,
     ) -> None:
         old, new = change
         self._broker, self._topic = broker, new.topic
         self._positions = dict(positions)
         self._cells, self._old, self._new = changed_cells(old, new), old.by_cell(), new.by_cell()
-        self._checker = Checker(rules, entities=True, entity_field=entity_field)
+        self._checker = Checker(rules, entities=True, entity_field=entity_field, registry=registry)
         self._has_entities = entity_field is not None
         self._on_new_route: set[OrderKey] = set()
         self._fence: Mapping[int, int] | None = None
@@ -65,14 +67,13 @@ class OvertakenMeter:
             while position < end and self._budget > 0:
                 fetched = await self._broker.read(Partition(self._topic, number), position)
                 records = [record for record in fetched.records if record.position < end]
-                for order_key, is_new in self._classify(records):
+                for order_key, is_new in await asyncio.to_thread(list, self._classify(records)):
                     if is_new:
                         on_new_route.add(order_key)
                     else:
                         overtaken += order_key in self._on_new_route
                 self._budget -= len(records)
                 position = fetched.next_position if fetched.next_position > position else end
-                await asyncio.sleep(0)
         # Nothing is kept before all reads have succeeded, so that a retry counts no event twice.
         self._positions |= {number: max(end, self._positions[number]) for number, end in positions.items()}
         self._on_new_route |= on_new_route
@@ -90,8 +91,10 @@ class OvertakenMeter:
     def _classify(self, records: list[Record]) -> Iterator[tuple[OrderKey, bool]]:
         """Yield the order key of each event whose route has changed, and whether it took the new route."""
         keys = {key: find_cell(key, self._cells) for key in {record.key for record in records}}
-        changed = [(key, record.value) for record in records if (key := keys[record.key])]
-        outcomes = self._checker.check([value for _, value in changed])
+        changed = [(key, record) for record in records if (key := keys[record.key])]
+        outcomes = self._checker.check(
+            [record.value for _, record in changed], [record.headers for _, record in changed]
+        )
         for (key, _), outcome in zip(changed, outcomes, strict=True):
             if outcome.failure is not None:
                 continue

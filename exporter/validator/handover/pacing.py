@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 LAG_SECONDS = 2
-"""The release keeps about this much work waiting on an output partition."""
+"""The release keeps at most this much work waiting on an output partition, at the group's best speed."""
 MIN_LAG_RECORDS = 100
 """The lag that is always allowed, since an idle consumer has not shown how fast it can read."""
 MIN_SPEED = 1.1
@@ -31,14 +31,25 @@ class ReadRate:
         while len(commits) > 2 and commits[-1][0] - commits[1][0] >= _RATE_SECONDS:
             commits.popleft()
 
-    def room(self, now: float, end: int) -> float:
-        """Return how many more records the partition can take. It is negative if the partition is late."""
+    @property
+    def per_second(self) -> float:
         (first_time, first), (last_time, last) = self._commits[0], self._commits[-1]
-        interval = last_time - first_time
-        rate = (last - first) / interval if interval else 0
-        # Between two commits the group goes on reading, but it is trusted for only one usual interval.
-        uncommitted_seconds = min(now - last_time, interval)
-        return max(MIN_LAG_RECORDS, rate * (LAG_SECONDS + uncommitted_seconds)) - (end - last)
+        return (last - first) / (last_time - first_time) if last_time > first_time else 0
+
+    def lag(self, now: float, end: int) -> float:
+        """Estimate the unread records. After a commit, a group is assumed to read on for one interval."""
+        (first_time, _), (last_time, last) = self._commits[0], self._commits[-1]
+        return end - last - self.per_second * min(now - last_time, last_time - first_time)
+
+
+def rooms(rates: Mapping[int, ReadRate], ends: Mapping[int, int], now: float) -> dict[int, float]:
+    """Return how many more records a group can take on each partition. It is negative on a late one.
+
+    The group's fastest partition shows what it can do. Usually it has just read a backlog there.
+    """
+    capacity = max((rates[partition].per_second for partition in ends), default=0)
+    allowed = max(MIN_LAG_RECORDS, LAG_SECONDS * capacity)
+    return {partition: allowed - rates[partition].lag(now, end) for partition, end in ends.items()}
 
 
 class Load(NamedTuple):

@@ -133,7 +133,9 @@ class _Pipeline:
         rules = config.validator or self._settings
         entity_field = Watchlist(config).streams(self._settings.output_topic)[0].entity_field
         for group in sorted(progress.groups, key=distance)[-MEASURED_GROUPS:]:
-            meter = OvertakenMeter(self._broker, group, progress.groups[group], change, rules, entity_field)
+            meter = OvertakenMeter(
+                self._broker, group, progress.groups[group], change, rules, entity_field, config.registry
+            )
             self._meters.appendleft(meter)
 
 

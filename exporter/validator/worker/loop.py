@@ -11,13 +11,13 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from exporter.validator.messages import WorkerConfig, WorkerCounts, WorkerReport, WorkerState
+from exporter.validator.worker.handover import Rekeying
 from exporter.validator.worker.journal import CrashJournal
 from exporter.validator.worker.output import (
     OutputTopic,
     ValidatedBatch,
     find_output_topics,
 )
-from exporter.validator.worker.rekey import FollowingRekeyer
 from geowatch.brokers import Batch, Broker, BrokerError, Record
 from geowatch.deadletters.writing import WORKER_DIED, SourcePosition
 from geowatch.errors import GeowatchError
@@ -90,7 +90,7 @@ class WorkerLoop:
         )
         self._config = config
         self._applied_config: WorkerConfig | None = None
-        self._rekeyer = FollowingRekeyer(config) if settings.rekey and not settings.shadow else None
+        self._rekeyer = Rekeying(broker, self._consumer, config) if settings.rewrites_keys else None
         self._topics: tuple[OutputTopic, OutputTopic] | None = None
         self._metadata_due = self._paused_until = self._next_poll = self._heartbeat_at = 0.0
         self._pause_rule: str | None = None
@@ -167,14 +167,14 @@ class WorkerLoop:
         if not self._config.settings.shadow and time.monotonic() >= self._metadata_due:
             self._topics = await find_output_topics(self._broker, self._config.settings)
             self._metadata_due = time.monotonic() + METADATA_SECONDS
-        if self._rekeyer is not None:
-            await self._rekeyer.ready()
+        if self._rekeyer is not None and self._topics is not None:
+            await self._rekeyer.prepare(self._config, self._topics[0])
         await asyncio.sleep(max(0, self._next_poll - time.monotonic()))
         batches = await self._consumer.poll(POLL_SECONDS)
         self._heartbeat_at = time.monotonic()
         if sum(len(batch.records) for batch in batches) < LINGER_BELOW_RECORDS:
             self._next_poll = time.monotonic() + LINGER_SECONDS
-        return batches
+        return batches if self._rekeyer is None else await self._rekeyer.select(batches, self._validate)
 
     async def _load_config(self) -> None:
         self._wake_up.clear()
@@ -185,7 +185,8 @@ class WorkerLoop:
             areas = self._checker.areas
         else:
             areas = await asyncio.to_thread(pickle.loads, config.pickled_areas)
-        settings, rekey = config.settings, self._rekeyer is not None
+        settings = config.settings
+        rekey = settings.rekey and not settings.shadow
         entity_field = config.entity_field if rekey else None
         self._checker: Checker = Checker(
             settings, areas, entities=rekey, entity_field=entity_field, registry=config.registry
@@ -244,7 +245,7 @@ class WorkerLoop:
         """Write a refused event as a dead letter, and a refused letter as a pointer. If that fails, raise."""
         copies = batch.copies(output)
         if self._rekeyer is not None:
-            batch.rekeyed = self._rekeyer.apply(copies, batch.outcomes, output)
+            batch.rekeyed = self._rekeyer.apply(copies, batch)
         if refusals := await self._consumer.produce_accepted(output.topic, batch.valid(copies)):
             self._counts.delivery_errors += 1
             batch.refuse(refusals)

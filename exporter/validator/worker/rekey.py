@@ -1,29 +1,26 @@
-"""Gives valid events the keys and partitions that the output topic's salted set asks for."""
+"""Gives valid events their keys and partitions: the cell of their position, and the salted set's routes."""
 
-import asyncio
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from h3.api.basic_int import latlng_to_cell
 from numpy.typing import NDArray
 
-from exporter.validator.messages import WorkerConfig
-from exporter.validator.worker.output import OutputTopic
-from geowatch.brokers import Headers, ProducerRecord
-from geowatch.errors import Unavailable
+from exporter.validator.handover.versions import LONGEST_CELL_KEY, find_cell, version_of
+from exporter.validator.worker.output import ValidatedBatch
+from geowatch.brokers import ProducerRecord
 from geowatch.keys.partitioners import PARTITIONERS, murmur2_partition
-from geowatch.keys.salted import child_index, entity_hash, id_bytes, salt_key
-from geowatch.keys.spelling import read_key
-from geowatch.routing import Follower, Router, SaltedSet
-from geowatch.spatial.grids import GRIDS
+from geowatch.keys.salted import Entry, child_index, entity_hash, id_bytes, salt_key
+from geowatch.routing import SaltedSet
 from geowatch.validation.outcomes import Outcomes
 
 ORIGINAL_KEY = "original_key"
-LOADING_SECONDS = 2
+SOURCE_POSITION = "source_position"
 MAX_CACHED_KEYS = 100_000
-LONGEST_CELL_KEY = 100
+MAX_PREFIXES = 8
+"""With more version prefixes than this in the keys, a cell may have been on any partition."""
 _MAX_VECTOR_ID_BYTES = 64
 
 _SEED, _MIX = np.uint32(0x9747B28C), np.uint32(0x5BD1E995)
@@ -51,64 +48,110 @@ def entity_hashes(ids: Sequence[str | None]) -> NDArray[np.uint32]:
     return hashes
 
 
+Placement = tuple[bytes, int]
+"""A key and its partition."""
+
+
+class CellKeys(dict[int, Placement]):
+    """Keys events by the H3 cell of their position. It caches the placement of each cell."""
+
+    def __init__(self, resolution: int, partitions: tuple[int, ...]) -> None:
+        self.resolution, self.partitions = resolution, partitions
+
+    def __missing__(self, cell: int) -> Placement:
+        if len(self) >= MAX_CACHED_KEYS:
+            self.clear()
+        key = b"%x" % cell
+        self[cell] = placement = key, self.partitions[murmur2_partition(key, len(self.partitions))]
+        return placement
+
+    def placements(self, outcomes: Outcomes) -> list[Placement | None]:
+        """Return each event's placement, or None if it is invalid or has no position."""
+        resolution = self.resolution
+        return [
+            self[latlng_to_cell(lat, lon, resolution)] if value and lat == lat else None
+            for value, lat, lon in zip(
+                outcomes.values, outcomes.lats.tolist(), outcomes.lons.tolist(), strict=True
+            )
+        ]
+
+    def apply(self, copies: list[ProducerRecord], outcomes: Outcomes) -> list[int]:
+        """Change the key and partition of each valid event with a position. Return their indexes."""
+        placements = self.placements(outcomes)
+        for copy, placement in zip(copies, placements, strict=True):
+            if placement:
+                copy.key, copy.partition = placement
+        return list(compress(range(len(copies)), placements))
+
+
 @dataclass(frozen=True, slots=True)
-class _CellRoute:
-    choices: list[tuple[bytes, int]]
-    """The key and the partition for each salt."""
-    header: Headers
+class CellRoute:
+    choices: list[Placement]
+    """One for each salt."""
     split_resolution: int | None
 
 
-class Rekeyer(dict[bytes | None, _CellRoute | None]):
-    """Applies one version of the salted set to one list of partitions. It caches the route of each key."""
+class Routes(dict[bytes | None, CellRoute | None]):
+    """One version of the salted set on one list of partitions. It caches the route of each key."""
 
     def __init__(self, salted: SaltedSet, partitions: tuple[int, ...]) -> None:
         self.salted, self.partitions = salted, partitions
-        self._entries = salted.by_cell()
+        self.version = version_of(salted)
+        self.entries = salted.by_cell()
+        self.prefixes: set[str] = set()
+        """The version prefixes that the keys of salted cells have had, up to one more than `MAX_PREFIXES`."""
 
-    def __missing__(self, key: bytes | None) -> _CellRoute | None:
+    def __missing__(self, key: bytes | None) -> CellRoute | None:
         if key is None or len(key) > LONGEST_CELL_KEY:
             return None
         if len(self) >= MAX_CACHED_KEYS:
             self.clear()
-        self[key] = route = self._route(key)
+        route = None
+        if read := find_cell(key, self.entries):
+            entry = self.entries[read.cell]
+            resolution = int(entry.cell[1], 16) if entry.by == "child" else None
+            route = CellRoute(self.placements(entry, read.prefix), resolution)
+            if len(self.prefixes) <= MAX_PREFIXES:
+                self.prefixes.add(read.prefix)
+        self[key] = route
         return route
 
-    def apply(self, copies: list[ProducerRecord], outcomes: Outcomes) -> list[int]:
-        """Change the key and partition of each valid event in a salted cell. Return their indexes."""
-        if not self._entries:
-            return []
-        moved, split, by_entity = [], [], []
-        routes = [self[copy.key] if copy.value else None for copy in copies]
-        for index, route in enumerate(routes):
-            if route is None:
-                continue
-            if route.split_resolution is not None:
-                split.append(index)
-            elif len(route.choices) > 1:
-                by_entity.append(index)
-            else:
-                moved.append(index)
-        hashes = entity_hashes([outcomes.entities[index] for index in by_entity]).tolist()
-        _redirect(copies, routes, moved, [0] * len(moved))
-        _redirect(copies, routes, by_entity, hashes)
+    def placements(self, entry: Entry, prefix: str) -> list[Placement]:
+        # Salts reach their planned partitions only with the partitioner that the plan assumed.
+        choose = PARTITIONERS.get(entry.partitioner or "", murmur2_partition)
+        keys = [salt_key(entry.cell, salt, entry.separator, prefix) for salt in entry.salts]
+        return [(key, self.partitions[choose(key, len(self.partitions))]) for key in keys]
+
+    def of(self, copies: list[ProducerRecord]) -> list[CellRoute | None]:
+        """Return the route of each valid event in a salted cell, and None for the others."""
+        if not self.entries:
+            return [None] * len(copies)
+        return [self[copy.key] if copy.value else None for copy in copies]
+
+
+def apply_salts(
+    copies: list[ProducerRecord], routes: list[CellRoute | None], outcomes: Outcomes
+) -> list[int]:
+    """Change the key and partition of each event that has a route. Return their indexes."""
+    salted = list(compress(range(len(routes)), routes))
+    split, by_entity = [], []
+    for index, route in zip(salted, filter(None, routes), strict=True):
+        if route.split_resolution is not None:
+            split.append(index)
+        elif len(route.choices) > 1:
+            by_entity.append(index)
+        else:
+            copy = copies[index]
+            copy.key, copy.partition = route.choices[0]
+    if by_entity:
+        entities = outcomes.entities
+        _redirect(copies, routes, by_entity, entity_hashes([entities[index] for index in by_entity]).tolist())
+    if split:
         _redirect(copies, routes, split, _children(routes, split, outcomes))
-        return moved + split + by_entity
-
-    def _route(self, key: bytes) -> _CellRoute | None:
-        for grid in GRIDS:
-            read = read_key(key, grid)
-            if read is not None and (entry := self._entries.get(read.cell)):
-                # Salts reach their planned partitions only with the partitioner that the plan assumed.
-                choose = PARTITIONERS.get(entry.partitioner or "", murmur2_partition)
-                keys = [salt_key(entry.cell, salt, entry.separator, read.prefix) for salt in entry.salts]
-                choices = [(salted, self.partitions[choose(salted, len(self.partitions))]) for salted in keys]
-                resolution = int(entry.cell[1], 16) if entry.by == "child" else None
-                return _CellRoute(choices, [(ORIGINAL_KEY, key)], resolution)
-        return None
+    return salted
 
 
-def _children(routes: list[_CellRoute | None], indexes: list[int], outcomes: Outcomes) -> list[int]:
+def _children(routes: list[CellRoute | None], indexes: list[int], outcomes: Outcomes) -> list[int]:
     """Return each event's child cell index. An event without a position gets the centre child."""
     sizes = [route.split_resolution or 0 for index in indexes if (route := routes[index])]
     return [
@@ -120,49 +163,27 @@ def _children(routes: list[_CellRoute | None], indexes: list[int], outcomes: Out
 
 
 def _redirect(
-    copies: list[ProducerRecord], routes: list[_CellRoute | None], indexes: list[int], numbers: Iterable[int]
+    copies: list[ProducerRecord], routes: list[CellRoute | None], indexes: list[int], numbers: Iterable[int]
 ) -> None:
     for index, number in zip(indexes, numbers, strict=True):
         copy, route = copies[index], routes[index]
         assert route is not None
-        choices, header = route.choices, route.header
+        choices = route.choices
         copy.key, copy.partition = choices[number % len(choices)]
-        copy.headers = [*copy.headers, *header] if copy.headers else header
 
 
-class FollowingRekeyer:
-    """Follows the salted set on the broker, and rekeys with its latest version."""
-
-    def __init__(self, config: WorkerConfig) -> None:
-        # The router only holds the set: cells come from the keys, whatever their grid and size.
-        self._router = Router(0)
-        self._follower = Follower.broker(
-            self._router, config.settings.output_topic, config.broker, salted_topic=config.salted_topic
-        )
-        self._follower.start(wait=0)
-        self._rekeyer = Rekeyer(self._router.salted, ())
-
-    @property
-    def version(self) -> int | None:
-        return self._router.salted.version if self._follower.ready else None
-
-    @property
-    def problem(self) -> str | None:
-        return self._follower.problem
-
-    async def ready(self) -> None:
-        """Wait for the salted set. Without it, a new worker would write unsalted keys and break order."""
-        deadline = time.monotonic() + LOADING_SECONDS
-        while not self._follower.ready:
-            if time.monotonic() > deadline:
-                raise Unavailable(f"The validator waits for the salted set. {self.problem or ''}".strip())
-            await asyncio.sleep(0.02)
-
-    def apply(self, copies: list[ProducerRecord], outcomes: Outcomes, output: OutputTopic) -> list[int]:
-        salted = self._router.salted
-        if salted is not self._rekeyer.salted or output.partitions != self._rekeyer.partitions:
-            self._rekeyer = Rekeyer(salted, output.partitions)
-        return self._rekeyer.apply(copies, outcomes)
-
-    async def close(self) -> None:
-        await asyncio.to_thread(self._follower.stop)
+def add_source_headers(
+    copies: list[ProducerRecord],
+    batch: ValidatedBatch,
+    indexes: Iterable[int],
+    spell_position: Callable[[int], int | str],
+) -> None:
+    """Add each event's input partition and position, such as `4@431`, and its input key if that changed."""
+    records, partitions = batch.records, batch.partitions
+    for index in indexes:
+        copy, record = copies[index], records[index]
+        source = SOURCE_POSITION, f"{partitions[index]}@{spell_position(record.position)}".encode()
+        if (key := record.key) is None or key == copy.key:
+            copy.headers = [*copy.headers, source]
+        else:
+            copy.headers = [*copy.headers, (ORIGINAL_KEY, key), source]

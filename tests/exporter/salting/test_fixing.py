@@ -86,7 +86,12 @@ def test_a_plan_evens_out_the_topic_as_predicted_and_the_lag_drains(
 
     def followed():
         dispatch.work()
+        if rekey and not is_handed_over(exporter.get("/validator")["handover"]):
+            return False
         return exporter.get(f"/topics/{name}/adoption")["state"] == "full"
+
+    def is_handed_over(handover):
+        return handover and handover["version"] == 1 and not handover["partitions"]
 
     def drained():
         return dispatch.work() == 0 and (dispatch.ends - since).total() >= len(EVENTS)

@@ -11,8 +11,9 @@ from pydantic import ValidationError
 from exporter.validator.messages import LATENCY_BOUNDS, WorkerCounts
 from exporter.validator.supervisor.areas import LayerComparison, added_rejection_share, fingerprint
 from exporter.validator.worker.loop import Breaker
-from exporter.validator.worker.rekey import Rekeyer, entity_hashes
-from geowatch.brokers import ProducerRecord, Record
+from exporter.validator.worker.output import ValidatedBatch
+from exporter.validator.worker.rekey import Routes, add_source_headers, apply_salts, entity_hashes
+from geowatch.brokers import Batch, ProducerRecord, Record
 from geowatch.config.validator import ValidatorSettings
 from geowatch.deadletters import writing
 from geowatch.keys.salted import entity_hash
@@ -31,7 +32,9 @@ def test_ids_hash_in_a_batch_as_they_do_one_by_one(ids):
 def rekeyed(key, **entry):
     entry = Entry(topic="out", cell=CELL, **{"by": "entity", "salts": (7,)} | entry)
     copy = ProducerRecord(key, b"{}", [("trace", b"1")], partition=0)
-    Rekeyer(SaltedSet(topic="out", entries=(entry,)), tuple(range(12))).apply([copy], Outcomes.blank(1))
+    batch = ValidatedBatch([Batch(3, [Record(17, None, key, b"{}")])], Outcomes.blank(1))
+    routes = Routes(SaltedSet(topic="out", entries=(entry,)), tuple(range(12))).of([copy])
+    add_source_headers([copy], batch, apply_salts([copy], routes, batch.outcomes), int)
     return copy
 
 
@@ -47,7 +50,8 @@ def rekeyed(key, **entry):
 )
 def test_rekey_knows_a_cell_in_any_spelling(key):
     copy = rekeyed(key)
-    assert (copy.key, copy.headers) == (f"{CELL}:7".encode(), [("trace", b"1"), ("original_key", key)])
+    assert copy.key == f"{CELL}:7".encode()
+    assert copy.headers == [("trace", b"1"), ("original_key", key), ("source_position", b"3@17")]
 
 
 @pytest.mark.parametrize("key", [None, b"", b"bus-1", b"872a100d3ffffff", b"\xff" * 200])

@@ -3,6 +3,7 @@
 import json
 import random
 import time
+from unittest.mock import ANY
 
 import h3
 import pytest
@@ -197,6 +198,7 @@ async def test_rekey_gives_the_keys_that_a_following_producer_would(pipeline):
             cell = h3.latlng_to_cell(lat, lon, 7)
             assert record.key == router.key(lat, lon, json.loads(record.value)["vehicle"])
             assert partition == murmur2_partition(record.key, 12)
-            assert headers_of(record) == ({"original_key": cell} if cell in (by_entity, split) else {})
+            added = {"original_key": cell, "source_position": ANY} if cell in (by_entity, split) else {}
+            assert headers_of(record) == added
             salted += cell in (by_entity, split)
     assert worker.counts.rekeyed == salted > 100
