@@ -11,12 +11,13 @@ import resource
 import socket
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from exporter.http.packed import PackedBody, PackedResponse
 from geowatch.tasks import cancel_and_wait
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,13 @@ class _Connection:
     """None during the TLS handshake."""
     deadline: float | None = None
     """None while a handler runs."""
-    body: bytes = b""
+    body: bytes | PackedBody = b""
+
+
+def _pieces(body: bytes | PackedBody) -> Iterable[bytes]:
+    if isinstance(body, PackedBody):
+        return body
+    return (body[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES))
 
 
 class Connections:
@@ -100,6 +107,8 @@ class Connections:
         try:
             response = await handler(request)
             body = response.body if isinstance(response, web.Response) and request.method != "HEAD" else None
+            if body is not None and isinstance(response, PackedResponse):
+                return await self._send_in_pieces(connection, request, response, response.packed)
             if isinstance(body, bytes) and len(body) > _PIECE_BYTES:
                 return await self._send_in_pieces(connection, request, response, body)
             return response
@@ -109,7 +118,11 @@ class Connections:
                 self._set_active(connection, IDLE_SECONDS)
 
     async def _send_in_pieces(
-        self, connection: _Connection, request: web.Request, response: web.StreamResponse, body: bytes
+        self,
+        connection: _Connection,
+        request: web.Request,
+        response: web.StreamResponse,
+        body: bytes | PackedBody,
     ) -> web.StreamResponse:
         """One write would copy the whole body for each client that does not read."""
         connection.body = body
@@ -118,11 +131,11 @@ class Connections:
         stream.content_length = len(body)
         with contextlib.suppress(ConnectionError):
             await stream.prepare(request)
-            for start in range(0, len(body), _PIECE_BYTES):
+            for piece in _pieces(body):
                 if connection not in self._open:
                     break
                 self._set_active(connection, IDLE_SECONDS)
-                await stream.write(body[start : start + _PIECE_BYTES])
+                await stream.write(piece)
         return stream
 
     def _limit_unsent(self, newest: _Connection) -> None:

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from exporter.http.api import Api
 from exporter.http.connections import Connections
+from exporter.http.packed import PackedBody, PackedResponse
 from geowatch.config.daemon import HttpSettings
 from geowatch.errors import BadInput
 from geowatch.tasks import cancel_and_wait
@@ -24,13 +25,13 @@ _INDEX = """<!doctype html><title>geowatch exporter</title><h1>geowatch exporter
 
 
 def application(
-    api: Api, metrics: Callable[[], bytes], healthy: Callable[[], bool], ready: Callable[[], bool]
+    api: Api, metrics: Callable[[], PackedBody], healthy: Callable[[], bool], ready: Callable[[], bool]
 ) -> web.Application:
     async def index(_: web.Request) -> web.Response:
         return web.Response(text=_INDEX, content_type="text/html")
 
     async def scrape(_: web.Request) -> web.Response:
-        return web.Response(body=metrics(), headers={"Content-Type": _METRICS_TYPE})
+        return PackedResponse(metrics(), _METRICS_TYPE)
 
     async def health(_: web.Request) -> web.Response:
         return _probe(healthy(), "The poll loop is stuck: restart the exporter.")

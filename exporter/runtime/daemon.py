@@ -65,7 +65,7 @@ class Daemon:
         loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._stop_requested.set)
-        app = application(self._api, self._exposition.page, self._healthy, lambda: self._monitor.fresh)
+        app = application(self._api, self._exposition.packed_page, self._healthy, lambda: self._monitor.fresh)
         async with contextlib.AsyncExitStack() as stack:
             for service in self._services:
                 stack.push_async_callback(service.stop)

@@ -1,7 +1,6 @@
-"""Renders the `/metrics` page once per poll, and serves it as bytes."""
+"""Renders the `/metrics` page once per poll, and keeps it for the scrapes."""
 
 import asyncio
-import io
 import itertools
 import logging
 import math
@@ -16,11 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 from prometheus_client import Metric, generate_latest
 
+from exporter.http.packed import PackedBody
 from exporter.runtime.service import Service
 
 log = logging.getLogger(__name__)
 
-CHUNK_BYTES = 1 << 18
+CHUNK_BYTES = 1 << 16
 """Rendering yields to other tasks after about this much text."""
 
 
@@ -98,28 +98,28 @@ class _SingleCollector:
 
 @dataclass
 class _PageBuilder:
-    fresh: io.BytesIO = field(default_factory=io.BytesIO)
-    """It gives its contents without a copy, which matters for a page of many megabytes."""
-    stale: list[bytes] = field(default_factory=list)
+    fresh: PackedBody = field(default_factory=PackedBody)
+    stale: PackedBody = field(default_factory=PackedBody)
     fresh_until: float = math.inf
 
     async def add(self, family: Metric) -> None:
         if not isinstance(family, GaugeTable):
             text = generate_latest(_SingleCollector(family))
-            self.fresh.write(text)
+            self.fresh.append(text)
             self.stale.append(text)
             return
         self.fresh_until = min(self.fresh_until, family.fresh_until)
-        self.stale += family.text(family.afterwards)
+        for chunk in family.text(family.afterwards):
+            self.stale.append(chunk)
         for chunk in family.text(family.rows):
-            self.fresh.write(chunk)
+            self.fresh.append(chunk)
             await asyncio.sleep(0)
 
 
 class Exposition:
     def __init__(self, services: Sequence[Service]) -> None:
         self._services = services
-        self._fresh = self._stale = b""
+        self._fresh = self._stale = PackedBody()
         self._fresh_until = math.inf
 
     async def render(self) -> None:
@@ -131,9 +131,12 @@ class Exposition:
                     await builder.add(family)
             except Exception:
                 log.exception("metrics of %s left out", type(service).__name__)
-        self._fresh, self._stale = builder.fresh.getvalue(), b"".join(builder.stale)
+        self._fresh, self._stale = builder.fresh, builder.stale
         self._fresh_until = builder.fresh_until
 
     def page(self) -> bytes:
+        return b"".join(self.packed_page())
+
+    def packed_page(self) -> PackedBody:
         """Return the page. Its age is checked here, because a hung poll loop renders no new one."""
         return self._fresh if time.monotonic() < self._fresh_until else self._stale

@@ -2,8 +2,8 @@
 
 It draws 1,000 groups with mixed habits, half of them with a fault, as ten simulated clusters. The real
 monitor watches each for 65 minutes at its default settings, and promtool runs the shipped alerts on its
-metrics. `tests/support/simulated_fleet.py` has the model. A fault has the right cause if the group shows that cause
-at the end.
+metrics. `tests/support/simulated_fleet.py` has the model. A fault has the right cause if the group shows
+that cause at the end.
 """
 
 import argparse
