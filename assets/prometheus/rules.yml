@@ -174,6 +174,32 @@ groups:
           description: *pipeline_rule
           runbook_url: docs/runbook.md#validator-paused
 
+      - alert: GeowatchValidatorLostRecords
+        # A worker often finds a gap as it starts, before the first scrape. `increase` does not see that first value.
+        expr: |
+          sum without (instance, pod) (
+            increase(spatial_validator_lost_records_total[1h]) > 0
+            or (spatial_validator_lost_records_total > 0 unless spatial_validator_lost_records_total offset 1h)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: Events were deleted from the validator's input before it read them.
+          runbook_url: docs/runbook.md#records_lost
+
+      - alert: GeowatchValidatorInputReset
+        # The reason `expired` is the alert above.
+        expr: |
+          sum without (instance, pod) (
+            increase(spatial_validator_input_resets_total{reason!="expired"}[1h]) > 0
+            or (spatial_validator_input_resets_total{reason!="expired"} > 0 unless spatial_validator_input_resets_total offset 1h)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "The validator could not continue at its commit ({{ $labels.reason }}), so its input may have a gap."
+          runbook_url: docs/runbook.md#input-reset
+
   - name: geowatch-salting
     rules:
       - alert: GeowatchSaltNotAdopted
@@ -184,6 +210,24 @@ groups:
         annotations:
           summary: "Producers of {{ $labels.topic }} do not all follow the salted set."
           runbook_url: docs/runbook.md#salt-not-adopted
+
+      - alert: GeowatchHandoverAbandoned
+        expr: max without (instance, pod, phase) (spatial_validator_handover_partitions{phase="abandoned"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A handover timed out, so {{ $value }} input partitions do not use the newest salted set."
+          runbook_url: docs/runbook.md#handover-abandoned
+
+      - alert: GeowatchAutoSaltStopped
+        expr: max without (instance, pod, state) (spatial_auto_salt{state="stopped"}) == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "auto_salt has stopped on {{ $labels.topic }}, because a change missed its prediction."
+          runbook_url: docs/runbook.md#auto_salt-stopped
 
   - name: geowatch-exporter
     rules:

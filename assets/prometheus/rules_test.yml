@@ -356,6 +356,79 @@ tests:
               summary: "Producers of t do not all follow the salted set."
               runbook_url: docs/runbook.md#salt-not-adopted
 
+  - name: the validator's lost records, also if they are found before the first scrape
+    interval: 1m
+    input_series:
+      - series: 'spatial_validator_lost_records_total{job="j"}'
+        values: 0x69 40x80
+      - series: 'spatial_validator_lost_records_total{job="started"}'
+        values: _x70 40x80
+    alert_rule_test:
+      - {alertname: GeowatchValidatorLostRecords, eval_time: 69m, exp_alerts: []}
+      - {alertname: GeowatchValidatorLostRecords, eval_time: 135m, exp_alerts: []}
+      - alertname: GeowatchValidatorLostRecords
+        eval_time: 71m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j}
+            exp_annotations: &lost
+              summary: "Events were deleted from the validator's input before it read them."
+              runbook_url: docs/runbook.md#records_lost
+          - exp_labels: {severity: warning, job: started}
+            exp_annotations: *lost
+
+  - name: a reset of the validator's input, other than by retention
+    interval: 1m
+    input_series:
+      - series: 'spatial_validator_input_resets_total{job="j", reason="truncated"}'
+        values: 0x4 1x5
+      - series: 'spatial_validator_input_resets_total{job="j", reason="expired"}'
+        values: 0x4 1x5
+      - series: 'spatial_validator_input_resets_total{job="j", reason="recreated"}'
+        values: 0x10
+    alert_rule_test:
+      - {alertname: GeowatchValidatorInputReset, eval_time: 4m, exp_alerts: []}
+      - alertname: GeowatchValidatorInputReset
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, reason: truncated}
+            exp_annotations:
+              summary: "The validator could not continue at its commit (truncated), so its input may have a gap."
+              runbook_url: docs/runbook.md#input-reset
+
+  - name: a handover that timed out, but not one that holds records
+    interval: 1m
+    input_series:
+      - series: 'spatial_validator_handover_partitions{job="j", phase="holding"}'
+        values: 2x9 0x10
+      - series: 'spatial_validator_handover_partitions{job="j", phase="abandoned"}'
+        values: 0x9 2x10
+    alert_rule_test:
+      - {alertname: GeowatchHandoverAbandoned, eval_time: 14m, exp_alerts: []}
+      - alertname: GeowatchHandoverAbandoned
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j}
+            exp_annotations:
+              summary: "A handover timed out, so 2 input partitions do not use the newest salted set."
+              runbook_url: docs/runbook.md#handover-abandoned
+
+  - name: auto_salt that stopped itself, but not one that a person switched off
+    interval: 1m
+    input_series:
+      - series: 'spatial_auto_salt{job="j", topic="t", state="stopped"}'
+        values: 0x4 1x5
+      - series: 'spatial_auto_salt{job="j", topic="manual", state="off"}'
+        values: 1x10
+    alert_rule_test:
+      - {alertname: GeowatchAutoSaltStopped, eval_time: 4m, exp_alerts: []}
+      - alertname: GeowatchAutoSaltStopped
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, topic: t}
+            exp_annotations:
+              summary: "auto_salt has stopped on t, because a change missed its prediction."
+              runbook_url: docs/runbook.md#auto_salt-stopped
+
   - name: an exporter without a recent poll
     interval: 1m
     input_series:
