@@ -12,6 +12,13 @@ from tests.support.prometheus import scraping
 from tests.support.waiting import until
 
 DASHBOARD = json.loads((ROOT / "assets/grafana/geowatch.json").read_text())
+QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
+NOT_IN_THE_DEMO = {
+    "spatial_auto_salt_decisions_total",
+    "spatial_consumer_members",
+    "spatial_consumer_useful_members",
+}
+"""The demo runs without `auto_salt`, and its broker reports no members. These queries must only be valid."""
 METRIC = re.compile(r"\b(?:spatial|geowatch|kafka|process)_[a-z_]+")
 
 
@@ -31,30 +38,35 @@ def prometheus(demo, tmp_path_factory):
             path = f"/api/v1/topics/{demo.topic}/plan"
             return plan and plan["changes"] and demo.request("POST", path, plan)[0] == 200
 
+        until(lambda: prometheus.values("spatial_salted_version"), lambda: demo.log)
         until(applied, lambda: demo.log, timeout=150, every=1)
         yield prometheus
 
 
 def filled(query, demo):
-    values = {"$job": "geowatch", "$topic": demo.topic, "$group": demo.group, "$__rate_interval": "5m"}
-    return re.sub(r"\$\w+", lambda match: values[match[0]], query)
+    variables = {"$job": "geowatch", "$topic": demo.topic, "$group": demo.group}
+    variables |= {"$__rate_interval": "5m", "$__interval": "1s"}
+    return re.sub(r"\$\w+", lambda match: variables[match[0]], query)
 
 
 def test_every_query_of_the_dashboard_returns_data(demo, prometheus):
-    empty = {
-        filled(target["expr"], demo) for panel in DASHBOARD["panels"] for target in panel.get("targets", ())
-    }
-    assert len(empty) > 20
+    empty = {filled(query, demo) for query in QUERIES}
+    assert len(empty) > 40
 
-    def has_data(query):
-        answer = prometheus.ask("query", query=query) or {"result": ()}
-        return any(series["value"][1] != "NaN" for series in answer["result"])
+    def answered(query):
+        return prometheus.values(query) or NOT_IN_THE_DEMO.intersection(METRIC.findall(query))
 
     def all_answered():
-        empty.difference_update([query for query in empty if has_data(query)])
+        empty.difference_update([query for query in empty if answered(query)])
         return not empty
 
     until(all_answered, lambda: "\n".join(empty), timeout=120, every=1)
+
+
+def test_the_one_change_of_the_salted_set_gives_one_annotation(demo, prometheus):
+    (annotation,) = DASHBOARD["annotations"]["list"]
+    count = f"count_over_time(({filled(annotation['expr'], demo)})[30m:1s])"
+    assert until(lambda: prometheus.values(count)) == [1]
 
 
 @pytest.mark.parametrize("name", ["job", "topic", "group"])
@@ -86,3 +98,4 @@ def test_the_whole_page_is_clean_and_documented(demo):
     documented = set(METRIC.findall((ROOT / "docs/reference/metrics.md").read_text()))
     assert set(re.findall(r"^# TYPE (\S+)", page.decode(), re.MULTILINE)) <= documented
     assert set(METRIC.findall((ROOT / "assets/prometheus/rules.yml").read_text())) <= documented
+    assert set(METRIC.findall(" ".join(QUERIES))) <= documented

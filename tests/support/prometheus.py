@@ -31,6 +31,11 @@ class Prometheus:
             pass
         return None
 
+    def values(self, query):
+        """The numbers that a query gives now, one for each series."""
+        answer = self.ask("query", query=query) or {"result": ()}
+        return [float(series["value"][1]) for series in answer["result"] if series["value"][1] != "NaN"]
+
 
 @contextlib.contextmanager
 def scraping(url, directory):
