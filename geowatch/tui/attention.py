@@ -53,7 +53,8 @@ class Attention:
 def _salting_level(adoption: Adoption | None) -> Level:
     if adoption is None:
         return "ok"
-    return "warning" if adoption.state in ("none", "partial") else "ok"
+    stopped = adoption.auto is not None and adoption.auto.state == "stopped"
+    return "warning" if stopped or adoption.state in ("none", "partial") else "ok"
 
 
 def _validator_level(state: ValidatorState | None) -> Level:

@@ -1,4 +1,4 @@
-"""How quickly the dashboard answers, with 1,000 partitions and 5,000 cells.
+"""How quickly the dashboard answers, with 1,000 partitions and 5,000 cells, and with 1,000 groups.
 
 The real `geowatch` command runs in a pseudo-terminal of 160×50. A server in this process gives it fixed
 answers of that size, whose rates change at every poll, so only the dashboard's own work is measured.
@@ -6,6 +6,8 @@ answers of that size, whose rates change at every poll, so only the dashboard's 
 - First paint: from starting the process until the verdict is on the terminal.
 - A key: from writing it to the terminal until text that only its effect draws comes back. Polling goes on.
 - Idle: the process's CPU time over wall time, with no key pressed.
+- The large cluster has 100 topics of 100 partitions, with ten groups each. As the exporter does, the server
+  sends only the partitions that the request allows. `geowatch status` is timed on it from start to exit.
 
 The CPU column is the dashboard's own time, which says more than wall time on a busy machine.
 """
@@ -14,6 +16,7 @@ import argparse
 import asyncio
 import contextlib
 import fcntl
+import functools
 import itertools
 import os
 import pty
@@ -34,7 +37,7 @@ from tests.support.machine import free_port
 from tests.tui import incident
 
 PARTITIONS, CELLS = 1000, 5000
-KEY_SECONDS, PAINT_SECONDS, IDLE_SHARE = 0.1, 1.5, 0.05
+KEY_SECONDS, LOAD_SECONDS, PAINT_SECONDS, IDLE_SHARE = 0.1, 0.5, 1.5, 0.05
 RATES = [9000] + [2000 - n for n in range(1, PARTITIONS)]
 COLOURS = re.compile(rb"\x1b\[[0-9;]*m")
 
@@ -46,6 +49,8 @@ def answers():
     models = {
         "whoami": [Identity(name="bench", scopes=["read", "write"], version="1")],
         "state": [incident.state([rate + more for rate in RATES]) for more in (0, 150)],
+        "adoption": [incident.adoption()],
+        "validator": [incident.validator()],
         "history": [incident.history()],
         "cells": [cells, cells.model_copy(update={"cells": busier})],
         "few cells": [incident.cells(count=30)],
@@ -57,12 +62,20 @@ def answers():
     }
 
 
+@functools.cache
+def large_state(limit, topic, group, more):
+    return incident.large_state(limit and int(limit), (topic, group), more=more).model_dump_json()
+
+
 @contextlib.asynccontextmanager
-async def serving():
-    bodies, port = answers(), free_port()
+async def serving(large=False):
+    bodies, port, more = answers(), free_port(), itertools.cycle((0, 15))
 
     async def answer(request):
         name = "few cells" if "partition" in request.query else request.path.rsplit("/", 1)[1]
+        if large and name == "state":
+            query = (request.query.get(key) for key in ("max_partitions", "topic", "group"))
+            return web.Response(text=large_state(*query, next(more)), content_type="application/json")
         return web.Response(text=next(bodies[name]), content_type="application/json")
 
     runner = web.ServerRunner(web.Server(answer, access_log=None))
@@ -118,10 +131,10 @@ class Terminal:
         os.close(self.child_fd)
 
 
-async def first_paint(url):
+async def first_paint(url, text):
     start = time.perf_counter()
     with contextlib.closing(Terminal(url)) as terminal:
-        await terminal.wait_for("of its traffic")
+        await terminal.wait_for(text)
         return time.perf_counter() - start, terminal.cpu()
 
 
@@ -159,6 +172,24 @@ async def measure(terminal, presses, idle_seconds):
     return keys, idle
 
 
+async def measure_large(terminal, presses, idle_seconds):
+    await terminal.wait_for("Top cells on partition 0")
+    idle = await terminal.idle(idle_seconds)
+    moves = [await terminal.time_key("j", f"Summary {n:04}.") for n in range(1, presses + 1)]
+    loads = [await terminal.time_key(key, "Partitions · 100") for key in "G" + "k" * (presses // 2)]
+    return moves, loads, idle
+
+
+async def run_status(url):
+    start, before = time.perf_counter(), sum(os.times()[2:4])
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "geowatch", "status", "--url", url, stdout=subprocess.PIPE
+    )
+    output, _ = await process.communicate()
+    assert output.startswith(b"OK: 1,000 groups"), output[:200]
+    return time.perf_counter() - start, sum(os.times()[2:4]) - before
+
+
 def verdict(met):
     return "met" if met else "MISSED"
 
@@ -173,11 +204,21 @@ def report(name, timings, target):
     )
 
 
+def report_idle(name, share):
+    print(f"idle on {name:8}{share:6.1%} of a core, target {IDLE_SHARE:.0%}", verdict(share < IDLE_SHARE))
+
+
 async def main(quick):
+    starts, presses, idle_seconds = (2, 10, 4) if quick else (5, 40, 20)
     async with serving() as url:
-        paints = [await first_paint(url) for _ in range(2 if quick else 5)]
+        paints = [await first_paint(url, "of its traffic") for _ in range(starts)]
         with contextlib.closing(Terminal(url)) as terminal:
-            keys, idle = await measure(terminal, 10 if quick else 40, 5 if quick else 20)
+            keys, idle = await measure(terminal, presses, idle_seconds)
+    async with serving(large=True) as url:
+        large_paints = [await first_paint(url, "Summary 0000.") for _ in range(starts)]
+        statuses = [await run_status(url) for _ in range(starts)]
+        with contextlib.closing(Terminal(url)) as terminal:
+            moves, loads, large_idle = await measure_large(terminal, presses, idle_seconds)
     print(
         f"{'milliseconds':16}{'n':>4}",
         *(f"{title:>7}" for title in ("median", "p95", "most", "CPU", "target")),
@@ -186,7 +227,13 @@ async def main(quick):
     for name, timings in keys.items():
         report(name, timings, KEY_SECONDS)
     for name, share in idle.items():
-        print(f"idle on {name:8}{share:6.1%} of a core, target {IDLE_SHARE:.0%}", verdict(share < IDLE_SHARE))
+        report_idle(name, share)
+    print("With 1,000 groups of 100 partitions:")
+    report("first paint", large_paints, PAINT_SECONDS)
+    report("next group", moves, KEY_SECONDS)
+    report("its partitions", loads, LOAD_SECONDS)
+    report("status", statuses, PAINT_SECONDS)
+    report_idle("Streams", large_idle)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import h3
 
 from geowatch.api import deadletters as dlq
 from geowatch.api.cells import Cell, Cells, EventFields, PartitionShare
+from geowatch.api.handover import Handover, Overtaken, PartitionHandover
 from geowatch.api.plan import HandoverPrediction, Plan, Prediction
 from geowatch.api.salting import Adoption, Change, Changes, EntryAdoption
 from geowatch.api.state import (
@@ -22,7 +23,7 @@ from geowatch.api.state import (
     State,
     TopicState,
 )
-from geowatch.api.validator import Layer, RuleCount, ValidatorState, Worker
+from geowatch.api.validator import InputPartition, Layer, RuleCount, ValidatorState, Worker
 from geowatch.keys.salted import Entry
 
 NOW = datetime(2026, 3, 1, 3, 15, tzinfo=UTC)
@@ -317,7 +318,35 @@ def validator():
         ],
         workers=[Worker(number=n, pid=4100 + n, state="running", rate=921) for n in range(2)],
         layer=Layer(source="zones.geojson", areas=263, age_seconds=260_000),
+        partitions=[
+            InputPartition(partition=n, latency_p50=0.012, latency_p99=0.06 + n / 200, rejected=1540 + n)
+            for n in range(12)
+        ],
     )
+
+
+def troubled_validator():
+    """A handover holds two partitions, a quota slows a worker, and some of the input was lost earlier."""
+    state = validator()
+    awaited = {"version": 2, "target": 3, "awaited_group": "dispatch", "awaited_partition": 4}
+    held = [
+        PartitionHandover(partition=4, phase="holding", seconds=48, held_records=35_600, **awaited),
+        PartitionHandover(partition=6, phase="waiting", seconds=50, **awaited),
+    ]
+    measured = Overtaken(version=3, group="dispatch", events=0, final=False)
+    damaged = state.partitions[9].model_copy(update={"lost": 1200, "delivery_errors": 2})
+    slowed = state.workers[1].model_copy(update={"error": "A Kafka quota delays its writes."})
+    changes = {
+        "exactly_once": True,
+        "rekey": True,
+        "handover": Handover(version=3, timeout_seconds=300, partitions=held, overtaken=[measured]),
+        "lost_records": 1200,
+        "input_resets": {"expired": 1, "truncated": 1},
+        "throttled_seconds": 14,
+        "partitions": [damaged if work.partition == 9 else work for work in state.partitions],
+        "workers": [state.workers[0], slowed],
+    }
+    return state.model_copy(update=changes)
 
 
 def summary():

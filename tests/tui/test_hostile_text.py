@@ -17,7 +17,19 @@ HOSTILE = "[/x][b]\x1b[2J\x9b\x00\u202e東京e\u0301[@click=app.quit]\r\n\x1b]52
 SHOWN = r"[/x][b]\x1b"
 FIELDS = {
     *("topic", "group", "summary", "owner", "label", "place", "who", "why", "flag", "rule", "reason", "key"),
-    *("source", "error", "input_topic", "output_topic", "dlq_topic", "payload", "cause", "ignored", "entity"),
+    *(
+        "source",
+        "error",
+        "input_topic",
+        "output_topic",
+        "dlq_topic",
+        "payload",
+        "cause",
+        "ignored",
+        "entity",
+        "awaited_group",
+        "phase",
+    ),
 }
 
 
@@ -38,7 +50,7 @@ def with_hostile_text(value, field=None):
 
 
 def hostile_exporter():
-    client = FakeClient()
+    client = FakeClient(validator=incident.troubled_validator())
     client.letters = client.letters[:10]
     for name, answer in client.answers.items():
         client.answers[name] = (

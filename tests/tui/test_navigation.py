@@ -61,7 +61,8 @@ async def test_every_column_of_every_table_sorts():
                 for column in rows.columns:
                     rows.sort(column, descending=False)
                     values = [column.value(row) for row in rows.shown]
-                    assert values == sorted(values), column.title
+                    known = sorted(value for value in values if value is not None)
+                    assert values == known + [None] * (len(values) - len(known)), column.title
 
 
 async def test_the_mouse_works_on_tabs_rows_headings_the_map_and_buttons():

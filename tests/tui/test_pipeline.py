@@ -2,6 +2,7 @@
 
 import pytest
 
+from geowatch.api.salting import AutoSalt
 from geowatch.api.validator import Layer
 from tests.tui import incident
 from tests.tui.driver import LARGE, open_dashboard
@@ -23,6 +24,8 @@ def calm_client(**answers):
 async def test_a_tab_is_marked_while_its_view_has_a_problem():
     client = calm_client()
     stale_layer = Layer(source="zones.geojson", areas=1, age_seconds=1, error="The file is missing.")
+    stopped = AutoSalt(state="stopped", summary="A result missed its prediction.")
+    auto_stopped = client.answers["adoption"].model_copy(update={"auto": stopped})
     calm = "1 Streams  2 Cells  3 Salted set  4 Dead letters  5 Validator "
     async with open_dashboard(client) as ui:
         await ui.press("2")
@@ -32,6 +35,8 @@ async def test_a_tab_is_marked_while_its_view_has_a_problem():
             ({"state": calm_state(level="critical", cause="breaker")}, "Dead letters  5 Validator▲"),
             ({"state": calm_state(cause="handover")}, calm),
             ({"adoption": incident.adoption()}, "Salted set! 4"),
+            ({}, calm),
+            ({"adoption": auto_stopped}, "Salted set! 4"),
             ({"validator": incident.validator().model_copy(update={"layer": stale_layer})}, "Validator!"),
             ({}, calm),
         ]:

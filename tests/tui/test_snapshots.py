@@ -47,6 +47,14 @@ async def test_rejections_lead_and_a_skew_in_bytes_is_shown_in_bytes(size):
         await assert_frame(ui, "troubled", "on partition 4 by bytes", "Midtown", "Last 60 min")
 
 
+async def test_a_handover_a_quota_and_lost_records_on_the_validators_screen(size):
+    async with open_dashboard(FakeClient(validator=incident.troubled_validator()), size) as ui:
+        await ui.press("5")
+        await assert_frame(ui, "handover", "WAITS FOR", "Validator!")
+        await ui.press("i")
+        await ui.wait_for("Close", "Lost: 1,200 records", "lost its newest records", "workers by 14 s")
+
+
 async def test_dialogs_that_inform(size):
     async with open_dashboard(FakeClient(), size) as ui:
         for keys, name, ready in [

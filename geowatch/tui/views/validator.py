@@ -1,4 +1,4 @@
-"""The Validator view shows throughput, rejections and workers, and reloads the areas."""
+"""The Validator view shows throughput, rejections, workers and input partitions, and reloads the areas."""
 
 from collections.abc import Awaitable
 
@@ -8,7 +8,7 @@ from textual.containers import Horizontal
 from geowatch.api.validator import Layer, ValidatorState
 from geowatch.text import counted, duration
 from geowatch.tui.commands import Command
-from geowatch.tui.dialogs.dialog import Dialog, Option
+from geowatch.tui.dialogs.dialog import Dialog, Option, TextDialog
 from geowatch.tui.draw import validator
 from geowatch.tui.draw.lines import Line, centred_text, wrap
 from geowatch.tui.requests import BackgroundCall, PolledResource
@@ -65,19 +65,27 @@ class ValidatorView(View):
         self.flow = Canvas(session, self._draw_flow, "flow", "panel chart")
         self.rules = Table(session, validator.RULES, lambda row: row.rule, "verdicts")
         self.workers_table = Table(session, validator.WORKERS, lambda row: row.number, "workers")
-        self.panes = [self.rules, self.workers_table, self.heading, self.flow]
+        self.inputs = Table(session, validator.INPUTS, lambda row: row.work.partition, "inputs")
+        self.panes = [self.rules, self.workers_table, self.inputs, self.heading, self.flow]
         self.commands = [
-            Command("l", "Reload areas", "Reload the areas from their source now", self._reload, "write")
+            Command("l", "Reload areas", "Reload the areas from their source now", self._reload, "write"),
+            Command("i", "Notices", "Show all of the validator's notices", self._show_notices, shown=False),
         ]
 
     def compose(self) -> ComposeResult:
-        yield from (self.heading, self.flow, Horizontal(self.rules, self.workers_table, id="checks"))
+        yield from (self.heading, self.flow)
+        yield Horizontal(self.rules, self.workers_table, id="checks")
+        yield self.inputs
 
     def load(self) -> None:
         self.validator.follow(self.client.validator)
         state = self.validator.value
         self.rules.rows.update(sorted(state.rules, key=lambda rule: -rule.total) if state else [])
         self.workers_table.rows.update(state.workers if state else [])
+        self.inputs.rows.update(validator.input_rows(state) if state else [])
+        self.inputs.empty = "No partition has been read yet." if state else ""
+        self.inputs.set_title(f"Input partitions · {self.inputs.count}")
+        self.flow.set_class(bool(state and validator.notices(state)), "-crowded")
         self.rules.empty = "No event has been checked yet." if state else ""
         self.workers_table.empty = "This exporter runs no workers." if state else ""
         self.flow.set_title("Recent rates", self.stale_note(self.validator))
@@ -88,13 +96,26 @@ class ValidatorView(View):
         if (state := self.validator.value) is None:
             return []
         gap: list[Line] = [[]] if self.heading.tall else []
-        return [*validator.heading(state, width), *gap, *validator.tiles(state, width)]
+        return [
+            *validator.heading(state, width, tall=self.heading.tall),
+            *gap,
+            *validator.tiles(state, width),
+        ]
 
     def _draw_flow(self, width: int, height: int) -> list[Line]:
         state = self.validator.value
         if state is None or not state.rate_history:
             return centred_text(empty_text(self.validator, "No rates yet."), width, height)
         return validator.flow(state, width, height)
+
+    def _show_notices(self) -> Awaitable[object]:
+        state = self.validator.value
+        texts = (validator.notices(state) if state else []) or ["There are no notices."]
+
+        def write(width: int) -> list[Line]:
+            return [line for text in texts for line in wrap(text, width, lead="• ")]
+
+        return self.app.push_screen(TextDialog(self.session, "Validator", write))
 
     def _reload(self) -> Awaitable[object] | None:
         if self.validator.value is None or self.validator.value.layer is None:
