@@ -6,9 +6,19 @@ import signal
 
 import psutil
 
+from geowatch.brokers import BrokerError
 from tests.support.waiting import eventually
 
 PROCESS_FAULTS = {"kill_workers": 6, "kill_one": 3, "end_one": 1, "kill_daemon": 2, "join": 3, "leave": 3}
+TWENTY_FAULTS = PROCESS_FAULTS | {
+    "kill_workers": 5,
+    "kill_one": 2,
+    "freeze_one": 2,
+    "kill_host": 1,
+    "restart_broker": 1,
+}
+QUICK_RETURN = {"broker.session.timeout.ms": 6000, "broker.heartbeat.interval.ms": 500}
+"""Broker settings. A lone broker that was killed may register again only when its old session has ended."""
 
 
 def is_gone(process):
@@ -27,12 +37,13 @@ class FaultInjector:
         self._orphans = []
         self.exporter = start_exporter(pipeline.config(workers=self._workers, **config))
 
-    async def run(self, faults, events):
+    async def run(self, faults, events, on_fault=lambda fault: None):
         """Send `events` events. `faults` maps the name of each fault to how often it is injected."""
         plan = [fault for fault, times in faults.items() for _ in range(times)]
         self._random.shuffle(plan)
         for fault in plan:
             await self._make_busy(events // len(plan))
+            on_fault(fault)
             await getattr(self, fault)()
         await self.pipeline.drained()
         await eventually(lambda: all(map(is_gone, self._orphans)), "the workers died with their daemon")
@@ -71,6 +82,25 @@ class FaultInjector:
         process = self._random.choice(self._processes)
         self._signal([process], signal.SIGTERM)
         await eventually(lambda: is_gone(process))
+
+    async def freeze_one(self):
+        """Freeze a worker until the group has dropped it and the others have done its work. Then wake it."""
+        process, pipeline = self._random.choice(self._processes), self.pipeline
+        member = process.cmdline()[-2]
+
+        async def dropped():
+            with contextlib.suppress(BrokerError):
+                group = await pipeline.broker.members(pipeline.group)
+                owners = group.owners.values()
+                return bool(owners) == (self._workers > 1) and not any(member in owner for owner in owners)
+
+        process.suspend()
+        try:
+            await eventually(dropped, every=0.25)
+            if self._workers > 1:
+                await pipeline.drained()
+        finally:
+            process.resume()
 
     async def kill_daemon(self):
         self._orphans += self._processes

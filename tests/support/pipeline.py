@@ -131,9 +131,24 @@ class Pipeline:
     async def partitions(self, topic):
         found = defaultdict(list)
         for partition, marks in (await self._watermarks(topic)).items():
-            async for record in self.broker.scan(partition, marks.start_position, marks.end_position):
-                found[partition.number].append(record)
+            if records := await self._read_to_end(partition, marks):
+                found[partition.number] = records
         return found
+
+    async def _read_to_end(self, partition, marks):
+        """A transaction's markers arrive one by one, so wait for those that are still missing."""
+        position, records = marks.start_position, []
+
+        async def at_end():
+            nonlocal position
+            fetched = await self.broker.read(partition, position, wait=0.05)
+            records.extend(fetched.records)
+            position = fetched.next_position
+            return position >= marks.end_position
+
+        if position < marks.end_position:
+            await eventually(at_end, f"no transaction is open on {partition}", every=0)
+        return records
 
     async def records(self, topic):
         return [record for records in (await self.partitions(topic)).values() for record in records]

@@ -31,9 +31,9 @@ class WorkerProbe:
 
 
 @contextlib.asynccontextmanager
-async def working(pipeline, broker_settings=None, **keys):
+async def working(pipeline, broker_settings=None, member="worker", **keys):
     async with (broker_settings or pipeline.backend.settings).connect() as broker:
-        worker = WorkerLoop(broker, worker_config(pipeline, **keys), "worker")
+        worker = WorkerLoop(broker, worker_config(pipeline, **keys), member)
         running = asyncio.create_task(worker.run())
         try:
             yield WorkerProbe(worker, running)

@@ -7,8 +7,6 @@ its crash journal.
 import asyncio
 import gc
 import logging
-import os
-import resource
 import signal
 import socket
 import sys
@@ -17,16 +15,13 @@ import uvloop
 
 from exporter.runtime.logs import configure_logs
 from exporter.validator.messages import WorkerConfig, receive, send
-from exporter.validator.worker.journal import CrashJournal
+from exporter.validator.worker.journal import CrashJournal, limit_memory
 from exporter.validator.worker.loop import WorkerLoop
 from geowatch.tasks import cancel_and_wait
 
 log = logging.getLogger("exporter.validator")
 
 REPORT_SECONDS = 0.25
-MEMORY_CHECK_SECONDS = 0.1
-MEMORY_GROWTH_BYTES = 768 << 20
-"""A worker exits when it has grown by this much since it loaded its rules and areas."""
 EXIT_SECONDS = 30
 """A worker exits within this time after SIGTERM or the daemon's death, even if the broker hangs."""
 
@@ -45,7 +40,7 @@ async def _run(member: str, journal: CrashJournal) -> None:
             for job in (
                 _receive_configs(worker, reader),
                 _send_reports(worker, writer),
-                _limit_memory(worker, journal),
+                limit_memory(journal, lambda: worker.loaded_config),
             )
         ]
         try:
@@ -68,23 +63,6 @@ async def _send_reports(worker: WorkerLoop, writer: asyncio.StreamWriter) -> Non
         if not writer.is_closing() and not writer.transport.get_write_buffer_size():
             send(writer, worker.report())
         await asyncio.sleep(REPORT_SECONDS)
-
-
-async def _limit_memory(worker: WorkerLoop, journal: CrashJournal) -> None:
-    """Exit before the host runs out of memory. librdkafka expands a whole fetch, however large it becomes."""
-    config, baseline = None, 0
-    while True:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        if config is None or config is not worker.loaded_config:
-            config, baseline = worker.loaded_config, peak
-        elif peak - baseline > MEMORY_GROWTH_BYTES:
-            journal.note_out_of_memory()
-            log.error(
-                "the worker has grown by %d MiB; its successor will read in small pieces",
-                peak - baseline >> 20,
-            )
-            os._exit(1)
-        await asyncio.sleep(MEMORY_CHECK_SECONDS)
 
 
 def _stop(worker: WorkerLoop) -> None:

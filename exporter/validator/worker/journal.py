@@ -3,14 +3,25 @@
 The successor checks those events one at a time. If it dies too, the event that it was checking is known.
 """
 
+import asyncio
 import contextlib
+import logging
 import os
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+import resource
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from geowatch.brokers import Batch
 from geowatch.errors import GeowatchError
+
+log = logging.getLogger(__name__)
+
+MEMORY_GROWTH_BYTES = 768 << 20
+"""A worker exits when it has grown by this much since it loaded its rules and areas."""
+MEMORY_CHECK_SECONDS = 0.1
+_MEMORY_FILE = Path("/proc/self/statm")
 
 EventId = tuple[int, int]
 """A partition and a position."""
@@ -105,3 +116,19 @@ class CrashJournal:
     def _save(self) -> None:
         if self._descriptor is not None:
             os.pwrite(self._descriptor, pickle.dumps(self._state), 0)
+
+
+async def limit_memory(journal: CrashJournal, loaded_config: Callable[[], object | None]) -> None:
+    """Exit before the host runs out of memory. librdkafka expands a whole fetch, however large it becomes."""
+    config, baseline = None, 0
+    while _MEMORY_FILE.exists():  # Only Linux has it.
+        resident = int(_MEMORY_FILE.read_bytes().split()[1]) * resource.getpagesize()
+        if config is None or config is not loaded_config():
+            config, baseline = loaded_config(), resident
+        elif (growth := resident - baseline) > MEMORY_GROWTH_BYTES:
+            journal.note_out_of_memory()
+            log.error(
+                "the worker has grown by %d MiB, so its successor will read in small pieces", growth >> 20
+            )
+            os._exit(1)
+        await asyncio.sleep(MEMORY_CHECK_SECONDS)

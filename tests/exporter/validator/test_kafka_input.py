@@ -1,6 +1,9 @@
 """The validator with Kafka's own features: codecs, transactions, retention and added partitions."""
 
 import pytest
+from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.record.util import calc_crc32c
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
@@ -75,6 +78,27 @@ async def test_a_batch_that_expands_beyond_the_limit_ends_in_a_pointer(pipeline)
     assert headers["payload_omitted"] == "unknown"
 
 
+async def test_a_header_name_that_is_not_utf8_holds_up_no_event(pipeline):
+    pipeline.create(partitions=1)
+    await pipeline.send(1)
+    builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 1 << 20)
+    builder.append(0, None, b"k", event(1).value, [("né", b"v")])
+    data = bytes(builder.build()).replace("é".encode(), b"\xff\xff")
+    data = data[:17] + calc_crc32c(data[21:]).to_bytes(4) + data[21:]
+    request = ProduceRequest(None, -1, 60_000, [(pipeline.input, [(0, data)])])
+    await pipeline.broker.cluster.ask_leader(Partition(pipeline.input, 0), "Write", request)
+    pipeline.sent += 1
+    async with working(pipeline):
+        await pipeline.drained()
+        await pipeline.send(1)
+        await pipeline.drained()
+    assert [headers_of(record) for record in await pipeline.records(pipeline.output)] == [
+        {},
+        {"n\ufffd\ufffd": "v"},
+        {},
+    ]
+
+
 async def test_reading_goes_on_from_the_start_of_the_log_when_the_commit_has_expired(pipeline, caplog):
     pipeline.create(partitions=1)
     await pipeline.send(10)
@@ -84,9 +108,10 @@ async def test_reading_goes_on_from_the_start_of_the_log_when_the_commit_has_exp
     admin = pipeline.backend.admin()
     for deletion in admin.delete_records([TopicPartition(pipeline.input, 0, 20)]).values():
         deletion.result()
-    async with working(pipeline):
+    async with working(pipeline) as worker:
         await pipeline.drained()
     assert await pipeline.numbers(pipeline.output) == {*range(10), *range(20, 30)}
+    assert (worker.counts.partition_errors, worker.counts.resets) == ({(0, "lost"): 10}, {"expired": 1})
     assert "Offset 10 of" in caplog.text
 
 

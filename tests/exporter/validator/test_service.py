@@ -54,10 +54,17 @@ async def test_counts_are_summed_over_workers_and_outlive_them(pipeline, start_e
     assert exporter.metric("spatial_validator_rejections_total", rule="STR_AOI_001") == 0
     assert exporter.metric("spatial_validator_partition_rejections_total") == 20
     assert exporter.metric("spatial_validator_latency_seconds_bucket", le="1800.0") == 940
+    assert exporter.metric("spatial_validator_partition_latency_seconds_bucket", le="1800.0") == 940
+    assert exporter.metric("spatial_validator_partition_errors_total", kind="rejected") == 20
+    assert exporter.metric("spatial_validator_lost_records_total") == 0
     assert exporter.metric("spatial_validator_restarts_total") == 1
     async with exporter.client() as client:
         state = await client.validator()
     assert (state.valid, state.rejected, state.workers, state.rate) == (920, 20, [], None)
+    assert ([own.partition for own in state.partitions], sum(own.rejected for own in state.partitions)) == (
+        [0, 1, 2],
+        20,
+    )
 
 
 async def test_a_frozen_worker_is_replaced(pipeline, start_exporter):

@@ -202,3 +202,26 @@ async def test_rekey_gives_the_keys_that_a_following_producer_would(pipeline):
             assert headers_of(record) == added
             salted += cell in (by_entity, split)
     assert worker.counts.rekeyed == salted > 100
+
+
+@on_kafka
+async def test_a_tombstone_can_be_passed_on_but_a_record_without_a_key_cannot(pipeline):
+    pipeline.create(1)
+    await pipeline.write(
+        [event(0), ProducerRecord(b"gone", None, [("op", b"d")]), ProducerRecord(None, None)]
+    )
+    async with working(pipeline, tombstones="pass") as worker:
+        await pipeline.drained()
+    _, tombstone = await pipeline.records(pipeline.output)
+    assert (tombstone.key, tombstone.value, headers_of(tombstone)) == (b"gone", None, {"op": "d"})
+    assert (worker.counts.valid, worker.counts.rejections) == (2, {"STR_PARSE_001": 1})
+
+
+async def test_a_new_group_can_start_at_the_end_and_then_keeps_its_place(pipeline):
+    await pipeline.create().send(30)
+    async with working(pipeline, start="latest"):
+        await pipeline.drained()
+    await pipeline.send(10)
+    async with working(pipeline, start="latest"):
+        await pipeline.drained()
+    assert await pipeline.numbers(pipeline.output) == set(range(30, 40))

@@ -44,6 +44,8 @@ LEAVE_SECONDS = 2
 RETRY_SECONDS = 0.5
 
 _FIRST_CHUNK, _CHUNK_GROWTH = 32, 8
+_LARGEST_CHUNK = 1000
+"""So many messages stay in the processor's cache while they are converted."""
 _HEADER_BYTES = 128
 """What even an empty header takes in memory."""
 _UNDECODED = {KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED}
@@ -145,7 +147,12 @@ class GroupMember:
             count += len(messages)
             if len(messages) < chunk:
                 break
-            chunk = min(_CHUNK_GROWTH * chunk, limit - count, (POLL_BYTES - size) * count // max(1, size))
+            chunk = min(
+                _CHUNK_GROWTH * chunk,
+                _LARGEST_CHUNK,
+                limit - count,
+                (POLL_BYTES - size) * count // max(1, size),
+            )
         for cursor, records in found.items():
             cursor.first_polled = records[0].position
         return [

@@ -191,8 +191,8 @@ class KafkaProducer:
         write.rounds.popleft()
         if unsent and self.transaction:
             await self._abort()
-            for aborted in (*self._writes, write):
-                aborted.plan()
+            self._restart()  # The refused batch has left a gap in this client's sequence numbers.
+            write.plan()
         elif unsent:
             write.plan(
                 [*unsent, *(index for later in write.rounds for own in later.values() for index in own)]
