@@ -8,7 +8,7 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from geowatch.brokers import Partition
-from geowatch.brokers.kafka.protocol.batches import MAX_EXPANDED_BYTES
+from geowatch.brokers.interface import MAX_EXPANDED_BYTES
 from tests.support.exporter import geowatch
 from tests.support.machine import data
 from tests.support.pipeline import event, headers_of, number_of

@@ -10,7 +10,7 @@ import cramjam
 from aiokafka.errors import CorruptRecordException
 
 from geowatch.brokers.errors import BrokerError, Refused, TooLarge, Unsupported
-from geowatch.brokers.interface import MAX_EXPANDED_BYTES as MAX_EXPANDED_BYTES
+from geowatch.brokers.interface import MAX_EXPANDED_BYTES
 from geowatch.brokers.kafka.protocol.internals import DefaultRecordBatch
 from geowatch.brokers.kafka.protocol.wire import INT16, Decoder
 from geowatch.brokers.types import FetchResult, Partition, Record, unread

@@ -22,7 +22,7 @@ from geowatch.tasks import cancel_and_wait
 
 log = logging.getLogger(__name__)
 
-POLL_RECORDS = 20_000
+POLL_RECORDS = 30_000
 FIRST_POLL_RECORDS = 5000
 BATCH_SECONDS = 3
 """After a slower batch, polls get smaller. A long batch delays rebalances, and a transaction times out."""

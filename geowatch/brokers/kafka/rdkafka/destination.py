@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geowatch.brokers.errors import Refused, TooLarge
+from geowatch.brokers.interface import MAX_EXPANDED_BYTES
 from geowatch.brokers.kafka.client.admin import WriteRules, write_rules
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.retry import retry
 from geowatch.brokers.kafka.errors import missing
-from geowatch.brokers.kafka.protocol.batches import HEADER, MAX_EXPANDED_BYTES
+from geowatch.brokers.kafka.protocol.batches import HEADER
 from geowatch.brokers.types import ProducerRecord
 from geowatch.keys.partitioners import murmur2_partition
 
@@ -71,7 +72,7 @@ class Destination:
 
     def partitions(self, records: Sequence[ProducerRecord]) -> Ints:
         numbers = [record.partition for record in records]
-        if None in numbers:
+        if None in set(numbers):
             total, first = self.partition_count, next(self._keyless)
             for index, record in enumerate(records):
                 if record.partition is not None:
@@ -83,7 +84,7 @@ class Destination:
                         _cached_partition if len(record.key) <= _LONGEST_CACHED_KEY else murmur2_partition
                     )
                     numbers[index] = choose(record.key, total)
-        found = np.array(numbers, np.int64)
+        found = np.fromiter(numbers, np.int64, len(numbers))
         if len(unknown := found[(found < 0) | (found >= self.partition_count)]):
             raise missing(self.topic, int(unknown[0]))
         return found
@@ -139,12 +140,18 @@ class Destination:
 
 def record_sizes(records: Sequence[ProducerRecord]) -> Ints:
     """Estimate each record's size in a batch before compression, a little too high."""
-    sizes = np.array([len(record.value or b"") + len(record.key or b"") for record in records], np.int64)
+    sizes = np.fromiter(
+        [len(record.value or b"") + len(record.key or b"") for record in records], np.int64, len(records)
+    )
     if any(headers := [record.headers for record in records]):
+        # Binary events share their lists of headers, so each list is measured once.
+        ids = np.fromiter(map(id, headers), np.uint64, len(headers))
+        _, first, shared = np.unique(ids, return_index=True, return_inverse=True)
+        headers = [headers[index] for index in first.tolist()]
         parts = list(chain.from_iterable(chain.from_iterable(headers)))
         "".join(parts[::2]).encode()  # type: ignore[arg-type]  # confluent-kafka crashes on a bad name.
         totals = np.cumsum(np.append(0, _lengths(parts) + _HEADER_OVERHEAD // 2))
-        sizes += np.diff(totals[2 * np.cumsum(_lengths(headers))], prepend=0)
+        sizes += np.diff(totals[2 * np.cumsum(_lengths(headers))], prepend=0)[shared]
     return sizes + _RECORD_OVERHEAD
 
 

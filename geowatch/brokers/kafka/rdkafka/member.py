@@ -16,13 +16,14 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from geowatch.brokers.consumer import Batch, ConsumerEvents, ConsumerOptions
 from geowatch.brokers.errors import TooLarge
+from geowatch.brokers.interface import MAX_EXPANDED_BYTES
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.offsets import watermarks
-from geowatch.brokers.kafka.protocol.batches import MAX_EXPANDED_BYTES, committed_records, rest_of_batch
+from geowatch.brokers.kafka.protocol.batches import decode_batches, rest_of_batch
 from geowatch.brokers.kafka.protocol.fetch import FetchCall, FetchPosition, FetchReply
 from geowatch.brokers.kafka.rdkafka.client import NativeClient, kafka_exception
 from geowatch.brokers.kafka.rdkafka.resume import (
@@ -36,7 +37,7 @@ from geowatch.brokers.types import Partition, Record, Watermarks, unread
 
 log = logging.getLogger(__name__)
 
-POLL_BYTES = 4 << 20
+POLL_BYTES = 5 << 20
 FETCH_BYTES = 1 << 20
 SESSION_SECONDS = 10
 """How long a dead member's partitions wait, unless a member with the same name replaces it sooner."""
@@ -279,6 +280,9 @@ class GroupMember:
             messages = [message for message in messages if message.error() is None]
         if cursor is None or cursor.number in self.to_seek or cursor.paused or cursor.is_bounded:
             return 0
+        if messages and (messages[0].offset() or 0) < cursor.next.offset:
+            self.to_seek.add(cursor.number)  # librdkafka is not at the cursor, and nothing may come twice.
+            return 0
         size = 0
         if messages and undecoded is None:
             last = messages[-1].offset() or 0
@@ -314,7 +318,8 @@ class GroupMember:
         if fetched.error:
             raise self._cluster.failure(fetched.error, "Read", topic=self._topic)
         try:
-            records, end = committed_records(partition, fetched.data, fetched.aborted, offset, limit)
+            read = decode_batches(partition, fetched.data, fetched.aborted, offset, limit)
+            records, end = read.records, read.next_position
         except TooLarge:
             offsets = rest_of_batch(fetched.data, offset)[:limit]
             why = f"the producer's batch expands beyond {MAX_EXPANDED_BYTES >> 20} MiB, so it was not read"
@@ -328,7 +333,8 @@ class GroupMember:
     def _on_assign(self, native: Consumer, partitions: list[TopicPartition]) -> None:
         """Take the partitions, paused until `_start` has found their positions."""
         numbers = [partition.partition for partition in partitions]
-        paused = [TopicPartition(self._topic, number, OFFSET_BEGINNING) for number in numbers]
+        # The offset must be a number. librdkafka would look up "beginning" later, and undo a seek.
+        paused = [TopicPartition(self._topic, number, 0) for number in numbers]
         native.assign(paused) if self.options.rebalance == "eager" else native.incremental_assign(paused)
         native.pause(paused)
         self._assigned.update(numbers)
@@ -363,7 +369,7 @@ class GroupMember:
             "fetch.queue.backoff.ms": 20,
             "fetch.max.bytes": FETCH_BYTES,
             "queued.min.messages": 40_000,
-            "queued.max.messages.kbytes": 2 * POLL_BYTES >> 10,
+            "queued.max.messages.kbytes": 8192,
             "receive.message.max.bytes": MAX_EXPANDED_BYTES,  # It also limits how far zstd expands.
         }
         if self.options.rebalance == "consumer":

@@ -16,10 +16,10 @@ import numpy as np
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from geowatch.brokers.errors import BrokerDown, BrokerError, Refused
+from geowatch.brokers.interface import MAX_EXPANDED_BYTES
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.retry import RetriableError, retry
 from geowatch.brokers.kafka.errors import Right, denied, transactional_prefix
-from geowatch.brokers.kafka.protocol.batches import MAX_EXPANDED_BYTES
 from geowatch.brokers.kafka.rdkafka.client import NativeClient, Throttle, wait_until_closed
 from geowatch.brokers.kafka.rdkafka.destination import BATCH_BYTES, Destination, Round, record_sizes
 from geowatch.brokers.types import ProducerRecord, Written
