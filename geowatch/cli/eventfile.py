@@ -21,6 +21,13 @@ if TYPE_CHECKING:
 LonColumn = Annotated[str | None, typer.Option(metavar="NAME", help="Default: lon, lng, longitude, x.")]
 LatColumn = Annotated[str | None, typer.Option(metavar="NAME", help="Default: lat, latitude, y.")]
 TimeColumn = Annotated[str | None, typer.Option(metavar="NAME", help="Default: ts, timestamp, time, date.")]
+GeometryColumn = Annotated[
+    str | None, typer.Option(metavar="NAME", help="WKT, WKB or GeoJSON. Default: geometry, geom, wkt, wkb.")
+]
+IdColumn = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The event's id. Default: event_id, id, uuid.")
+]
+NoTime = Annotated[bool, typer.Option("--no-time", help="No column is the event's time.")]
 DateOrder = Annotated[
     Literal["dmy", "mdy"] | None,
     typer.Option(help="How to read 01/02/2024, where the file does not show it."),

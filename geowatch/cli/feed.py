@@ -49,7 +49,10 @@ def feed(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the events; publish nothing.")] = False,
     lon_column: eventfile.LonColumn = None,
     lat_column: eventfile.LatColumn = None,
+    geometry_column: eventfile.GeometryColumn = None,
+    id_column: eventfile.IdColumn = None,
     time_column: eventfile.TimeColumn = None,
+    no_time: eventfile.NoTime = False,
     date_order: eventfile.DateOrder = None,
     entity_field: eventfile.EntityField = None,
     as_json: options.Json = False,
@@ -71,11 +74,25 @@ def feed(
     settings = PartialConfig(Sources(config, bootstrap, redis))
     topic = topic or settings.input_topic() or DEFAULT_TOPIC
     entity_field = entity_field or settings.entity_field(topic)
-    hints = Hints(lon_column, lat_column, time_column, entity_field, date_order, settings.rules())
+    hints = Hints(
+        lon_column,
+        lat_column,
+        time_column,
+        entity_field,
+        date_order,
+        settings.rules(),
+        geometry_column,
+        id_column,
+        no_time,
+    )
     file_feed = FileFeed(file, hints, Router(resolution), ProblemReport(file), loop=loop)
     if dry_run:
         with printing():
             _print_events(file_feed.records())
+        if skipped := file_feed.counts.skipped:
+            print(f"{counted(skipped, 'row')} skipped.", file=sys.stderr)
+        if unkeyed := file_feed.counts.unkeyed:
+            print(f"{counted(unkeyed, 'event')} had no position.", file=sys.stderr)
     else:
         salted_topic = settings.salted_topic() if follow else None
         destination = FeedTarget(BrokerSettings.of(settings.broker()), topic, salted_topic, partitions)
@@ -88,7 +105,12 @@ def feed(
             if finished or file_feed.counts.published:
                 with printing():
                     _report(file_feed.counts, topic, as_json)
-    if file_feed.counts.stamped:
+    if file_feed.counts.numbered:
+        complain(
+            "The column id repeats, so events got their row numbers as ids. "
+            "If it identifies a vehicle, name it with --entity-field. To keep it as the id, use --id-column."
+        )
+    if file_feed.counts.stamped and not no_time:
         stamped = counted(file_feed.counts.stamped, "event")
         complain(
             f"{stamped} got the time of reading. If a column holds the time, name it with --time-column."

@@ -2,13 +2,14 @@
 
 import csv
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from geowatch.errors import BadInput
+from geowatch.feed.columns import Columns, recognise
 from geowatch.feed.events import DateOrder, Event, Hints, Problem
 from geowatch.feed.lines import TextLines
-from geowatch.feed.rows import Columns, RowConverter, recognise
+from geowatch.feed.rows import IdWatch, RowConverter
 from geowatch.feed.spellings import ambiguous_date, order_shown_by
 from geowatch.text import printable
 
@@ -35,32 +36,37 @@ class CsvFile:
         self._order = hints.date_order
         # This limit is global to the process. A geometry as text can be longer than the default.
         csv.field_size_limit(max(csv.field_size_limit(), source.limit))
-        self._header = self._find_header(lines)
-        self._lines = lines
+        self._header, self._lines = self._find_header(lines)
 
-    def events(self, id_prefix: str) -> Iterator[Event | Problem]:
-        rows = RowConverter(self._header.names, self._header.columns, self._date_order)
+    def events(self, id_prefix: str, ids: IdWatch) -> Iterator[Event | Problem]:
+        rows = RowConverter(self._header.names, self._header.columns, self._date_order, ids)
         for number, row in enumerate(self._rows(self._lines), 1):
             yield row if isinstance(row, Problem) else rows.event(*row, f"{id_prefix}-{number}")
 
-    def _find_header(self, lines: Iterator[str]) -> CsvHeader:
+    def _find_header(self, lines: Iterator[str]) -> tuple[CsvHeader, Iterator[str]]:
+        """Return the header, and the lines after it.
+
+        Some tools write the header as a comment. A comment is the header only if a row of its width follows.
+        """
         first = ""
+        comment: CsvHeader | None = None
         for number, line in enumerate(islice(lines, HEADER_LINES), 1):
             first = first or line.strip()
             if len(line) > self._source.limit:
                 break
-            if header := self._as_header(number, line):
-                return header
+            if line.startswith("#") and " " in line[1:].strip():
+                comment = self._as_header(number, line) or comment
+            elif header := self._as_header(number, line):
+                return header, lines
+            elif comment and _is_row_of(comment, line):
+                return comment._replace(line=number - 1), chain([line], lines)
         raise BadInput(
             f"{self._source.name}: found no header with columns for longitude and latitude, or for a "
             f"geometry; it starts with {printable(first, 80)!r}. Add a header such as ts,lon,lat, or name "
-            "the columns with --lon-column and --lat-column."
+            "the columns with --lon-column and --lat-column, or with --geometry-column."
         )
 
     def _as_header(self, number: int, line: str) -> CsvHeader | None:
-        # NumPy writes its header as `# ts,lon,lat`. A comment with spaces is a sentence, not a header.
-        if line.startswith("#") and " " in line[1:].strip():
-            return None
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
             try:
                 names = [name.strip() for name in next(_reader([line], separator), [])]
@@ -121,6 +127,14 @@ class CsvFile:
             rows = self._rows(islice(source, self._header.line, None))
             orders = (order_shown_by(row[1][column]) for row in rows if not isinstance(row, Problem))
             return next(filter(None, orders), None)
+
+
+def _is_row_of(header: CsvHeader, line: str) -> bool:
+    try:
+        cells = next(_reader([line], header.separator), [])
+    except csv.Error:
+        return False
+    return len(cells) == len(header.names) and any(character.isdigit() for character in line)
 
 
 def _reader(lines: Iterable[str], separator: str) -> "Reader":

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from geowatch.config.rules import RuleSettings
+from geowatch.errors import BadInput
 
 DateOrder = Literal["dmy", "mdy"]
 
@@ -23,6 +24,8 @@ class Event(NamedTuple):
     """The event as JSON."""
     stamped: bool = False
     """True if the row had no time, so that `value` has the time of reading."""
+    numbered: bool = False
+    """True if the column `id` repeats, so that the event's id is made from its row number."""
 
 
 class Problem(NamedTuple):
@@ -45,6 +48,20 @@ class Hints:
     date_order: DateOrder | None = None
     rules: RuleSettings = field(default_factory=RuleSettings)
     """The field paths and limits of events in JSON Lines."""
+    geometry_column: str | None = None
+    id_column: str | None = None
+    no_time: bool = False
+    """No column is the event's time, whatever its name."""
+
+    def __post_init__(self) -> None:
+        if self.geometry_column and (self.lon_column or self.lat_column):
+            raise BadInput("Give either --geometry-column, or --lon-column and --lat-column.")
+        if self.no_time and self.time_column:
+            raise BadInput("Give either --time-column or --no-time.")
+
+    @property
+    def names_place(self) -> bool:
+        return bool(self.lon_column or self.lat_column or self.geometry_column)
 
 
 class Unreadable(Exception):

@@ -131,6 +131,8 @@ class FeedCounts:
     skipped: int = 0
     stamped: int = 0
     """Events that had no time, and got the time of reading."""
+    numbered: int = 0
+    """Events that got their row number as id, because the column `id` repeats."""
     fraction: float | None = None
     """The share of the file that has been read. It is None for a pipe."""
 
@@ -157,6 +159,7 @@ class FileFeed:
                     key = self._router.key(row.lat, row.lon, row.entity, event_id=row.event_id)
                     produced += 1
                     self.counts.stamped += row.stamped
+                    self.counts.numbered += row.numbered
                     yield ProducerRecord(key, row.value)
                     continue
                 if repeat == 0:

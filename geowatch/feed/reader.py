@@ -1,7 +1,8 @@
 """Reads and validates files of events in constant memory. The content decides between CSV and JSON Lines."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 from geowatch.errors import BadInput
@@ -9,13 +10,14 @@ from geowatch.feed.csvfile import CsvFile
 from geowatch.feed.events import Event, Hints, Problem
 from geowatch.feed.jsonlines import JsonEvents, json_lines
 from geowatch.feed.lines import STANDARD_INPUT, TextLines
+from geowatch.feed.rows import IdWatch
 from geowatch.text import printable
 from geowatch.validation.checker import Checker
 from geowatch.validation.outcomes import Outcome
 
+ID_CHECK_ROWS = 10_000
+
 _JSON_SUFFIXES = {".jsonl", ".ndjson"}
-
-
 _BATCH_EVENTS = 2000
 _BATCH_BYTES = 4 << 20
 
@@ -41,6 +43,21 @@ def read_events(
 
 def read_rows(source: TextLines, hints: Hints) -> Iterator[Event | Problem]:
     """Yield one item for every row that is not blank."""
+    return _rows(source, hints, IdWatch(repeats=source.size is not None and _ids_repeat(source, hints)))
+
+
+def _ids_repeat(source: TextLines, hints: Hints) -> bool:
+    """Look ahead in a file, so that a column `id` that repeats is not used even for the first rows."""
+    ids = IdWatch()
+    # The real reading reports any error, after the rows that come before it.
+    with contextlib.suppress(BadInput), TextLines(source.path, source.limit) as again:
+        for row in islice(_rows(again, hints, ids), ID_CHECK_ROWS):
+            if ids.repeats or (isinstance(row, Event) and not ids.in_use):
+                break
+    return ids.repeats
+
+
+def _rows(source: TextLines, hints: Hints, ids: IdWatch) -> Iterator[Event | Problem]:
     lines = iter(source)
     for blank, first in enumerate(lines):  # noqa: B007
         if not first.isspace():
@@ -50,8 +67,8 @@ def read_rows(source: TextLines, hints: Hints) -> Iterator[Event | Problem]:
     lines = chain(repeat("\n", blank), [first], lines)
     id_prefix = "stdin" if source.path == STANDARD_INPUT else printable(source.path.name.split(".")[0], 40)
     if first.lstrip().startswith(("{", "[")) or _JSON_SUFFIXES & set(source.path.suffixes):
-        return JsonEvents(source.name, hints).events(lines, id_prefix)
-    return CsvFile(source, lines, hints).events(id_prefix)
+        return JsonEvents(source.name, hints, ids).events(lines, id_prefix)
+    return CsvFile(source, lines, hints).events(id_prefix, ids)
 
 
 def check_file(path: Path, checker: Checker) -> Iterator[tuple[int, Outcome]]:

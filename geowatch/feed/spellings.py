@@ -16,6 +16,10 @@ from geowatch.validation.rules import quoted
 _DEGREES = re.compile(r"([NSEW]?) ?([-+]?(?:\d+\.?\d*|\.\d+)(?:E[-+]?\d+)?) ?°? ?([NSEW]?)", re.ASCII)
 _AS_ASCII = str.maketrans({"−": "-", "–": "-", ",": "."})
 
+_HEMISPHERE_WORDS = {
+    word + ending: word[0] for word in ("NORTH", "SOUTH", "EAST", "WEST") for ending in ("", "ERN")
+}
+
 _COMPACT = re.compile(r"((?:19|20)\d{6})(\d{4}|\d{6})", re.ASCII)
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -50,6 +54,24 @@ def _spelled_degrees(text: str, hemispheres: str) -> float:
     return -degrees if letter == hemispheres[1] else degrees
 
 
+def hemisphere_letters(text: str) -> str:
+    """Parse the cell of a hemisphere column, such as `S`, `west` or `SW`. A number gives no letters."""
+    if _DEGREES.fullmatch(text) and text[0] not in "NSEW" and text[-1].isdigit():
+        return ""
+    letters = _HEMISPHERE_WORDS.get(text.upper(), text.upper())
+    if not re.fullmatch("[NS]|[NS]?[EW]", letters):
+        raise Unreadable(f"the hemisphere is {quoted(text) if text else 'empty'}, not N, S, E or W")
+    return letters
+
+
+def in_hemisphere(degrees: float, letters: str, what: str, hemispheres: str) -> float:
+    """Give a coordinate the sign of its hemisphere, if `letters` has one for its axis."""
+    positive, negative = (letter in letters for letter in hemispheres)
+    if positive and (negative or degrees < 0):
+        raise Unreadable(f"the {what} {degrees:g} does not agree with the hemisphere {hemispheres[0]}")
+    return -abs(degrees) if negative else degrees
+
+
 def order_shown_by(text: str) -> DateOrder | None:
     """Return whether the day or the month comes first, or None if this date does not show it."""
     match = _match(text)
@@ -70,7 +92,9 @@ def read_date(text: str, order: Callable[[str], DateOrder]) -> datetime:
             if time := read_time(f"{_calendar_date(match, order)}{_iso_time(match)}"):
                 return time
     shown = quoted(text) if text else "empty"
-    raise Unreadable(f"the time is {shown}; write it as 2024-01-31T08:30:00Z, or in epoch seconds")
+    raise Unreadable(
+        f"the time is {shown}; write it as 2024-01-31T08:30:00Z or in epoch seconds, or pass --no-time"
+    )
 
 
 def _match(text: str) -> re.Match[str] | None:
