@@ -1,8 +1,10 @@
 """A dead letter with its parsed headers, and the LetterFilter that browsing and replay share."""
 
+import asyncio
 import json
 import math
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
@@ -12,7 +14,9 @@ from exporter.http.route import Caller
 from geowatch.api.deadletters import Filter
 from geowatch.brokers import Partition, Record
 from geowatch.deadletters import reading
+from geowatch.deadletters.writing import WORKER_DIED
 from geowatch.errors import BadInput
+from geowatch.keys.spelling import CellKey, read_key
 from geowatch.text import printable
 
 NO_RULE = "(none)"
@@ -57,6 +61,11 @@ class DeadLetter:
         return reading.is_pointer(self.record.headers)
 
     @property
+    def stopped_workers(self) -> bool:
+        """Whether checking this event crashed or hung the validator. The daemon must never decode it."""
+        return self.why.rule == WORKER_DIED
+
+    @property
     def event_ms(self) -> int | None:
         """The event's timestamp if the letter has it, else the time of the failure."""
         source_ms = reading.source_timestamp_ms(self.record.headers)
@@ -89,13 +98,16 @@ def record_bytes(record: Record) -> int:
 
 
 class LetterFilter:
-    def __init__(self, query: Filter, caller: Caller) -> None:
+    def __init__(self, query: Filter, caller: Caller, as_json: Callable[[DeadLetter], bytes | None]) -> None:
+        """`as_json` decodes an Avro or Protobuf value, so that its text and numbers can be searched."""
         if query.key is not None or query.text:
             # Otherwise a caller could find out the content by guessing and counting the matches.
             caller.require("payloads")
         if query.since and query.until and query.since >= query.until:
             raise BadInput("since must be earlier than until.")
+        self._as_json = as_json
         self._rule, self._key = query.rule, query.key
+        self._cell = read_key(query.key.encode(errors="replace"), "h3") if query.key else None
         self.since_ms, self.until_ms = _milliseconds(query.since), _milliseconds(query.until)
         # In JSON the text can appear as typed, or escaped.
         spellings = (query.text, json.dumps(query.text)[1:-1]) if query.text else ()
@@ -108,17 +120,25 @@ class LetterFilter:
             or self._key is not None
         )
 
-    def matches(self, letter: DeadLetter) -> bool:
+    async def select(self, letters: Sequence[DeadLetter]) -> list[DeadLetter]:
+        """Return the letters that match. A search may wait for the schema registry, so it uses a thread."""
+        matching = filter(self._matches, letters)
+        return await asyncio.to_thread(list, matching) if self._search_texts else list(matching)
+
+    def _matches(self, letter: DeadLetter) -> bool:
         return (
             (self._rule is None or self._has_rule(letter, self._rule))
             and (not self._has_time_range or self._in_time(letter.timestamp_ms))
-            and (self._key is None or _is_key(letter.record.key, self._key))
+            and (self._key is None or self._has_key(letter.record.key, self._key))
             and (not self._search_texts or self._has_text(letter))
         )
 
     def _has_rule(self, letter: DeadLetter, rule: str) -> bool:
         """Another tool's rule is an exception class, which the filter may name with its package."""
         return letter.rule == rule or (letter.why.writer != "geowatch" and rule.endswith("." + letter.rule))
+
+    def _has_key(self, key: bytes | None, query: str) -> bool:
+        return _is_key(key, query) if self._cell is None else _is_cell(key, self._cell)
 
     def _in_time(self, timestamp_ms: int | None) -> bool:
         since = -math.inf if self.since_ms is None else self.since_ms
@@ -127,9 +147,18 @@ class LetterFilter:
 
     def _has_text(self, letter: DeadLetter) -> bool:
         record = letter.record
-        parts = (record.key, record.value, *(value for _, value in record.headers))
+        parts = (record.key, self._as_json(letter) or record.value, *(value for _, value in record.headers))
         text = b"\0".join(filter(None, parts)).decode(errors="replace").casefold()
         return any(search_text in text for search_text in self._search_texts)
+
+
+def key_text(key: bytes, limit: int | None = None) -> str:
+    """Return a key as it is shown. An H3 cell of 8 bytes is shown as the cell's id."""
+    cell_key = read_key(key, "h3")
+    if cell_key is None or cell_key.spelling != "bytes":
+        return printable(key, limit)
+    salt = "" if cell_key.salt is None else f"{cell_key.separator}{cell_key.salt}"
+    return cell_key.prefix + cell_key.cell + salt
 
 
 def _is_key(key: bytes | None, query: str) -> bool:
@@ -139,6 +168,17 @@ def _is_key(key: bytes | None, query: str) -> bool:
     shown = printable(key)
     salted = shown.startswith(query) and _SALT.fullmatch(shown, len(query)) is not None
     return salted or query in (shown, key.decode(errors="replace"))
+
+
+def _is_cell(key: bytes | None, wanted: CellKey) -> bool:
+    """Match a cell in any spelling. A salt or a version prefix must match only if the filter has one."""
+    found = read_key(key, "h3")
+    return (
+        found is not None
+        and found.cell == wanted.cell
+        and wanted.prefix in ("", found.prefix)
+        and (wanted.salt is None or (wanted.separator, wanted.salt) == (found.separator, found.salt))
+    )
 
 
 def _milliseconds(time: datetime | None) -> int | None:

@@ -12,17 +12,23 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from exporter.deadletters.browse.browser import Browser
 from exporter.deadletters.browse.summary import RuleCounter
 from exporter.deadletters.letter import LetterFilter, valid_timestamp
+from exporter.deadletters.payloads import Payloads
 from exporter.deadletters.ranges import read_watermarks, record_count
-from exporter.deadletters.replay.job import Replay
-from exporter.deadletters.replay.jobs import ReplayJobs
+from exporter.deadletters.recheck import Recheck
+from exporter.deadletters.repair.edits import to_wgs84
+from exporter.deadletters.repair.repairer import Repairer
+from exporter.deadletters.replay.job import Dismiss, LetterJob, Replay
+from exporter.deadletters.replay.jobs import Outcome, ReplayJobs
 from exporter.deadletters.replay.ledger import Ledger
 from exporter.deadletters.replay.report import Skip
-from exporter.deadletters.replay.selection import Recheck, ReplayContext, Selection
-from exporter.http.route import ApiRequest, Empty, RawResponse, Route
+from exporter.deadletters.replay.selection import Selection
+from exporter.deadletters.replay.triage import ReplayContext
+from exporter.http.route import ApiRequest, Caller, Empty, RawResponse, Route
 from exporter.monitor.service import Monitor
 from exporter.runtime.service import Service
 from exporter.validator.supervisor.service import Validator
 from geowatch.api import deadletters as api
+from geowatch.api.repairs import Reproject, changes_fields
 from geowatch.brokers import Broker, BrokerError, Partition, RequiredAccess, Watermarks
 from geowatch.config.daemon import Config
 from geowatch.config.validator import DeadLetterTopicSettings
@@ -88,6 +94,8 @@ def metric_families(
     written = counter("spatial_dead_letters_written", "Records ever written to it.")
     newest = gauge("spatial_dead_letters_newest_timestamp_seconds", "The time of its newest record.")
     sent = counter("spatial_dead_letter_replayed", "Letters that replays sent.")
+    repaired = counter("spatial_dead_letter_repaired", "Letters that replays changed before they sent them.")
+    dismissed = counter("spatial_dead_letter_dismissed", "Letters that were dismissed.")
     skipped = counter(
         "spatial_dead_letter_replay_skipped",
         "Letters that replays left, by cause.",
@@ -101,11 +109,14 @@ def metric_families(
             written.add_metric([topic], sum(marks.end for marks in stats.watermarks.values()))
             if stats.newest_ms is not None:
                 newest.add_metric([topic], stats.newest_ms / 1000)
-        sent.add_metric([topic], totals[topic, None])
+        sent.add_metric([topic], totals[topic, Outcome.SENT])
+        repaired.add_metric([topic], totals[topic, Outcome.REPAIRED])
+        dismissed.add_metric([topic], totals[topic, Outcome.DISMISSED])
         for cause in Skip:
             skipped.add_metric([topic, cause.value], totals[topic, cause])
         running.add_metric([topic], jobs.sending(topic))
-    return (family for family in (stored, written, newest, sent, skipped, running) if family.samples)
+    families = (stored, written, newest, sent, repaired, dismissed, skipped, running)
+    return (family for family in families if family.samples)
 
 
 class DeadLetters(Service):
@@ -114,6 +125,7 @@ class DeadLetters(Service):
         self._monitor = monitor
         self._validator = validator
         self._ledger = Ledger(broker, config.dead_letters.ledger_topic)
+        self._payloads = Payloads(config)
         self._jobs = ReplayJobs()
         self._counters: dict[str, RuleCounter] = {}
         self._stats: dict[str, TopicStats] = {}
@@ -121,6 +133,11 @@ class DeadLetters(Service):
     @property
     def _topics(self) -> dict[str, DeadLetterTopicSettings]:
         return self.config.dead_letters.all_topics(self.config.validator)
+
+    @property
+    def jobs(self) -> list[api.Job]:
+        """The jobs of all topics, without anything that quotes an event."""
+        return [_without_content(job) for topic in self._topics for job in self._jobs.on_topic(topic)]
 
     async def run(self) -> None:
         while True:
@@ -140,7 +157,7 @@ class DeadLetters(Service):
         """Use new settings. A running job keeps the settings that it began with."""
         if config.dead_letters.ledger_topic != self._ledger.topic:
             self._ledger = Ledger(self.broker, config.dead_letters.ledger_topic)
-        self.config, self._counters = config, {}
+        self.config, self._counters, self._payloads = config, {}, Payloads(config)
 
     def metrics(self) -> Iterable[Metric]:
         return metric_families(self._topics, self._stats, self._jobs)
@@ -155,7 +172,9 @@ class DeadLetters(Service):
                 yield RequiredAccess("the replay ledger", "topic", self._ledger.topic, access, optional=True)
 
     def routes(self) -> Iterable[Route]:
-        records, export, replays = (f"/dlq/{{topic}}/{name}" for name in ("records", "export", "replays"))
+        records, export, replays, dismissals = (
+            f"/dlq/{{topic}}/{name}" for name in ("records", "export", "replays", "dismissals")
+        )
         position, job = "/{partition}/{offset}", replays + "/{id}"
         scan: dict[str, Any] = {"query": api.PageQuery, "costly": True}
         return [
@@ -166,9 +185,10 @@ class DeadLetters(Service):
             Route("GET", export, "Whole letters", self._export, api.ExportPage, "payloads", **scan),
             Route("GET", export + position, "One whole letter", self._whole, api.ExportedLetter, "payloads"),
             Route("POST", replays, "Replay", self._replay, api.Job, "write", body=api.ReplayRequest),
-            Route("GET", replays, "This exporter's replays", self._replays, api.Jobs),
-            Route("GET", job, "A replay's progress", self._job, api.Job),
-            Route("DELETE", job, "Cancel a replay", self._cancel, api.Job, "write"),
+            Route("POST", dismissals, "Dismiss", self._dismiss, api.Job, "write", body=api.DismissRequest),
+            Route("GET", replays, "This exporter's replays and dismissals", self._replays, api.Jobs),
+            Route("GET", job, "A job's progress", self._job, api.Job),
+            Route("DELETE", job, "Cancel a job", self._cancel, api.Job, "write"),
         ]
 
     def _topic_settings(self, call: ApiRequest[Any, Any]) -> DeadLetterTopicSettings:
@@ -181,8 +201,8 @@ class DeadLetters(Service):
         return settings
 
     def _browser(self, call: ApiRequest[Any, Any]) -> Browser:
-        budget = self.config.dead_letters.scan_records
-        return Browser(self.broker, self._ledger, self._topic_settings(call).topic, call.caller, budget)
+        topic, budget = self._topic_settings(call).topic, self.config.dead_letters.scan_records
+        return Browser(self.broker, self._ledger, self._payloads, topic, call.caller, budget)
 
     async def _list(self, _: PlainRequest) -> api.DeadLetterTopics:
         counts = {name: record_count(stats.watermarks) for name, stats in self._stats.items()}
@@ -211,26 +231,56 @@ class DeadLetters(Service):
         return await self._browser(call).export_one(call.path["partition"], call.path["offset"])
 
     async def _replay(self, call: ApiRequest[Empty, api.ReplayRequest]) -> RawResponse:
+        request, repairs = call.body, call.body.repairs or ()
+        if request.replacements or any(map(changes_fields, repairs)):
+            # Otherwise a caller could find out the content, from which changes make an event valid.
+            call.caller.require("payloads")
+        for repair in repairs:
+            if isinstance(repair, Reproject):
+                await asyncio.to_thread(to_wgs84, repair.crs)
+        return await self._start(
+            Replay(*await self._job_inputs(call), request, call.caller.name), call.caller
+        )
+
+    async def _dismiss(self, call: ApiRequest[Empty, api.DismissRequest]) -> RawResponse:
+        job = Dismiss(*await self._job_inputs(call), call.body, call.caller.name)
+        return await self._start(job, call.caller)
+
+    async def _job_inputs(
+        self, call: ApiRequest[Empty, api.ReplayRequest] | ApiRequest[Empty, api.DismissRequest]
+    ) -> tuple[ReplayContext, Selection]:
         settings, request = self._topic_settings(call), call.body
-        letter_filter = LetterFilter(request, call.caller)
+        letter_filter = LetterFilter(request, call.caller, self._payloads.as_json)
         watermarks = await read_watermarks(self.broker, settings.topic)
         selection = Selection(self.broker, settings.topic, watermarks, letter_filter, request.records)
-        recheck = Recheck(self.config.validator, self._validator.checker())
+        repairer = Repairer(self._payloads, Recheck(self.config.validator, self._validator.checker()))
         context = ReplayContext(
-            self.broker, self._ledger, self._monitor, self.config.dead_letters, settings, recheck
+            self.broker, self._ledger, self._monitor, self.config.dead_letters, settings, repairer
         )
-        replay = Replay(context, selection, request, call.caller.name)
-        self._jobs.start(replay)
-        job = await self._jobs.wait(settings.topic, replay.job.id, _QUICK_SECONDS)
-        return RawResponse(job, status=202 if job.state == "running" else 200)
+        return context, selection
+
+    async def _start(self, started: LetterJob, caller: Caller) -> RawResponse:
+        self._jobs.start(started)
+        job = await self._jobs.wait(started.job.topic, started.job.id, _QUICK_SECONDS)
+        return RawResponse(_visible(job, caller), status=202 if job.state == "running" else 200)
 
     async def _replays(self, call: PlainRequest) -> api.Jobs:
-        return api.Jobs(jobs=self._jobs.on_topic(self._topic_settings(call).topic))
+        jobs = self._jobs.on_topic(self._topic_settings(call).topic)
+        return api.Jobs(jobs=[_visible(job, call.caller) for job in jobs])
 
     async def _job(self, call: PlainRequest) -> api.Job:
-        return self._jobs.get(self._topic_settings(call).topic, call.path["id"])
+        return _visible(self._jobs.get(self._topic_settings(call).topic, call.path["id"]), call.caller)
 
     async def _cancel(self, call: PlainRequest) -> api.Job:
         topic = self._topic_settings(call).topic
         self._jobs.cancel(topic, call.path["id"])
-        return await self._jobs.wait(topic, call.path["id"], _CANCEL_SECONDS)
+        return _visible(await self._jobs.wait(topic, call.path["id"], _CANCEL_SECONDS), call.caller)
+
+
+def _visible(job: api.Job, caller: Caller) -> api.Job:
+    return job if "payloads" in caller.scopes else _without_content(job)
+
+
+def _without_content(job: api.Job) -> api.Job:
+    proposals = [proposal for proposal in job.proposals if not any(map(changes_fields, proposal.repairs))]
+    return job.model_copy(update={"example": None, "unrepairable_reason": None, "proposals": proposals})

@@ -51,24 +51,28 @@ def new_file(path: Path, *, private: bool = False, overwrite: bool = False) -> I
         raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
 
 
-async def dead_letter_lines(
+async def exported_letters(
     client: Client, topic: str, which: Filter | Sequence[Position]
-) -> AsyncIterator[bytes]:
-    """Yield one JSON line per record: for the given positions, or for all matches, newest first."""
+) -> AsyncIterator[ExportedLetter]:
+    """Yield the letters at the given positions, or all matches, newest first."""
     if not isinstance(which, Filter):
         for position in which:
-            yield _line(await client.export_dead_letter(topic, position.partition, position.offset))
+            yield await client.export_dead_letter(topic, position.partition, position.offset)
         return
     query = PageQuery(**which.model_dump(include=set(Filter.model_fields)), limit=PAGE)
     while True:
         page = await client.export_dead_letters(topic, query)
         for record in page.records:
-            yield _line(record)
+            yield record
         if page.next is None:
             return
         query = query.model_copy(update={"cursor": page.next})
 
 
-def _line(record: ExportedLetter) -> bytes:
-    # ASCII, so that `cat` of the file cannot send control characters above 127 to a terminal.
-    return json.dumps(record.model_dump(mode="json")).encode() + b"\n"
+async def dead_letter_lines(
+    client: Client, topic: str, which: Filter | Sequence[Position]
+) -> AsyncIterator[bytes]:
+    """Yield each of `exported_letters` as a line of JSON."""
+    async for letter in exported_letters(client, topic, which):
+        # ASCII, so that `cat` of the file cannot send control characters above 127 to a terminal.
+        yield json.dumps(letter.model_dump(mode="json")).encode() + b"\n"

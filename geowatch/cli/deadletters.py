@@ -1,4 +1,4 @@
-"""Does the work of `geowatch dlq`: browsing, replaying and exporting dead letters."""
+"""Does the work of `geowatch dlq`: browsing and exporting dead letters."""
 
 import asyncio
 import codecs
@@ -6,7 +6,6 @@ import contextlib
 import csv
 import io
 import re
-import signal
 import sys
 from base64 import b64decode
 from collections.abc import Container, Iterable, Sequence
@@ -18,31 +17,26 @@ from geowatch.api.client import Client
 from geowatch.api.deadletters import (
     ExportedLetter,
     Filter,
-    Job,
     Letter,
     LetterDetail,
     Page,
     PageQuery,
     Position,
-    ReplayRequest,
     Source,
 )
 from geowatch.api.export import dead_letter_lines, new_file
 from geowatch.cli.options import request
 from geowatch.cli.output import UNKNOWN, print_json, print_table, say
-from geowatch.commandline import CANNOT_RUN, complain
 from geowatch.errors import BadInput, NotFound
 from geowatch.text import counted, duration, parse_moment, printable
 
 NO_MATCH = "No dead letter matches: `geowatch dlq summary` shows the rules and times of the letters."
-_POSITION = re.compile(r"([0-9]{1,9}):([0-9]{1,20}(?:-[0-9]{1,20})?)")
+_POSITION = re.compile(r"([0-9]{1,9})[:@]([0-9]{1,20}(?:-[0-9]{1,20})?)")
 _BARS = "▁▂▃▄▅▆▇█"
 _PAGE = 1000
 _FOLLOW_PAGE = 100
 _FOLLOW_SECONDS = 1
 _MAX_FOLLOWED = 10_000
-_POLL_SECONDS = 0.3
-_EXIT_CODES = {"done": 0, "cancelled": 1, "failed": CANNOT_RUN}
 _COLUMNS = ("LETTER", "TIME (UTC)", "RULE", "REPLAYED", "KEY", "REASON")
 _CSV_COLUMNS = (
     *("partition", "offset", "time", "rule", "reason", "replayed", "retry_count"),
@@ -85,7 +79,7 @@ def parse_position(text: str) -> Position:
     return Position(partition=int(match[1]), offset=int(match[2]) if match[2].isdigit() else match[2])
 
 
-def _position(letter: Letter | Position) -> str:
+def position_text(letter: Letter | Position) -> str:
     return f"{letter.partition}:{letter.offset}"
 
 
@@ -139,10 +133,10 @@ async def follow(client: Client, topic: str | None, wanted: Filter, limit: int, 
     """Keep printing new letters, oldest first, as `tail -f` does."""
     topic = await choose_topic(client, topic)
     recent = (await client.dead_letters(topic, PageQuery(**dict(wanted), limit=_PAGE))).records
-    seen, fresh = dict.fromkeys(map(_position, reversed(recent))), recent[:limit]
+    seen, fresh = dict.fromkeys(map(position_text, reversed(recent))), recent[:limit]
     while True:
         for letter in reversed(fresh):
-            seen[_position(letter)] = None
+            seen[position_text(letter)] = None
             if as_json:
                 print_json(letter)
             else:
@@ -158,7 +152,7 @@ async def _newer(client: Client, topic: str, wanted: Filter, seen: Container[str
     cursor = None
     while len(fresh) < _MAX_FOLLOWED:
         found = await client.dead_letters(topic, PageQuery(**dict(wanted), limit=_FOLLOW_PAGE, cursor=cursor))
-        unseen = [letter for letter in found.records if _position(letter) not in seen]
+        unseen = [letter for letter in found.records if position_text(letter) not in seen]
         fresh += unseen
         if (cursor := found.next) is None or len(unseen) < _FOLLOW_PAGE:
             return fresh
@@ -172,7 +166,7 @@ async def show(client: Client, topic: str | None, position: Position, as_json: b
         return print_json(letter)
     source = letter.source
     facts = {
-        "Letter": _position(letter),
+        "Letter": position_text(letter),
         "Time": letter.time and f"{_time(letter.time)} UTC",
         "Rule": letter.rule,
         "Reason": letter.reason,
@@ -183,6 +177,9 @@ async def show(client: Client, topic: str | None, position: Position, as_json: b
         "Retries": letter.retry_count,
         "Replayed": _replayed(letter),
     }
+    if dismissal := letter.dismissed:
+        when = f", {_time(dismissal.at)} UTC" if dismissal.at else ""
+        facts["Dismissed"] = f"{dismissal.why} ({dismissal.who}{when})"
     for label, fact in facts.items():
         say(f"{label:<9} {printable(_or_unknown(fact))}")
     say("\nHeaders")
@@ -199,18 +196,23 @@ def _payload(letter: LetterDetail) -> str:
     if letter.payload is None:
         return "There is no payload."
     cut = (
-        f"\nTruncated: `geowatch dlq export {_position(letter)}` gives all of it." if letter.truncated else ""
+        f"\nTruncated: `geowatch dlq export {position_text(letter)}` gives all of it."
+        if letter.truncated
+        else ""
     )
-    return f"Payload ({letter.payload_format})\n{letter.payload}{cut}"
+    problem = f"It cannot be decoded now. {letter.decode_error}\n" if letter.decode_error else ""
+    return f"Payload ({letter.encoding or letter.payload_format})\n{problem}{letter.payload}{cut}"
 
 
 def _row(letter: Letter) -> tuple[str | None, ...]:
     key = letter.key and printable(letter.key, 40)
     time = _time(letter.time) if letter.time else None
-    return _position(letter), time, letter.rule, _replayed(letter), key, letter.reason
+    return position_text(letter), time, letter.rule, _replayed(letter), key, letter.reason
 
 
 def _replayed(letter: Letter) -> str | None:
+    if letter.dismissed and not letter.replayed:
+        return "dismissed"
     return {True: "yes", False: "no", None: None}[letter.replayed]
 
 
@@ -228,35 +230,6 @@ def _bars(counts: Sequence[int]) -> str:
     return "".join(_BARS[(count * len(_BARS) - 1) // max(pairs)] if count else "·" for count in pairs)
 
 
-async def replay(client: Client, topic: str | None, body: ReplayRequest, as_json: bool) -> int:
-    """Start a replay, wait for its end, and return the exit code."""
-    topic = await choose_topic(client, topic)
-    # The job runs in the exporter, so exiting would not stop it. A second Ctrl-C does exit.
-    interrupted = asyncio.Event()
-
-    def interrupt() -> None:
-        interrupted.set()
-        loop.remove_signal_handler(signal.SIGINT)
-
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGINT, interrupt)
-    job = await client.replay(topic, body)
-    while job.state == "running":
-        _show_progress(job)
-        await asyncio.sleep(_POLL_SECONDS)
-        job = await (client.cancel_replay if interrupted.is_set() else client.replay_job)(topic, job.id)
-    _show_progress(job)
-    if as_json:
-        print_json(job)
-    else:
-        say(NO_MATCH if job.state == "done" and not job.matched else job.summary)
-        if job.refused:
-            say(f"Refused: {' '.join(map(_position, job.refused))}")
-    if job.error:
-        complain(job.error)
-    return _EXIT_CODES[job.state]
-
-
 async def jobs(client: Client, topic: str | None, cancel: str | None, as_json: bool) -> None:
     topic = await choose_topic(client, topic)
     if cancel is not None:
@@ -272,14 +245,6 @@ async def jobs(client: Client, topic: str | None, cancel: str | None, as_json: b
             for job in found.jobs
         ]
         print_table(("JOB", "STARTED (UTC)", "WHO", "STATE", "RESULT"), rows)
-
-
-def _show_progress(job: Job) -> None:
-    """Redraw the progress line on the terminal, or clear it when the job has ended."""
-    if sys.stderr.isatty():
-        note = " (waiting for another exporter)" if job.waiting else " (slowed by lag)" if job.slowed else ""
-        line = f"{job.progress:4.0%}  {job.sent:,} {'to send' if job.dry_run else 'sent'}{note}"
-        print(f"\r\x1b[K{line if job.state == 'running' else ''}", end="", file=sys.stderr, flush=True)
 
 
 class ExportTarget(NamedTuple):
@@ -325,4 +290,4 @@ def _csv_cells(letter: ExportedLetter) -> tuple[object, ...]:
     time = letter.time and letter.time.isoformat(timespec="milliseconds")
     failure = letter.rule, letter.reason, letter.replayed, letter.retry_count
     origin = source.topic, source.partition, source.offset
-    return letter.partition, letter.offset, time, *failure, *origin, letter.size, key, value
+    return letter.partition, letter.offset, time, *failure, *origin, letter.size, key, letter.decoded or value

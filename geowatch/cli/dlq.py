@@ -1,7 +1,7 @@
-"""The commands and flags of `geowatch dlq`. Each imports `deadletters` late, so that help starts quickly."""
+"""The commands and flags of `geowatch dlq`. Each imports its work late, so that help starts quickly."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -10,7 +10,7 @@ from geowatch.commandline import command_line
 from geowatch.errors import BadInput
 
 app = command_line(
-    help="Count, list, show, replay and export dead letters.",
+    help="Count, list, show, replay, dismiss and export dead letters.",
     no_args_is_help=True,
     epilog="Example: geowatch dlq summary",
 )
@@ -35,6 +35,7 @@ Letters = Annotated[
     list[str] | None,
     typer.Argument(metavar="[PARTITION:OFFSET]...", help="As `list` shows them.", show_default=False),
 ]
+Everything = Annotated[bool, typer.Option("--all", help="Every letter in the topic.")]
 
 
 @app.command(epilog="Example: geowatch dlq summary --topic spatial.dlq")
@@ -104,12 +105,30 @@ def replay(
     until: Until = None,
     key: Key = None,
     text: Text = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every letter in the topic.")] = False,
+    everything: Everything = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be sent, and stop.")] = False,
     include_failing: Annotated[
         bool, typer.Option("--include-failing", help="Also send letters that are invalid or unchecked.")
     ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Also send letters replayed before.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Also send replayed or dismissed letters.")] = False,
+    repair: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--repair",
+            metavar="REPAIR",
+            help="swap_axes, rename:FROM=TO, set:PATH=VALUE, default:PATH=VALUE or reproject:EPSG:3857. "
+            "Can be repeated. A dry run proposes one.",
+        ),
+    ] = None,
+    command: Annotated[
+        str | None,
+        typer.Option(
+            "--command",
+            metavar="COMMAND",
+            callback=options.not_empty,
+            help="Run this here for each letter: it reads the event, and prints the one to send.",
+        ),
+    ] = None,
     rate: Annotated[
         float | None, typer.Option(help="Records per second, below the exporter's own limit.")
     ] = None,
@@ -121,19 +140,63 @@ def replay(
 ) -> None:
     """Send dead letters that are now valid back to their source topic. Ctrl-C cancels the replay."""
     from geowatch.api.deadletters import ReplayRequest
+    from geowatch.api.repairs import parse_repair
+    from geowatch.cli import replay as work
+
+    chosen = _chosen(letters, (rule, since, until, key, text), everything=everything, dry_run=dry_run)
+    repairs = [parse_repair(typed) for typed in repair] if repair else None
+    flags = {"dry_run": dry_run, "include_failing": include_failing, "force": force}
+    body = options.request(ReplayRequest, rate=rate, why=why, repairs=repairs, **chosen, **flags)
+    raise typer.Exit(
+        options.with_client(
+            url, token_file, lambda client: work.replay(client, topic, body, command, as_json)
+        )
+    )
+
+
+@app.command(epilog='Example: geowatch dlq dismiss --key test-device --why "a load test"')
+def dismiss(
+    why: Annotated[str, typer.Option(metavar="TEXT", help="The reason, which is shown with the letters.")],
+    letters: Letters = None,
+    rule: Rule = None,
+    since: Since = None,
+    until: Until = None,
+    key: Key = None,
+    text: Text = None,
+    everything: Everything = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the letters, and stop.")] = False,
+    topic: Topic = None,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    token_file: options.TokenFile = None,
+) -> None:
+    """Mark dead letters as needing no replay. They are not deleted, and `replay --force` still sends them."""
+    from geowatch.api.deadletters import DismissRequest
+    from geowatch.cli import replay as work
+
+    if not why.strip():
+        raise BadInput("--why is empty: say why these letters need no replay.")
+    chosen = _chosen(letters, (rule, since, until, key, text), everything=everything, dry_run=dry_run)
+    body = options.request(DismissRequest, dry_run=dry_run, why=why, **chosen)
+    raise typer.Exit(
+        options.with_client(url, token_file, lambda client: work.dismiss(client, topic, body, as_json))
+    )
+
+
+def _chosen(
+    letters: list[str] | None, filters: tuple[str | None, ...], *, everything: bool, dry_run: bool
+) -> dict[str, Any]:
+    """Return the fields of a request that choose its letters. Only a dry run may choose none."""
     from geowatch.cli import deadletters
 
-    wanted = deadletters.parse_filter(rule, since, until, key, text).model_dump(exclude_none=True)
+    wanted = deadletters.parse_filter(*filters).model_dump(exclude_none=True)
     if not (letters or wanted or everything or dry_run):
         raise BadInput("Choose letters: name them, filter with --rule, --since or --until, or pass --all.")
     if everything and (letters or wanted):
         raise BadInput("--all means every letter: leave it out, or leave out the letters and filters.")
-    records = [deadletters.parse_position(letter) for letter in letters] if letters else None
-    flags = {"dry_run": dry_run, "include_failing": include_failing, "force": force}
-    body = options.request(ReplayRequest, records=records, rate=rate, why=why, **wanted, **flags)
-    raise typer.Exit(
-        options.with_client(url, token_file, lambda client: deadletters.replay(client, topic, body, as_json))
-    )
+    return wanted | {
+        "records": [deadletters.parse_position(letter) for letter in letters] if letters else None
+    }
 
 
 @app.command(epilog="Example: geowatch dlq jobs --json")
@@ -144,7 +207,7 @@ def jobs(
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """List this exporter's replays, or cancel one."""
+    """List this exporter's replays and dismissals, or cancel one."""
     from geowatch.cli import deadletters
 
     options.with_client(url, token_file, lambda client: deadletters.jobs(client, topic, cancel, as_json))

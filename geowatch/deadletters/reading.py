@@ -1,4 +1,4 @@
-"""Reads the headers in which geowatch, Kafka Connect and Spring Kafka give a letter's reason and source."""
+"""Reads the headers in which geowatch and other tools give a letter's reason and source."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -7,29 +7,99 @@ from geowatch.brokers import Headers, Record
 from geowatch.config.rules import LIMIT
 from geowatch.deadletters.writing import OWN_HEADERS, PAYLOAD_OMITTED, REPLAYED_AT, RETRY_COUNT, event_headers
 
-CONNECT = "__connect.errors."
-SPRING = "kafka_dlt-"
-
-Writer = Literal["geowatch", "connect", "spring"]
-Values = Mapping[str, bytes | None]
+Writer = Literal["geowatch", "connect", "spring", "spring_retry", "streams", "smallrye"]
 
 _LIMIT_SETTINGS = ("max_bytes", "max_depth", "max_vertices")
 _RULE_BYTES = 200
 _REASON_BYTES = 4000
 _TOPIC_BYTES = 1000
-_CONNECT_PLAIN = ("topic", "partition", "offset", "connector.name", "task.id", "stage", "class.name")
-_SPRING_PLAIN = ("topic", "partition", "offset", "timestamp", "timestamp-type", "consumer-group")
+_POSITION = ("topic", "partition", "offset")
+
+
+class HeaderFormat(NamedTuple):
+    """The names of the headers that another tool adds to a dead letter."""
+
+    prefixes: tuple[str, ...]
+    """Every header that starts with one of these belongs to the tool."""
+    source: str
+    """The prefix of the source's `topic`, `partition` and `offset`."""
+    rule: tuple[str, ...]
+    """Headers that hold an exception class. The first that is present gives the rule."""
+    reason: tuple[str, ...]
+    """Headers that are joined to give the reason."""
+    plain: tuple[str, ...] = ()
+    """Headers, besides the source, in which the tool never quotes the event."""
+    binary: bool = False
+    """Whether the source's numbers are big-endian bytes, and not text."""
+    first_source: bool = False
+    """Whether the first of repeated source headers counts. The later ones name retry topics."""
+
+
+def _named(prefix: str, *names: str) -> tuple[str, ...]:
+    return tuple(prefix + name for name in names)
+
+
+def _spring(prefix: str, *prefixes: str, first_source: bool = False) -> HeaderFormat:
+    """The rule is the exception's cause, because the outer exception is nearly always the same wrapper."""
+    classes = _named(f"{prefix}exception-", "cause-fqcn", "fqcn")
+    return HeaderFormat(
+        prefixes,
+        source=f"{prefix}original-",
+        rule=classes,
+        reason=(f"{prefix}exception-message",),
+        plain=(*classes, *_named(f"{prefix}original-", "timestamp", "timestamp-type")),
+        binary=True,
+        first_source=first_source,
+    )
+
+
+_CONNECT, _STREAMS, _SMALLRYE = "__connect.errors.", "__streams.errors.", "dead-letter-"
+_SPRING_GROUP = "kafka_dlt-original-consumer-group"
+"""Both of Spring's formats use this name, so it does not show which of them wrote a letter."""
+
+FORMATS: Mapping[Writer, HeaderFormat] = {
+    "connect": HeaderFormat(
+        (_CONNECT,),
+        source=_CONNECT,
+        rule=_named(_CONNECT, "exception.class.name", "stage"),
+        reason=_named(_CONNECT, "stage", "exception.message"),
+        plain=_named(_CONNECT, "connector.name", "task.id", "stage", "class.name", "exception.class.name"),
+    ),
+    "spring": _spring("kafka_dlt-", "kafka_dlt-"),
+    "spring_retry": _spring(
+        "kafka_",
+        *_named("kafka_", "original-", "exception-", "key-exception-"),
+        "retry_topic-",
+        first_source=True,
+    ),
+    "streams": HeaderFormat(
+        (_STREAMS,), source=_STREAMS, rule=(_STREAMS + "exception",), reason=(_STREAMS + "message",)
+    ),
+    "smallrye": HeaderFormat(
+        _named(_SMALLRYE, *_POSITION, "reason", "cause", "exception-class-name"),
+        source=_SMALLRYE,
+        rule=(_SMALLRYE + "exception-class-name",),
+        reason=_named(_SMALLRYE, "reason", "cause"),
+        plain=_named(_SMALLRYE, "exception-class-name", "cause-class-name"),
+    ),
+}
+_OTHER_TOOLS = tuple(prefix for names in FORMATS.values() for prefix in names.prefixes)
+
 WITHOUT_CONTENT = frozenset(
     {
         *(OWN_HEADERS - {"reason"}),
         REPLAYED_AT,
-        *(CONNECT + name for name in (*_CONNECT_PLAIN, "exception.class.name")),
-        *(f"{SPRING}original-{name}" for name in _SPRING_PLAIN),
-        *(f"{SPRING}exception-{name}" for name in ("fqcn", "cause-fqcn")),
+        _SPRING_GROUP,
+        *(name for names in FORMATS.values() for name in (*_named(names.source, *_POSITION), *names.plain)),
     }
 )
 """Headers in which their own tool never quotes the event. Messages and stack traces can quote it."""
-_BINARY_NUMBERS = frozenset(f"{SPRING}original-{name}" for name in ("partition", "offset", "timestamp"))
+_BINARY_NUMBERS = frozenset(
+    name
+    for names in FORMATS.values()
+    if names.binary
+    for name in _named(names.source, "partition", "offset", "timestamp")
+)
 
 
 class Explanation(NamedTuple):
@@ -44,8 +114,9 @@ class Explanation(NamedTuple):
 def explain(headers: Headers) -> Explanation:
     """Read the latest failure. Tools append headers, so the last tool and a name's last value count."""
     writer = _last_writer(headers)
-    readers = {"geowatch": _geowatch, "connect": _connect, "spring": _spring}
-    return readers[writer](dict(headers)) if writer else Explanation()
+    if writer is None:
+        return Explanation()
+    return _geowatch(dict(headers)) if writer == "geowatch" else _other_tool(writer, headers)
 
 
 def exceeded_setting(explanation: Explanation) -> str | None:
@@ -97,7 +168,7 @@ def without_errors(headers: Headers, writer: Writer | None) -> list[tuple[str, b
     return [
         (name, value)
         for name, value in (event_headers(headers) if writer == "geowatch" else headers)
-        if name not in (RETRY_COUNT, REPLAYED_AT) and not name.startswith((CONNECT, SPRING))
+        if name not in (RETRY_COUNT, REPLAYED_AT) and not name.startswith(_OTHER_TOOLS)
     ]
 
 
@@ -109,10 +180,12 @@ def _writer_of(name: str) -> Writer | None:
     if name in OWN_HEADERS:
         # Every replay carries a retry count, and many events have a `reason` of their own.
         return None if name in (RETRY_COUNT, "reason") else "geowatch"
-    return "connect" if name.startswith(CONNECT) else "spring" if name.startswith(SPRING) else None
+    if name == _SPRING_GROUP or not name.startswith(_OTHER_TOOLS):
+        return None
+    return next(writer for writer, names in FORMATS.items() if name.startswith(names.prefixes))
 
 
-def _geowatch(values: Values) -> Explanation:
+def _geowatch(values: Mapping[str, bytes | None]) -> Explanation:
     return Explanation(
         "geowatch",
         _text(values.get("rule"), _RULE_BYTES),
@@ -123,28 +196,17 @@ def _geowatch(values: Values) -> Explanation:
     )
 
 
-def _connect(values: Values) -> Explanation:
-    stage = _text(values.get(CONNECT + "stage"), _RULE_BYTES)
-    message = _text(values.get(CONNECT + "exception.message"), _REASON_BYTES)
+def _other_tool(writer: Writer, headers: Headers) -> Explanation:
+    names, values = FORMATS[writer], dict(headers)
+    source = dict(reversed(headers)) if names.first_source else values
+    topic, partition, offset = map(source.get, _named(names.source, *_POSITION))
     return Explanation(
-        "connect",
-        _class_name(values.get(CONNECT + "exception.class.name")) or stage,
-        ": ".join(filter(None, (stage, message))) or None,
-        _text(values.get(CONNECT + "topic"), _TOPIC_BYTES),
-        _decimal(values.get(CONNECT + "partition")),
-        _offset(values.get(CONNECT + "offset")),
-    )
-
-
-def _spring(values: Values) -> Explanation:
-    """The rule is the exception's cause, because the outer exception is nearly always the same wrapper."""
-    return Explanation(
-        "spring",
-        _class_name(values.get(SPRING + "exception-cause-fqcn") or values.get(SPRING + "exception-fqcn")),
-        _text(values.get(SPRING + "exception-message"), _REASON_BYTES),
-        _text(values.get(SPRING + "original-topic"), _TOPIC_BYTES),
-        _big_endian(values.get(SPRING + "original-partition"), 4),
-        _big_endian(values.get(SPRING + "original-offset"), 8),
+        writer,
+        next(filter(None, (_class_name(values.get(name)) for name in names.rule)), None),
+        ": ".join(filter(None, (_text(values.get(name), _REASON_BYTES) for name in names.reason))) or None,
+        _text(topic, _TOPIC_BYTES),
+        _big_endian(partition, 4) if names.binary else _decimal(partition),
+        _big_endian(offset, 8) if names.binary else _offset(offset),
     )
 
 
@@ -153,7 +215,8 @@ def _text(value: bytes | None, limit: int) -> str | None:
 
 
 def _class_name(value: bytes | None) -> str | None:
-    return _text(value and value.rpartition(b".")[2], _RULE_BYTES)
+    """Remove the package, and the message that Kafka Streams can put after a colon."""
+    return _text(value and value.partition(b":")[0].rpartition(b".")[2], _RULE_BYTES)
 
 
 def _decimal(value: bytes | None) -> int | None:

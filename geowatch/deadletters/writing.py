@@ -1,5 +1,6 @@
 """Writes a dead letter: the source record's key and value, with UTF-8 headers for the reason and source."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ WORKER_DIED = "STR_WORKER_001"
 
 RETRY_COUNT = "retry_count"
 REPLAYED_AT = "replayed_at"
+REPAIRED_BY = "repaired_by"
+"""Marks an event that a replay changed. It lists the repairs, separated by commas."""
 PAYLOAD_OMITTED = "payload_omitted"
 """Marks a letter that only points at its source. It holds the size of that value, or `unknown`."""
 OWN_HEADERS = frozenset(
@@ -70,6 +73,14 @@ def replay_headers(letter_headers: Headers, now: datetime) -> Headers:
     """Return the headers that a replay adds to the event of a letter."""
     replayed_at = now.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     return [(RETRY_COUNT, b"%d" % (retry_count(letter_headers) + 1)), (REPLAYED_AT, replayed_at.encode())]
+
+
+def marked_as_repaired(headers: Headers, repairs: Sequence[str]) -> Headers:
+    """Return an event's headers with these repairs added to any earlier ones."""
+    if not repairs:
+        return headers
+    names = filter(None, [dict(headers).get(REPAIRED_BY), *map(str.encode, repairs)])
+    return [*(header for header in headers if header[0] != REPAIRED_BY), (REPAIRED_BY, b",".join(names))]
 
 
 def _copied_headers(headers: Headers) -> Headers:

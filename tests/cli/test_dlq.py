@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from geowatch.cli.main import main
 from geowatch.errors import BadInput
 from geowatch.text import parse_moment
 from tests.support.exporter import exporters
-from tests.support.letters import OUTSIDE, DlqTopics, event
+from tests.support.letters import OUTSIDE, DlqTopics, contents, event, swapped
 from tests.support.waiting import until
 
 NASTY = b"=cmd|' /C calc'!A0\x1b]0;title\x07[/x]\r\n\xff"
@@ -102,6 +103,69 @@ def test_a_dry_run_then_a_replay_then_nothing(scene, dlq):
     assert "2 replayed before" in dlq("jobs")[1]
 
 
+def replayed_values(scene, key):
+    async def read():
+        async with scene.backend.settings.connect() as broker:
+            return [record for _, record in await contents(broker, scene.raw) if record.key == key]
+
+    return [(record.value, dict(record.headers).get("repaired_by")) for record in asyncio.run(read())]
+
+
+def test_a_letter_can_be_named_as_the_dashboard_writes_it(scene, dlq):
+    (position,) = write(scene, [scene.letter(1, "AT_SIGN")])
+    assert dlq("show", position.replace(":", "@"))[:2] == (0, dlq("show", position)[1])
+
+
+def test_a_dry_run_prints_the_flags_that_repair_the_letters(scene, dlq):
+    values = [swapped(number).replace(b'"ts"', b'"timestamp"') for number in (600, 603)]
+    write(scene, [scene.letter(600, "STR_SCHEMA_001", value, key=b"renamed") for value in values])
+    advice = dlq("replay", "--key", "renamed", "--dry-run")[1].splitlines()[-1]
+    assert advice == "To rescue 2 letters, add: --repair rename:timestamp=ts --repair swap_axes"
+    flags = ["--key", "renamed", *shlex.split(advice.partition("add: ")[2])]
+    shown = dlq("replay", *flags, "--dry-run")[1]
+    assert "Changed  geometry.coordinates: [50.5,10.5] → [10.5,50.5]" in shown
+    assert '"timestamp":' in shown.partition("Before")[2].partition("After")[0]
+    assert "Repaired 2 of them." in dlq("replay", *flags)[1]
+    assert [(json.loads(value), mark) for value, mark in replayed_values(scene, b"renamed")] == [
+        (json.loads(event(number)), b"rename,swap_axes") for number in (600, 603)
+    ]
+
+
+def test_letters_pass_through_the_users_command(scene, dlq, monkeypatch):
+    monkeypatch.setattr("geowatch.cli.repaircommand._REQUEST_LETTERS", 2)
+    values = [b"LOG " + event(number) for number in (700, 703, 706)] + [
+        b"DROP $(exit 1)",
+        b"LOG still not JSON",
+    ]
+    write(scene, [scene.letter(699, "STR_PARSE_001", value, key=b"logged") for value in values])
+    chosen = ("replay", "--key", "logged", "--command")
+
+    code, _, error = dlq(*chosen, "grep LOG")
+    assert (code, "exited with status 1. Nothing was sent." in error) == (2, True)
+    assert "printed more than" in dlq(*chosen, "yes")[2]
+
+    arguments = (*chosen, "sed -n 's/^LOG //p'")
+    assert "\nBefore   LOG {" in dlq(*arguments, "--dry-run")[1]
+    assert replayed_values(scene, b"logged") == []
+    job = json.loads(dlq(*arguments, "--json")[1])
+    assert (job["matched"], job["repaired"], job["skipped"]) == (5, 3, {"left_out": 1, "still_failing": 1})
+    assert "In total: 0 of 5 letters sent." in dlq(*arguments)[1]
+    assert replayed_values(scene, b"logged") == [(event(number), b"replace") for number in (700, 703, 706)]
+
+
+def test_a_command_that_hangs_is_stopped(scene, dlq, monkeypatch):
+    monkeypatch.setattr("geowatch.cli.repaircommand.COMMAND_SECONDS", 0.2)
+    (position,) = write(scene, [scene.letter(0, "HANGS")])
+    assert "did not end" in dlq("replay", position, "--command", "sleep 600 | cat")[2]
+
+
+def test_a_dismissed_letter_shows_its_reason(scene, dlq):
+    (position,) = write(scene, [scene.letter(800, "NOISE")])
+    assert dlq("dismiss", "--rule", "NOISE", "--why", "a load test")[:2] == (0, "Dismissed 1 of 1 letter.\n")
+    assert "dismissed" in dlq("list", "--rule", "NOISE")[1]
+    assert "Dismissed a load test (" in dlq("show", position)[1]
+
+
 def test_a_script_may_leave_parameters_blank_and_pass_records_on_as_they_came(scene):
     write(scene, [scene.letter(200, "SCRIPT")])
     records = scene.exporter.get(f"/dlq/{scene.dlq}/records?rule=&limit=&cursor=")["records"]
@@ -142,6 +206,9 @@ def test_no_cell_starts_a_formula_with_either_delimiter(text, delimiter):
         (["export", "--rule", ""], "empty"),
         (["replay", "--all", "--rate", "nan"], "rate"),
         (["list", "--since", "yesterday"], "15m"),
+        (["replay", "--all", "--repair", "flip"], "swap_axes"),
+        (["dismiss", "--why", "noise"], "--all"),
+        (["dismiss", "--all", "--why", " "], "--why"),
         (["show", "12"], "PARTITION:OFFSET"),
         (["show", "0:1-0"], "no letter"),
         (["jobs", "--cancel", "abc"], "no job"),

@@ -37,6 +37,11 @@ def event(number, lon=10.5, **more):
     return json.dumps(fields | more).encode()
 
 
+def swapped(number):
+    """Make an event whose producer wrote the latitude first."""
+    return event(number, geometry={"type": "Point", "coordinates": [50.5, 10.5]})
+
+
 def connect_headers(topic, partition=0, offset=0, message=b"Converting byte[] failed"):
     fields = {
         "topic": topic.encode(),
@@ -109,8 +114,11 @@ ledger_topic = "{self.ledger}"
         return ProducerRecord(made.key, made.value, made.headers, at, number % 3)
 
     @contextlib.asynccontextmanager
-    async def harness(self, dead_letters="", *, background=False):
+    async def harness(self, dead_letters="", *, background=False, registry=None, **validator):
         document = tomllib.loads(self.config(dead_letters))
+        document["validator"] |= validator
+        if registry:
+            document["registry"] = {"url": registry.url, "timeout": 60}
         document["http"] = {"tokens": []}
         for name, scopes in TOKENS.items():
             (self.directory / name).write_text(name)

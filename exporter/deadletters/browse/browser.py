@@ -11,11 +11,12 @@ from typing import Generic, NamedTuple, TypeVar
 from exporter.deadletters import ranges
 from exporter.deadletters.browse import display
 from exporter.deadletters.letter import DeadLetter, LetterFilter, record_bytes
+from exporter.deadletters.payloads import Payloads
 from exporter.deadletters.replay.ledger import Ledger
 from exporter.http.route import Caller
 from geowatch.api.deadletters import ExportedLetter, ExportPage, Letter, LetterDetail, Page, PageQuery
 from geowatch.brokers import Broker, Partition, Record
-from geowatch.errors import NotFound, Unavailable
+from geowatch.errors import GeowatchError, NotFound, Unavailable
 from geowatch.text import printable
 
 Item = TypeVar("Item")
@@ -33,7 +34,7 @@ _READ_BYTES = 4 << 20
 class _BufferedItem(NamedTuple, Generic[Item]):
     timestamp_ms: int
     position: int
-    item: Item
+    item: Item | None
 
 
 @dataclass(slots=True)
@@ -46,7 +47,10 @@ class _PartitionScan(Generic[Item]):
 
 
 class ReverseScan(Generic[Item]):
-    """Reads partitions backwards and merges them by time. It buffers only what `extract` returns."""
+    """Reads partitions backwards and merges them by time. It buffers only what `extract` returns.
+
+    It yields None for a letter that does not match the filter, so that the caller can limit the scan.
+    """
 
     def __init__(
         self,
@@ -54,8 +58,9 @@ class ReverseScan(Generic[Item]):
         to_scan: Mapping[Partition, range],
         extract: Callable[[DeadLetter], Item],
         expected: int,
+        letter_filter: LetterFilter | None = None,
     ) -> None:
-        self._broker, self._extract = broker, extract
+        self._broker, self._extract, self._filter = broker, extract, letter_filter
         non_empty = {partition: bounds for partition, bounds in to_scan.items() if bounds}
         count = min(expected, 2 * expected // max(len(non_empty), 1) + 2, 128)
         self._partitions = [
@@ -70,7 +75,7 @@ class ReverseScan(Generic[Item]):
     def __aiter__(self) -> "ReverseScan[Item]":
         return self
 
-    async def __anext__(self) -> Item:
+    async def __anext__(self) -> Item | None:
         while self._unread:
             indexes, self._unread = self._unread[:_CONCURRENT_READS], self._unread[_CONCURRENT_READS:]
             for failure in await asyncio.gather(*map(self._fill, indexes), return_exceptions=True):
@@ -104,8 +109,12 @@ class ReverseScan(Generic[Item]):
                 raise Unavailable(f"Partition {part.partition.number} gave no records: try again shortly.")
             part.before = fetched.next_position
             letters = [DeadLetter.of(part.partition, record) for record in fetched.records]
+            matching = await self._filter.select(letters) if self._filter else letters
+            items = {letter.record.position: self._extract(letter) for letter in matching}
             part.buffer.extend(
-                _BufferedItem(letter.timestamp_ms or 0, letter.record.position, self._extract(letter))
+                _BufferedItem(
+                    letter.timestamp_ms or 0, letter.record.position, items.get(letter.record.position)
+                )
                 for letter in letters
             )
             size = sum(map(record_bytes, fetched.records))
@@ -117,9 +126,17 @@ class ReverseScan(Generic[Item]):
 
 
 class Browser:
-    def __init__(self, broker: Broker, ledger: Ledger, topic: str, caller: Caller, scan_records: int) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        ledger: Ledger,
+        payloads: Payloads,
+        topic: str,
+        caller: Caller,
+        scan_records: int,
+    ) -> None:
         self._broker, self._ledger, self._topic, self._caller = broker, ledger, topic, caller
-        self._scan_records = scan_records
+        self._payloads, self._scan_records = payloads, scan_records
         self._show_content = "payloads" in caller.scopes
 
     async def page(self, query: PageQuery) -> Page:
@@ -137,21 +154,35 @@ class Browser:
             partition = Partition(self._topic, listed.partition)
             position = self._broker.parse_position(listed.offset)
             if record := buffered or await ranges.record_at(self._broker, partition, position):
-                letters.append(display.exported(record, listed))
-        return ExportPage(records=letters, next=cursor)
+                letters.append((DeadLetter.of(partition, record), listed))
+        return ExportPage(records=await asyncio.to_thread(self._exported, letters), next=cursor)
 
     async def detail(self, partition: str, offset: str) -> LetterDetail:
         letter = await self._read_letter(partition, offset)
-        return display.detailed(letter, self._list_item(letter), content=self._show_content)
+        decoding = await asyncio.to_thread(self._decode, letter) if self._show_content else display.Decoding()
+        return display.detailed(letter, self._list_item(letter), decoding, content=self._show_content)
 
     async def export_one(self, partition: str, offset: str) -> ExportedLetter:
         letter = await self._read_letter(partition, offset)
-        return display.exported(letter.record, self._list_item(letter))
+        return (await asyncio.to_thread(self._exported, [(letter, self._list_item(letter))]))[0]
+
+    def _exported(self, letters: list[tuple[DeadLetter, Letter]]) -> list[ExportedLetter]:
+        return [display.exported(letter.record, listed, self._decode(letter)) for letter, listed in letters]
+
+    def _decode(self, letter: DeadLetter) -> display.Decoding:
+        """Decode a value that has a schema. Without the registry, the bytes can still be shown."""
+        try:
+            decoded = self._payloads.decoded(letter)
+        except GeowatchError as error:
+            return display.Decoding(error=str(error))
+        return display.Decoding(*decoded) if decoded else display.Decoding()
 
     def _list_item(self, letter: DeadLetter) -> Letter:
         offset = self._broker.spell_position(letter.record.position)
-        replayed = self._ledger.replayed(self._topic, letter.identity)
-        return display.listed(letter, offset, replayed, content=self._show_content)
+        identity = letter.identity
+        replayed = self._ledger.replayed(self._topic, identity)
+        dismissal = self._ledger.dismissal(self._topic, identity)
+        return display.listed(letter, offset, replayed, dismissal, content=self._show_content)
 
     async def _read_letter(self, number: str, offset: str) -> DeadLetter:
         position = ranges.parse_offset(self._broker, offset)
@@ -167,14 +198,11 @@ class Browser:
     async def _scan(
         self, query: PageQuery, extract: Callable[[DeadLetter], Item], size: Callable[[Item], int]
     ) -> tuple[list[Item], str | None, int]:
-        letter_filter = LetterFilter(query, self._caller)
+        letter_filter = LetterFilter(query, self._caller, self._payloads.as_json)
         to_scan = await self._ranges(query.cursor, letter_filter)
         await self._ledger.refresh()
         expected = max(query.limit, 1000) if letter_filter.is_active else query.limit
-        matches = letter_filter.matches
-        scan = ReverseScan(
-            self._broker, to_scan, lambda letter: extract(letter) if matches(letter) else None, expected
-        )
+        scan = ReverseScan(self._broker, to_scan, extract, expected, letter_filter)
         found: list[Item] = []
         total_bytes, deadline = 0, time.monotonic() + SCAN_SECONDS
         async for item in scan:

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from exporter.deadletters.letter import DeadLetter, to_datetime
-from geowatch.api.deadletters import ExportedLetter, Letter, LetterDetail, Offset, Source
+from exporter.deadletters.letter import DeadLetter, key_text, to_datetime
+from geowatch.api.deadletters import Dismissal, ExportedLetter, Letter, LetterDetail, Offset, Source
 from geowatch.brokers import Record
 from geowatch.config.rules import RULES
 from geowatch.deadletters.reading import decode_number, without_content
@@ -34,6 +34,17 @@ class PayloadText(NamedTuple):
     text: str
     format: Literal["json", "text", "hex"]
     truncated: bool
+
+
+class Decoding(NamedTuple):
+    """The result of decoding a value with its schema. It is empty for a value that has no schema."""
+
+    encoding: str | None = None
+    json: bytes | None = None
+    error: str | None = None
+
+
+_NO_SCHEMA = Decoding()
 
 
 def format_payload(value: bytes) -> PayloadText:
@@ -91,7 +102,14 @@ def _hex(data: bytes) -> str:
     return "\n".join(lines)
 
 
-def listed(letter: DeadLetter, offset: Offset, replayed: bool | None, *, content: bool) -> Letter:
+def listed(
+    letter: DeadLetter,
+    offset: Offset,
+    replayed: bool | None,
+    dismissal: Dismissal | None = None,
+    *,
+    content: bool,
+) -> Letter:
     record, why = letter.record, letter.why
     reason = why.reason if content else RULES.get(letter.rule)
     source = Source(
@@ -106,7 +124,8 @@ def listed(letter: DeadLetter, offset: Offset, replayed: bool | None, *, content
         rule=letter.rule if why.rule else None,
         reason=reason and printable(reason, _LINE_CHARS),
         replayed=replayed,
-        key=printable(record.key, _LINE_CHARS) if content and record.key is not None else None,
+        dismissed=dismissal,
+        key=key_text(record.key, _LINE_CHARS) if content and record.key is not None else None,
         size=len(record.value or b""),
         retry_count=retry_count(record.headers),
         source=source if why.topic else None,
@@ -114,8 +133,10 @@ def listed(letter: DeadLetter, offset: Offset, replayed: bool | None, *, content
     )
 
 
-def detailed(letter: DeadLetter, list_item: Letter, *, content: bool) -> LetterDetail:
-    headers, value = letter.record.headers, letter.record.value
+def detailed(
+    letter: DeadLetter, list_item: Letter, decoding: Decoding = _NO_SCHEMA, *, content: bool
+) -> LetterDetail:
+    headers, value = letter.record.headers, decoding.json or letter.record.value
     if not content:
         headers = without_content(headers)
     payload = format_payload(value) if content and value is not None and not letter.pointer else None
@@ -129,10 +150,12 @@ def detailed(letter: DeadLetter, list_item: Letter, *, content: bool) -> LetterD
         payload_format=payload.format if payload else None,
         truncated=len(headers) > MAX_HEADERS or (payload is not None and payload.truncated),
         withheld=not content,
+        encoding=decoding.encoding and printable(decoding.encoding, _LINE_CHARS),
+        decode_error=decoding.error,
     )
 
 
-def exported(record: Record, list_item: Letter) -> ExportedLetter:
+def exported(record: Record, list_item: Letter, decoding: Decoding = _NO_SCHEMA) -> ExportedLetter:
     headers = [
         (name.encode(errors="backslashreplace").decode(), _base64(value)) for name, value in record.headers
     ]
@@ -141,6 +164,8 @@ def exported(record: Record, list_item: Letter) -> ExportedLetter:
         key_base64=_base64(record.key),
         value_base64=_base64(record.value),
         headers_base64=headers,
+        decoded=decoding.json.decode() if decoding.json else None,
+        decode_error=decoding.error,
     )
 
 

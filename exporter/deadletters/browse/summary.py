@@ -89,7 +89,7 @@ class RuleCounter:
         scan = ReverseScan(self._broker, ranges, _counted_letter, max(limit, 1))
         if limit > 0:
             async for letter in scan:
-                found.append(letter)
+                found += [letter] if letter else []
                 if len(found) == limit or time.monotonic() > deadline:
                     break
         self._bytes += scan.bytes_read

@@ -1,11 +1,11 @@
-"""Starts, lists and stops the replays of this exporter, and keeps the latest finished ones."""
+"""Starts, lists and stops the replays and dismissals of this exporter, and keeps the latest finished ones."""
 
 import asyncio
 import logging
 from collections import Counter
+from enum import StrEnum
 
-from exporter.deadletters.replay.job import Replay
-from exporter.deadletters.replay.report import Skip
+from exporter.deadletters.replay.job import LetterJob
 from geowatch.api.deadletters import Job
 from geowatch.errors import Conflict, NotFound, Unavailable
 from geowatch.tasks import cancel_and_wait
@@ -18,14 +18,20 @@ MAX_DRY_RUNS = 4
 _STOP_SECONDS = 15
 
 
+class Outcome(StrEnum):
+    SENT = "letters_sent"
+    REPAIRED = "letters_repaired"
+    DISMISSED = "letters_dismissed"
+
+
 class ReplayJobs:
     def __init__(self) -> None:
-        self._running: dict[Replay, asyncio.Task[None]] = {}
+        self._running: dict[LetterJob, asyncio.Task[None]] = {}
         self._ended: dict[str, Job] = {}
-        self._totals: Counter[tuple[str, Skip | None]] = Counter()
+        self._totals: Counter[tuple[str, str]] = Counter()
         self._stopping = False
 
-    def start(self, replay: Replay) -> None:
+    def start(self, replay: LetterJob) -> None:
         job, others = replay.job, [other.job for other in self._running]
         if self._stopping:
             raise Unavailable("The exporter is stopping: try again once it is back.")
@@ -33,8 +39,9 @@ class ReplayJobs:
             raise Conflict(f"{MAX_DRY_RUNS} dry runs are running, which is the limit: wait, or cancel one.")
         active = next((other for other in others if other.topic == job.topic and not other.dry_run), None)
         if active and not job.dry_run:
+            doing = "replaying" if active.action == "replay" else "dismissing letters of"
             raise Conflict(
-                f"{active.who} is replaying {job.topic} (job {active.id}): wait, or cancel that job."
+                f"{active.who} is {doing} {job.topic} (job {active.id}): wait, or cancel that job."
             )
         self._running[replay] = asyncio.create_task(self._run(replay))
 
@@ -65,10 +72,11 @@ class ReplayJobs:
                 replay.cancel()
 
     def sending(self, topic: str) -> int:
-        return sum(replay.job.topic == topic and not replay.job.dry_run for replay in self._running)
+        jobs = (replay.job for replay in self._running)
+        return sum((job.topic, job.action, job.dry_run) == (topic, "replay", False) for job in jobs)
 
-    def totals(self) -> Counter[tuple[str, Skip | None]]:
-        """Count letters by topic and by why they were skipped. The cause None counts the sent letters."""
+    def totals(self) -> Counter[tuple[str, str]]:
+        """Count letters by topic and by outcome: a `Skip` of a replay, or one of the three in `Outcome`."""
         return sum(map(_counts, self._running), self._totals)
 
     async def stop(self) -> None:
@@ -79,7 +87,7 @@ class ReplayJobs:
             await asyncio.wait(self._running.values(), timeout=_STOP_SECONDS)
         await cancel_and_wait(self._running.values())
 
-    async def _run(self, replay: Replay) -> None:
+    async def _run(self, replay: LetterJob) -> None:
         try:
             await replay.run()
         finally:
@@ -89,15 +97,23 @@ class ReplayJobs:
             if len(self._ended) > KEPT_JOBS:
                 del self._ended[next(iter(self._ended))]
             if not job.dry_run:
+                counts = {"sent", "repaired"} if job.action == "replay" else {"dismissed"}
                 fields = job.model_dump(
-                    include={"id", "topic", "who", "why", "state", "sent", "error"}, exclude_none=True
+                    include={"id", "topic", "who", "why", "state", "error", *counts}, exclude_none=True
                 )
-                log.info("replay ended", extra={**fields, "always": True})
+                message = "replay ended" if job.action == "replay" else "dismissal ended"
+                log.info(message, extra={**fields, "always": True})
 
 
-def _counts(replay: Replay) -> Counter[tuple[str, Skip | None]]:
+def _counts(replay: LetterJob) -> Counter[tuple[str, str]]:
     if replay.job.dry_run:
         return Counter()
-    counts: dict[Skip | None, int] = {None: replay.report.sent}
-    counts |= replay.report.skipped.items()
+    report = replay.report
+    counts: dict[str, int] = {
+        Outcome.SENT: report.sent,
+        Outcome.REPAIRED: report.repaired,
+        Outcome.DISMISSED: report.dismissed,
+    }
+    if replay.job.action == "replay":
+        counts |= report.skipped.items()
     return Counter({(replay.job.topic, cause): count for cause, count in counts.items()})

@@ -1,4 +1,4 @@
-"""The replay ledger: a compacted topic that tells every exporter what was replayed, and who is replaying."""
+"""The replay ledger: a compacted topic that tells every exporter what was replayed or dismissed."""
 
 import asyncio
 import contextlib
@@ -7,17 +7,20 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from exporter.deadletters.letter import LetterId
+from exporter.deadletters.letter import DeadLetter, LetterId, to_datetime, valid_timestamp
+from geowatch.api.deadletters import Dismissal
 from geowatch.brokers import Broker, BrokerError, Partition, Record, Watermarks
 from geowatch.brokers.compacted import CompactedLog
 from geowatch.errors import Conflict
+from geowatch.text import printable
 
 FORMAT = 1
+"""Raise this only for a change that older exporters cannot ignore: they then refuse to replay."""
 _MAX_UNSORTED = 50_000
 _REFRESH_SECONDS = 10
 _MAX_TOMBSTONES_PER_JOB = 5000
@@ -54,9 +57,7 @@ class _EntryBase(msgspec.Struct, tag_field="kind", kw_only=True, frozen=True):
     job: str
 
 
-class Sent(_EntryBase, tag="sent", frozen=True):
-    """Records one batch that its destination acknowledged."""
-
+class _BatchEntry(_EntryBase, frozen=True):
     topic: str
     partition: int
     end: int | str
@@ -64,6 +65,21 @@ class Sent(_EntryBase, tag="sent", frozen=True):
     at_ms: int
     who: str
     letters: list[LetterId]
+
+
+class Sent(_BatchEntry, tag="sent", frozen=True):
+    """Records one batch that its destination acknowledged."""
+
+    repairs: list[dict[str, Any]] | msgspec.UnsetType = msgspec.UNSET
+    """The repairs that the job was asked to make."""
+    repaired: dict[int, str] | msgspec.UnsetType = msgspec.UNSET
+    """The repairs that changed an event, by the index of its letter in `letters`."""
+
+
+class Dismissed(_BatchEntry, tag="dismissed", frozen=True):
+    """Records letters that need no replay. A release that does not know this kind ignores the record."""
+
+    why: str
 
 
 class Claim(_EntryBase, tag="claim", frozen=True):
@@ -80,7 +96,7 @@ class Eviction(_EntryBase, tag="eviction", frozen=True):
     heard: int | str
 
 
-LedgerEntry = Sent | Claim | Eviction
+LedgerEntry = Sent | Dismissed | Claim | Eviction
 
 
 class NewerFormat(Exception):
@@ -129,8 +145,31 @@ class _SentBatch(NamedTuple):
     at_ms: int
 
 
+class _Dismissals:
+    """The dismissed letters of one topic."""
+
+    def __init__(self) -> None:
+        self._all = LetterIdSet()
+        self._jobs: dict[str, tuple[Dismissal, LetterIdSet]] = {}
+
+    def add(self, entry: Dismissed) -> None:
+        if entry.job not in self._jobs:
+            at = to_datetime(valid_timestamp(entry.at_ms))
+            dismissal = Dismissal(who=printable(entry.who, 200), at=at, why=printable(entry.why, 500))
+            self._jobs[entry.job] = dismissal, LetterIdSet()
+        for identity in entry.letters:
+            self._all.add(identity)
+            self._jobs[entry.job][1].add(identity)
+
+    def find(self, identity: LetterId) -> Dismissal | None:
+        if not self._jobs or identity not in self._all:
+            return None
+        return next(dismissal for dismissal, letters in reversed(self._jobs.values()) if identity in letters)
+
+
 @dataclass
 class _LedgerState:
+    dismissed: defaultdict[str, _Dismissals] = field(default_factory=lambda: defaultdict(_Dismissals))
     replayed: defaultdict[str, LetterIdSet] = field(default_factory=lambda: defaultdict(LetterIdSet))
     batches: dict[bytes, _SentBatch] = field(default_factory=dict)
     claims: dict[bytes, QueuedJob] = field(default_factory=dict)
@@ -147,10 +186,27 @@ class Ledger(CompactedLog):
     def __init__(self, broker: Broker, topic: str) -> None:
         super().__init__(broker, topic)
         self._state = _LedgerState()
+        self._deleted: list[_LedgerState] = []
+        """What earlier topics of this name held. It still prevents repeats, until the exporter stops."""
 
     def has(self, topic: str, identity: LetterId) -> bool:
         """Whether the letter was replayed, according to the last read."""
-        return identity in self._state.replayed[topic]
+        return any(identity in state.replayed[topic] for state in (self._state, *self._deleted))
+
+    def lost_replays(self, topic: str, letters: Sequence[DeadLetter]) -> list[DeadLetter]:
+        """Return the letters of whose replay only this process knows, as the ledger's topic was deleted."""
+        if self.exists and not self._deleted:
+            return []
+        on_record = self._state.replayed[topic] if self.exists else LetterIdSet()
+        return [
+            letter
+            for letter in letters
+            if self.has(topic, letter.identity) and letter.identity not in on_record
+        ]
+
+    def dismissal(self, topic: str, identity: LetterId) -> Dismissal | None:
+        found = (state.dismissed[topic].find(identity) for state in (self._state, *self._deleted))
+        return next(filter(None, found), None)
 
     def replayed(self, topic: str, identity: LetterId) -> bool | None:
         """Like `has`, but return None instead of False while the ledger cannot be read to its end."""
@@ -188,6 +244,7 @@ class Ledger(CompactedLog):
 
     def _apply(self, records: Sequence[Record], start_position: int, recreated: bool) -> None:
         if recreated:
+            self._deleted.append(self._state)
             self._state = _LedgerState()
         for record in records:
             with contextlib.suppress(ValueError):
@@ -205,9 +262,12 @@ class Ledger(CompactedLog):
         except NewerFormat:
             state.newer_format = True
             return
-        if isinstance(entry, Sent):
-            for identity in entry.letters:
-                state.replayed[entry.topic].add(identity)
+        if isinstance(entry, Sent | Dismissed):
+            if isinstance(entry, Dismissed):
+                state.dismissed[entry.topic].add(entry)
+            else:
+                for identity in entry.letters:
+                    state.replayed[entry.topic].add(identity)
             state.batches[key] = _SentBatch(
                 Partition(entry.topic, entry.partition), parse(entry.end), entry.at_ms
             )

@@ -1,4 +1,4 @@
-"""Counts what a replay has done so far, and writes its summary."""
+"""Counts what a replay or a dismissal has done so far, and writes its summary."""
 
 import time
 from collections import Counter
@@ -7,7 +7,8 @@ from enum import StrEnum
 
 from exporter.deadletters.letter import to_datetime
 from geowatch.api.deadletters import Job, Position
-from geowatch.text import counted, duration
+from geowatch.api.repairs import ProposedRepair, RepairExample
+from geowatch.text import counted, duration, printable
 
 MAX_REFUSED = 100
 
@@ -22,6 +23,9 @@ class Skip(StrEnum):
     SOURCE_GONE = "source_gone"
     REFUSED = "refused"
     NOT_FOUND = "not_found"
+    EXPIRED = "expired"
+    DISMISSED = "dismissed"
+    UNREPAIRABLE = "unrepairable"
 
 
 _SKIP_TEXTS = {
@@ -34,6 +38,9 @@ _SKIP_TEXTS = {
     Skip.SOURCE_GONE: "pointing at an event that is gone or cannot be read",
     Skip.REFUSED: "refused by the destination",
     Skip.NOT_FOUND: "no longer in the topic",
+    Skip.EXPIRED: "deleted from the topic before the job could read them (check its retention)",
+    Skip.DISMISSED: "dismissed before",
+    Skip.UNREPAIRABLE: "could not be repaired",
 }
 
 
@@ -44,6 +51,8 @@ class ReplayReport:
     matched: int = 0
     would_pass: int = 0
     sent: int = 0
+    repaired: int = 0
+    dismissed: int = 0
     skipped: Counter[Skip] = field(default_factory=Counter)
     destinations: set[str] = field(default_factory=set)
     refused: list[Position] = field(default_factory=list)
@@ -53,10 +62,20 @@ class ReplayReport:
     slowed: bool = False
     unwatched: set[str] = field(default_factory=set)
     """Destinations whose lag the monitor does not know."""
-    expiring_ledger: str | None = None
+    ledger: str = ""
+    """The ledger's topic."""
+    ledger_expires: bool = False
+    ledger_missing: bool = False
+    lost_replays: int = 0
+    """Letters that were replayed before, according to a ledger topic that has been deleted."""
+    filtered: bool = False
+    proposals: list[ProposedRepair] = field(default_factory=list)
+    example: RepairExample | None = None
+    unrepairable_reason: str | None = None
 
-    def count_sent(self, destination: str, event_ms: int | None) -> None:
+    def count_sent(self, destination: str, event_ms: int | None, *, repaired: bool) -> None:
         self.sent += 1
+        self.repaired += repaired
         self.destinations.add(destination)
         if event_ms is not None:
             self.oldest_ms = event_ms if self.oldest_ms is None else min(self.oldest_ms, event_ms)
@@ -67,6 +86,10 @@ class ReplayReport:
         if len(self.refused) < MAX_REFUSED:
             self.refused.append(position)
 
+    def count_unrepairable(self, reason: str | None) -> None:
+        self.skipped[Skip.UNREPAIRABLE] += 1
+        self.unrepairable_reason = self.unrepairable_reason or (reason and printable(reason, 500))
+
     def fill(self, job: Job) -> Job:
         running = job.state == "running"
         figures = {
@@ -74,6 +97,11 @@ class ReplayReport:
             "matched": self.matched,
             "would_pass": self.would_pass,
             "sent": self.sent,
+            "repaired": self.repaired,
+            "dismissed": self.dismissed,
+            "proposals": self.proposals,
+            "example": self.example,
+            "unrepairable_reason": self.unrepairable_reason,
             "skipped": {cause.value: count for cause, count in self.skipped.most_common() if count},
             "oldest": to_datetime(self.oldest_ms),
             "newest": to_datetime(self.newest_ms),
@@ -81,7 +109,7 @@ class ReplayReport:
             "waiting": running and self.waiting,
             "destinations": sorted(self.destinations),
             "refused": list(self.refused),
-            "summary": " ".join(filter(None, [self._state(job), *self._sentences(job.dry_run)])),
+            "summary": " ".join(filter(None, [self._state(job), *self._sentences(job)])),
         }
         return job.model_copy(update=figures)
 
@@ -92,10 +120,12 @@ class ReplayReport:
             return "Waiting for another exporter's replay of this topic."
         return "Slowed down, as the destination's lag grows." if self.slowed else ""
 
-    def _sentences(self, dry_run: bool) -> list[str]:
+    def _sentences(self, job: Job) -> list[str]:
         to = f" to {', '.join(sorted(self.destinations))}" if self.destinations else ""
-        letters = counted(self.matched, "letter")
-        if dry_run:
+        letters, dry_run = counted(self.matched, "letter"), job.dry_run
+        if job.action == "dismiss":
+            sentences = [f"{'Would dismiss' if dry_run else 'Dismissed'} {self.dismissed:,} of {letters}."]
+        elif dry_run:
             sentences = [
                 f"Of {letters}, {self.would_pass:,} would now pass and {self.sent:,} would be sent{to}."
             ]
@@ -103,6 +133,8 @@ class ReplayReport:
             sentences = [f"Sent {self.sent:,} of {letters}{to}."]
         if dry_run and self.sent:
             sentences.append(f"They {self._ages()}will arrive out of order, after newer events.")
+        if self.repaired:
+            sentences.append(f"{'Would repair' if dry_run else 'Repaired'} {self.repaired:,} of them.")
         if causes := [
             f"{count:,} {_SKIP_TEXTS[cause]}" for cause, count in self.skipped.most_common() if count
         ]:
@@ -111,12 +143,27 @@ class ReplayReport:
             sentences.append(
                 f"The lag of {', '.join(unwatched)} is not watched, so the replay cannot slow down for it."
             )
-        if self.expiring_ledger:
-            sentences.append(
-                f"Retention can delete from {self.expiring_ledger}, and replayed letters could then be sent "
+        if self.skipped[Skip.EXPIRED] and self.filtered:
+            sentences.append("Some of the deleted letters may not have matched the filter.")
+        return sentences + self._ledger_warnings(dry_run)
+
+    def _ledger_warnings(self, dry_run: bool) -> list[str]:
+        warnings = []
+        if self.lost_replays:
+            remedy = "Run this replay to record them again." if dry_run else "This job recorded them again."
+            warnings.append(
+                f"Warning: the ledger {self.ledger} was deleted, and its record of replays is gone. "
+                f"Only this exporter's memory held the replay of {self.lost_replays:,} of these letters. "
+                + remedy
+            )
+        elif self.ledger_missing and self.sent:
+            warnings.append(f"No earlier replay is on record: the ledger {self.ledger} did not exist.")
+        if self.ledger_expires:
+            warnings.append(
+                f"Retention can delete from {self.ledger}, and replayed letters could then be sent "
                 "again: set its cleanup.policy to compact."
             )
-        return sentences
+        return warnings
 
     def _ages(self) -> str:
         if self.oldest_ms is None or self.newest_ms is None:

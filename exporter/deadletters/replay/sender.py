@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from exporter.deadletters.letter import record_bytes
-from exporter.deadletters.replay.selection import ReplayRecord
+from exporter.deadletters.recheck import ReplayRecord
 from geowatch.brokers import Broker, BrokerError, NoSuchTopic, ProducerRecord, Refused, TopicLimits
-from geowatch.deadletters.writing import replay_headers
+from geowatch.deadletters.writing import marked_as_repaired, replay_headers
 from geowatch.keys.partitioners import murmur2_partition
 
 MAX_BATCH = 100
@@ -136,9 +136,10 @@ def _split_by_size(records: list[ReplayRecord], max_bytes: int) -> Iterator[list
 
 
 def _partition(record: ReplayRecord, partitions: Sequence[int]) -> int:
-    """Return the event's original partition if it goes back to its source. Otherwise hash its key."""
+    """Return the event's original partition if it goes back to its source with its key. Else hash the key."""
     why, key = record.letter.why, record.event.key
-    if why.topic == record.destination and why.partition is not None and why.partition in partitions:
+    goes_back = why.topic == record.destination and not record.key_changed
+    if goes_back and why.partition is not None and why.partition in partitions:
         return why.partition
     hashed = record.identity.digest.encode() if key is None else key
     return partitions[murmur2_partition(hashed, len(partitions))]
@@ -146,5 +147,6 @@ def _partition(record: ReplayRecord, partitions: Sequence[int]) -> int:
 
 def _producer_record(record: ReplayRecord, partition: int, now: datetime) -> ProducerRecord:
     """The record gets a new timestamp. With the old one, retention could delete it before it is read."""
-    headers = [*record.event.headers, *replay_headers(record.letter.record.headers, now)]
+    own = marked_as_repaired(record.event.headers, record.repairs)
+    headers = [*own, *replay_headers(record.letter.record.headers, now)]
     return ProducerRecord(record.event.key, record.event.value, headers, partition=partition)

@@ -1,0 +1,1 @@
+"""Changes the events of dead letters so that they are valid, and proposes such changes."""
