@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from geowatch.api import deadletters as dlq
+from geowatch.api.repairs import parse_repairs
 from geowatch.errors import BadInput
 from geowatch.tui.dialogs.export import scp_line
 from geowatch.tui.query import parse_filter, with_rule
@@ -136,6 +137,53 @@ async def test_a_replay_sends_what_its_dry_run_showed():
         dlq.ReplayRequest(records=records, dry_run=True, force=True),
         dlq.ReplayRequest(records=records, force=True),
     ]
+
+
+async def test_typed_repairs_get_their_own_dry_run():
+    client = FakeClient()
+    async with open_dashboard(client, host=fixed_host(poll_seconds=0.1)) as ui:
+        await open_letters(ui)
+        await ui.press("R")
+        await ui.wait_for("Replay 150 dead letters")
+        await ui.press(*["shift+tab"] * 4)
+        await ui.type("rename:lng")
+        await ui.wait_for("Press ⏎ to try the repairs.")
+        await ui.press("enter")
+        await ui.wait_for("rename:lng is not a repair")
+        assert ui.app.screen.confirm.disabled
+        await ui.press(*["shift+tab"] * 4)
+        await ui.type("=lon")
+        await ui.press("enter")
+        await ui.confirm()
+        await ui.wait_for("Replaying")
+    repairs = parse_repairs("rename:lng=lon")
+    assert [request for _, request in client.calls_to("replay")] == [
+        dlq.ReplayRequest(dry_run=True),
+        dlq.ReplayRequest(dry_run=True, repairs=repairs),
+        dlq.ReplayRequest(repairs=repairs),
+    ]
+
+
+async def test_a_dismissal_needs_a_reason():
+    def dismiss(_topic, request):
+        counts = {"action": "dismiss", "dismissed": 1, "sent": 0, "skipped": {}, "summary": ""}
+        return incident.job(request.dry_run).model_copy(update=counts)
+
+    client = FakeClient(dismiss=dismiss)
+    async with open_dashboard(client) as ui:
+        await open_letters(ui)
+        await ui.press("x")
+        await ui.wait_for("1 would be dismissed", "A reason is required.")
+        await ui.press("shift+tab")
+        await ui.type("a drill")
+        await ui.press("tab")
+        await ui.confirm()
+        await ui.wait_for("Dismissal finished")
+    records = [dlq.Position(partition=0, offset=249)]
+    assert client.calls_to("dismiss")[-1] == (
+        incident.DLQ,
+        dlq.DismissRequest(records=records, why="a drill"),
+    )
 
 
 async def test_leaving_a_dry_run_cancels_it():

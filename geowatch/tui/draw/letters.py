@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from geowatch.api.deadletters import Job, Letter, LetterDetail, RuleSeries, Source
+from geowatch.api.repairs import RepairExample, repairs_text
 from geowatch.text import counted
 from geowatch.tui.draw.charts import sparkline
 from geowatch.tui.draw.figures import UNKNOWN, figure, percent, timestamp, words
@@ -39,6 +40,12 @@ def _order(letter: Letter) -> tuple[int, int, str]:
     return letter.partition, len(str(letter.offset)), str(letter.offset)
 
 
+def _replayed(letter: Letter) -> Span:
+    return (
+        Span("dismissed", "muted") if letter.dismissed and not letter.replayed else _REPLAYED[letter.replayed]
+    )
+
+
 def letter_columns(now: Callable[[], datetime]) -> list[Column[Letter]]:
     return [
         Column("TIME (UTC)", 11, lambda r: r.time, lambda r: timestamp(r.time, now())),
@@ -46,7 +53,7 @@ def letter_columns(now: Callable[[], datetime]) -> list[Column[Letter]]:
         Column("RULE", 14, lambda r: r.rule, lambda r: words(r.rule, "warn")),
         Column("REASON", 28, lambda r: r.reason, grow=1),
         Column("KEY", 15, lambda r: r.key, lambda r: Span(r.key or "", "muted"), optional=3),
-        Column("REPLAYED", 8, lambda r: r.replayed, lambda r: _REPLAYED[r.replayed]),
+        Column("REPLAYED", 9, lambda r: _replayed(r).text, _replayed),
     ]
 
 
@@ -82,7 +89,9 @@ def _kind(detail: LetterDetail) -> str:
         return "hidden: needs a token with the payloads scope"
     if detail.pointer:
         return "too large to store: read it at its source"
-    return "none" if detail.payload is None else f"{detail.payload_format}, {counted(detail.size, 'byte')}"
+    if detail.payload is None:
+        return "none"
+    return f"{detail.encoding or detail.payload_format}, {counted(detail.size, 'byte')}"
 
 
 def draw_letter(letter: Letter, detail: LetterDetail | None, width: int) -> list[Line]:
@@ -92,11 +101,14 @@ def draw_letter(letter: Letter, detail: LetterDetail | None, width: int) -> list
         *_field("key", letter.key or "", width),
         *_field("retries", str(letter.retry_count or ""), width),
     ]
+    if letter.dismissed:
+        lines += wrap(f"Dismissed by {letter.dismissed.who}: {letter.dismissed.why}", width, "muted")
     if detail is None:
         return lines
     lines += [
         [],
         [Span("Payload", "accent bold"), Span(f"  {_kind(detail)}", "muted")],
+        *wrap(detail.decode_error or "", width, "bad"),
         *_payload(detail, width),
     ]
     lines += [[], [Span("Headers", "accent bold"), Span(f"  {len(detail.headers)}", "muted")]]
@@ -118,17 +130,53 @@ def progress(job: Job, width: int) -> Line:
     return [Span("■" * filled, "accent"), Span("·" * (room - filled), "faint"), Span(done)]
 
 
+def outcome(job: Job) -> tuple[int, str]:
+    """Return how many dead letters a job has dealt with, and the word for what it did."""
+    return (job.dismissed, "dismissed") if job.action == "dismiss" else (job.sent, "sent")
+
+
+def _proposals(job: Job, width: int) -> list[Line]:
+    lines: list[Line] = []
+    for number, proposal in enumerate(job.proposals):
+        rescued = "about " * proposal.estimated + counted(proposal.rescued, "dead letter")
+        text = f"{repairs_text(proposal.repairs)} would rescue {rescued}."
+        if number == 0:
+            lines += wrap(f"Proposed repair: {text} Press p to try it.", width, "good bold")
+        else:
+            lines += wrap(f"Another repair: {text}", width, max_lines=2)
+    return lines
+
+
+def _example(example: RepairExample | None, width: int) -> list[Line]:
+    """Draw the changed fields of one event. If it could not be decoded, draw its start."""
+    if example is None:
+        return []
+    before = ", ".join(f"{change.path} {change.before}" for change in example.changes if change.before)
+    after = ", ".join(f"{change.path} {change.after}" for change in example.changes if change.after)
+    if not example.changes:
+        before, after = example.before, example.after
+    return [
+        *_field("before", before or "(absent)", width, "warn", max_lines=3),
+        *_field("after", after or "(absent)", width, "good", max_lines=3),
+        *_field("invalid", example.still_fails or "", width, "bad", max_lines=2),
+    ]
+
+
 def draw_job(job: Job, width: int) -> list[Line]:
     def count(number: int, what: str, style: str = "") -> Line:
         return [Span(f"{number:>9,}", f"{style} bold"), Span(f"  {what}")]
 
+    done, verb = outcome(job)
     return [
         *([progress(job, width)] if job.state == "running" else []),
         *wrap(job.error or "", width, "bad"),
+        *_proposals(job, width),
+        *_example(job.example, width),
         *wrap(job.summary, width),
+        *_field("cause", job.unrepairable_reason or "", width, "warn", max_lines=2),
         [],
         count(job.matched, "matched"),
-        count(job.sent, "would be sent" if job.dry_run else "sent", "good"),
+        count(done, f"would be {verb}" if job.dry_run else verb, "good"),
         *(
             count(number, f"skipped: {cause.replace('_', ' ')}", "warn")
             for cause, number in job.skipped.items()

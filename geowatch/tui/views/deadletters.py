@@ -1,4 +1,4 @@
-"""The Dead letters view lists rejected events with their reasons, and replays or exports them."""
+"""The Dead letters view lists rejected events with their reasons, and replays, dismisses or exports them."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -14,7 +14,7 @@ from geowatch.tui.commands import Command
 from geowatch.tui.dialogs.dialog import TextDialog
 from geowatch.tui.dialogs.export import export_letters
 from geowatch.tui.dialogs.picker import Choice
-from geowatch.tui.dialogs.replay import ReplayDialog
+from geowatch.tui.dialogs.replay import DismissDialog, ReplayDialog
 from geowatch.tui.draw import letters
 from geowatch.tui.draw.lines import Line, Span, width_of, wrap
 from geowatch.tui.query import HINT, PagePosition, parse_filter, read_page, why_empty, with_rule
@@ -25,6 +25,7 @@ from geowatch.tui.widgets.canvas import Banner, TextPane
 from geowatch.tui.widgets.table import Table
 
 MAX_MARKED = 10_000
+JobDialogType = type[ReplayDialog] | type[DismissDialog]
 OTHER_RULES = "(other)"
 """The summary's name for all the rare rules together."""
 
@@ -98,12 +99,16 @@ class DeadLettersView(View):
         self.register(self.letter.detail)
         self.replaying = Banner(session, self._draw_replaying, "replaying")
         self.panes = [self.letters, self.letter, self.rules, self.replaying]
+        replay_chosen, replay_all = (partial(run, ReplayDialog) for run in (self._on_chosen, self._on_all))
+        dismiss_chosen, dismiss_all = (partial(run, DismissDialog) for run in (self._on_chosen, self._on_all))
         self.commands = [
             Command("space", "Mark", "Mark or unmark the selected dead letter", self._mark),
-            Command("r", "Replay", "Replay the marked or selected dead letters", self._replay, "write"),
-            Command("R", "Replay all", "Replay all that match the filter", self._replay_all, "write"),
+            Command("r", "Replay", "Replay the marked or selected dead letters", replay_chosen, "write"),
+            Command("R", "Replay all", "Replay all that match the filter", replay_all, "write"),
             Command("e", "Export", "Save the marked dead letters, or all matches", self._export, "payloads"),
             Command("f", "Tail", "Show new dead letters as they arrive, until you move", self._toggle_tail),
+            Command("x", "Dismiss", "Dismiss the marked or selected dead letters", dismiss_chosen, "write"),
+            Command("X", "Dismiss all", "Dismiss all that match", dismiss_all, "write", shown=False),
             Command("enter", "Open", "Open the dead letter, or filter by the rule", self._open, shown=False),
             Command("]", "Older", "Show the next page (older dead letters)", self._older, shown=False),
             Command("[", "Newer", "Show the previous page (newer dead letters)", self._newer, shown=False),
@@ -223,20 +228,22 @@ class DeadLettersView(View):
     def _matching(self) -> str:
         return f"all dead letters that match {self.paging.typed}" if self.paging.typed else "all dead letters"
 
-    def _replay(self) -> Awaitable[object] | None:
+    def _on_chosen(self, dialog: JobDialogType) -> Awaitable[object] | None:
         letter = self.letters.rows.current
         chosen = self._marked() or ([_position(letter)] if letter else [])
         request = dlq.ReplayRequest(records=chosen) if chosen else None
-        return self._open_replay(counted(len(chosen), "dead letter"), request)
+        return self._open_job(dialog, counted(len(chosen), "dead letter"), request)
 
-    def _replay_all(self) -> Awaitable[object] | None:
-        return self._open_replay(self._matching(), dlq.ReplayRequest(**self.paging.filter.model_dump()))
+    def _on_all(self, dialog: JobDialogType) -> Awaitable[object] | None:
+        return self._open_job(dialog, self._matching(), dlq.ReplayRequest(**self.paging.filter.model_dump()))
 
-    def _open_replay(self, what: str, request: dlq.ReplayRequest | None) -> Awaitable[object] | None:
+    def _open_job(
+        self, dialog: JobDialogType, what: str, request: dlq.ReplayRequest | None
+    ) -> Awaitable[object] | None:
         if self.paging.topic is None or request is None:
-            self.session.show_message("There is no dead letter to replay.", "warn")
+            self.session.show_message(f"There is no dead letter to {dialog.VERB.lower()}.", "warn")
             return None
-        return self.app.push_screen(ReplayDialog(self.session, self.paging.topic, what, request))
+        return self.app.push_screen(dialog(self.session, self.paging.topic, what, request))
 
     def _export(self) -> Awaitable[object] | None:
         if self.paging.topic is None:
@@ -254,14 +261,16 @@ class DeadLettersView(View):
     def _draw_replaying(self, width: int) -> list[Line]:
         if (job := self._running_job()) is None:
             return []
-        label = [Span("J", "accent bold", "J"), Span(f" Replaying: {job.sent:,} sent ", "", "J")]
+        count, verb = letters.outcome(job)
+        label = [Span("J", "accent bold", "J"), Span(f" {job.action.title()}ing: {count:,} {verb} ", "", "J")]
         return [label + letters.progress(job, width - width_of(label))]
 
     def _show_job(self) -> Awaitable[object] | None:
         if (job := self._running_job()) is None:
             self.session.show_message("No replay is running.", "muted")
             return None
-        return self.app.push_screen(ReplayDialog(self.session, job.topic, f"started by {job.who}", job))
+        dialog = DismissDialog if job.action == "dismiss" else ReplayDialog
+        return self.app.push_screen(dialog(self.session, job.topic, f"started by {job.who}", job))
 
     def _choose_topic(self) -> Awaitable[object]:
         topics = self.topics.value.topics if self.topics.value else []
