@@ -1,6 +1,7 @@
 """Builds the daemon's services. Each service calls only those that are built before it."""
 
 from exporter.deadletters.service import DeadLetters
+from exporter.history.service import HistoryService
 from exporter.maps import Maps
 from exporter.monitor.facts import Facts
 from exporter.monitor.service import Monitor
@@ -21,13 +22,18 @@ class Assembly:
         validator = Validator(config, broker, facts)
         self.sampling = Sampling(config, broker, self.monitor, validator, facts)
         salting = Salting(config, broker, self.monitor, validator, self.sampling, facts)
+        dead_letters = DeadLetters(config, broker, self.monitor, validator)
+        self.history = HistoryService(
+            config, broker, self.monitor, validator, self.sampling, salting, dead_letters
+        )
         # The validator comes first: if it refuses a reload for its areas, no service has changed yet.
         self.services: list[Service] = [
             validator,
             self.monitor,
             self.sampling,
             salting,
-            DeadLetters(config, broker, self.monitor, validator),
+            dead_letters,
+            self.history,
             Maps(config, broker, self.sampling, salting, validator),
         ]
 

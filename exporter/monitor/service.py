@@ -24,7 +24,6 @@ from exporter.monitor.topic import TopicTracker
 from exporter.monitor.watchlist import Watchlist
 from exporter.runtime.service import Service
 from geowatch.analysis.lag.arrays import Floats
-from geowatch.api.model import Request
 from geowatch.api.state import BrokerState, History, State, StateQuery
 from geowatch.brokers import Broker, BrokerError, Partition, RequiredAccess, TopicLimits
 from geowatch.config.daemon import Config
@@ -40,10 +39,6 @@ FIRST_CALL_TIMEOUT = 20
 LONGEST_POLL = 60
 RETRY_PAUSE = 5
 YOUNG_OBJECTS = 20_000
-
-
-class HistoryQuery(Request):
-    partition: int | None = None
 
 
 class Monitor(Service):
@@ -151,17 +146,12 @@ class Monitor(Service):
         yield Route(
             "GET", "/state", "Rates, skew, lag and verdicts", self._get_state, State, query=StateQuery
         )
-        path = "/topics/{topic}/history"
-        yield Route("GET", path, "The last hour of a topic", self._get_history, History, query=HistoryQuery)
 
     async def _get_state(self, request: ApiRequest[StateQuery, Empty]) -> RawResponse:
         snapshot = self._latest()
         if snapshot.outline.broker.up and not self.fresh:
             snapshot = self._marked_down("The exporter's poll has not ended: its log may say why.")
         return RawResponse(await snapshot.encode(request.query, time.monotonic() - snapshot.taken_at))
-
-    async def _get_history(self, request: ApiRequest[HistoryQuery, Empty]) -> History:
-        return self.history(request.path["topic"], request.query.partition)
 
     def _latest(self) -> Snapshot:
         if self.snapshot is None:

@@ -88,6 +88,12 @@ class Sampling(Service):
         path, summary = "/topics/{topic}/cells", "The cells of a topic, hottest first"
         yield Route("GET", path, summary, self._get_cells, Cells, query=CellsQuery)
 
+    @property
+    def topics_with_cells(self) -> list[str]:
+        return [
+            topic for topic in self._attributions if (found := self._current(topic)) and found.traffic.cells
+        ]
+
     def view(self, topic: str) -> TrafficView:
         """Return the topic's latest attribution, or an empty one. Raises unless the topic is watched."""
         watched = self._monitor.watched(topic)

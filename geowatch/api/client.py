@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from geowatch.api import deadletters as dlq
 from geowatch.api.cells import Cells
+from geowatch.api.incidents import Incidents, Usual
 from geowatch.api.model import Identity
 from geowatch.api.plan import Balance, Plan
 from geowatch.api.salting import (
@@ -49,6 +50,16 @@ class Client(Transport):
 
     async def history(self, topic: str, partition: int | None = None) -> History:
         return await self.call(History, "GET", _path("topics", topic, "history"), {"partition": partition})
+
+    async def incidents(self, topic: str | None = None, limit: int | None = None) -> Incidents:
+        return await self.call(Incidents, "GET", "/incidents", {"topic": topic, "limit": limit})
+
+    async def report(self, incident: int | None = None, format: Literal["html", "md"] = "html") -> bytes:
+        """Get the report of an incident, by default the latest."""
+        return await self.fetch("GET", _path("incidents", incident or "latest", "report"), {"format": format})
+
+    async def usual(self, topic: str) -> Usual:
+        return await self.call(Usual, "GET", _path("topics", topic, "usual"))
 
     async def cells(
         self,

@@ -74,6 +74,9 @@ def advise(
     lon_column: eventfile.LonColumn = None,
     lat_column: eventfile.LatColumn = None,
     time_column: eventfile.TimeColumn = None,
+    geometry_column: eventfile.GeometryColumn = None,
+    id_column: eventfile.IdColumn = None,
+    no_time: eventfile.NoTime = False,
     date_order: eventfile.DateOrder = None,
     as_json: options.Json = False,
 ) -> None:
@@ -87,11 +90,25 @@ def advise(
         raise BadInput("Give either a file of events, or --topic with the broker's address.")
     if file is not None:
         problems = eventfile.ProblemReport(file)
-        hints = Hints(lon_column, lat_column, time_column, entity_field, date_order)
+        hints = Hints(
+            lon_column,
+            lat_column,
+            time_column,
+            entity_field,
+            date_order,
+            geometry_column=geometry_column,
+            id_column=id_column,
+            no_time=no_time,
+        )
         comparison = _compare(read_events(file, hints, problems), window, areas, area_id)
         source, skipped_rows, found = name_of(file), problems.count, []
     else:
-        paths = {"lon_field": lon_column, "lat_field": lat_column, "ts_field": time_column}
+        paths = {
+            "lon_field": lon_column,
+            "lat_field": lat_column,
+            "ts_field": time_column,
+            "geometry_field": geometry_column,
+        }
         live = _read_topic(str(topic), sample, config, bootstrap, redis, paths, entity_field)
         comparison = _compare(iter(live.events), window, areas, area_id)
         source, skipped_rows, found = f"Topic {topic}", live.skipped, live.notes
@@ -139,8 +156,12 @@ def _read_topic(
 
     settings = PartialConfig(Sources(config, bootstrap, redis))
     own = settings.field_paths(topic).own_settings
-    if paths["lon_field"] or paths["lat_field"]:
-        own.pop("geometry_field", None)
+    if paths["lon_field"] or paths["geometry_field"]:
+        own = {
+            name: value
+            for name, value in own.items()
+            if name not in ("lon_field", "lat_field", "geometry_field")
+        }
     fields = check(FieldPaths, own | {name: path for name, path in paths.items() if path}, None)
     broker, entity_field = BrokerSettings.of(settings.broker()), entity_field or settings.entity_field(topic)
     return asyncio.run(

@@ -18,6 +18,7 @@ COMMANDS = {
     "salt": "salt:salt_app",
     "map": "cells:map_app",
     "locate": "cells:locate_app",
+    **{name: f"incidents:{name}_app" for name in ("incidents", "report", "usual")},
     **{name: f"{name}:app" for name in ("dlq", "validate", "feed", "advise", "demo")},
 }
 """The module in `geowatch.cli` and the Typer app of each command."""

@@ -1,4 +1,4 @@
-"""The exporter's whole config file, with its `[http]`, `[log]` and `[map]` sections."""
+"""The exporter's whole config file, with its `[http]`, `[log]`, `[map]` and `[history]` sections."""
 
 from typing import Literal, Self
 
@@ -83,6 +83,16 @@ class LogSettings(Section):
     """The format of each line."""
 
 
+class HistorySettings(Section):
+    path: ConfigPath | None = None
+    """The SQLite file. By default it is `history.sqlite` in `$STATE_DIRECTORY`. Without either, up to 20 MB
+    of history is kept in memory."""
+    days: float = Field(default=7, gt=0, le=3650)
+    """How long incidents and series are kept."""
+    max_megabytes: int = Field(default=450, ge=1)
+    """The size above which the oldest history is deleted early."""
+
+
 class Config(BrokerSections):
     name: ClusterName | None = None
     """The cluster's name. The dashboard, its confirmations and reports show it."""
@@ -109,6 +119,8 @@ class Config(BrokerSections):
     """Browsing and replaying dead letters."""
     map: MapSettings = MapSettings()
     """The exported map."""
+    history: HistorySettings = HistorySettings()
+    """Incidents, and the series for their reports."""
 
     @model_validator(mode="after")
     def _format_has_schemas(self) -> Self:
