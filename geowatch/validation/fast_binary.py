@@ -13,7 +13,7 @@ import numpy as np
 
 from geowatch.config.rules import RuleSettings
 from geowatch.validation.areas.index import Floats
-from geowatch.validation.codecs.codec import Codec, Columns, Placeholder, bytes_text
+from geowatch.validation.codecs.codec import Codec, Columns, Placeholder, WantedPaths, bytes_text
 from geowatch.validation.fast import Points, split_pairs
 from geowatch.validation.fields import MAX_EPOCH, as_degrees, is_number, is_wgs84, read_time
 from geowatch.validation.geometry.wellknown import NO_POSITION, binary_point, plain_point, wkb_point
@@ -26,10 +26,11 @@ class BinaryPointReader:
     def __init__(self, settings: RuleSettings, *, entities: bool, entity_field: str | None) -> None:
         self._settings = settings
         self._id_paths = [path for path in (entity_field, settings.id_field) if path] if entities else []
-        paths = {settings.crs_field, *settings.required_fields, *settings.place_fields, *self._id_paths}
+        needed = {settings.crs_field, settings.ts_field, *settings.place_fields, *self._id_paths}
         if not settings.lon_field:
-            paths |= {f"{settings.geometry_field}.{member}" for member in _MEMBERS}
-        self._paths = frozenset(paths)
+            needed |= {f"{settings.geometry_field}.{member}" for member in _MEMBERS}
+        required = frozenset(settings.required_fields)
+        self._paths = WantedPaths(required | needed, required - needed)
 
     def read(self, codec: Codec, values: Sequence[bytes], start: int) -> Points:
         columns = codec.columns(values, start, self._paths, self._settings)
@@ -128,10 +129,11 @@ def _id_text(value: Any) -> Any:
 
 
 def _invalid_ids(column: list[Any]) -> list[int]:
+    valid = Placeholder.TEXT
     return [
         row
         for row, value in enumerate(column)
-        if not ((type(value) is str and value) or type(value) is int or (type(value) is bytes and value))
+        if value is not valid and not (type(value) is int or (type(value) in (str, bytes) and value))
     ]
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,7 +17,14 @@ from geowatch.textfile import read_text
 from geowatch.validation.codecs import avro_types
 from geowatch.validation.codecs.avro_columns import AvroColumnReader
 from geowatch.validation.codecs.avro_types import FIXED_SIZES, NamedTypes, kind_of
-from geowatch.validation.codecs.codec import MAX_VALUES, Codec, Columns, Schema, too_many_values
+from geowatch.validation.codecs.codec import (
+    MAX_VALUES,
+    Codec,
+    Columns,
+    Schema,
+    WantedPaths,
+    too_many_values,
+)
 from geowatch.validation.codecs.columns import MAX_STEPS
 from geowatch.validation.codecs.json import too_deep
 
@@ -138,7 +145,7 @@ class AvroCodec(Codec, Schema):
         return output.getvalue()
 
     def columns(
-        self, values: Sequence[bytes], start: int, paths: Collection[str], settings: RuleSettings
+        self, values: Sequence[bytes], start: int, paths: WantedPaths, settings: RuleSettings
     ) -> Columns:
         return AvroColumnReader(values, start, paths, self._named, settings).read(self._root)
 

@@ -1,6 +1,6 @@
 """The fast path for Avro: walks the schema once for a whole batch."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from geowatch.validation.codecs.avro_types import (
     kind_of,
     to_plain,
 )
-from geowatch.validation.codecs.codec import Columns, Placeholder
+from geowatch.validation.codecs.codec import Columns, Placeholder, WantedPaths
 from geowatch.validation.codecs.columns import MAX_ITEMS, MAX_STEPS, ColumnReader, Ints, unzigzag
 
 _NUMBER_TYPES = {"boolean": "?", "float": "<f4", "double": "<f8"}
@@ -25,7 +25,7 @@ class AvroColumnReader(ColumnReader):
         self,
         values: Sequence[bytes],
         start: int,
-        paths: Collection[str],
+        paths: WantedPaths,
         named: NamedTypes,
         limits: RuleSettings,
     ) -> None:
@@ -107,7 +107,7 @@ class AvroColumnReader(ColumnReader):
             if kind == "string":
                 self._check_utf8(rows, at, end)
             if path:
-                values = self._texts(at, end) if kind == "string" else self._blobs(at, end)
+                values = self._texts(path, at, end) if kind == "string" else self._blobs(at, end)
         if path:
             self._store(path, rows, _converted(values, schema))
         return end

@@ -6,11 +6,11 @@ A decoded event is plain data, as JSON has it, so that the same rules and field 
 import base64
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from enum import Enum
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from geowatch.config.rules import LIMIT, PARSE, SCHEMA, RuleSettings
 from geowatch.errors import BadInput
@@ -31,7 +31,14 @@ class Placeholder(Enum):
     """Stands in a column for a value that is present, but that the fast path does not convert."""
 
     TIME = "a valid timestamp"
+    TEXT = "a string that is not empty"
     OTHER = "any other value"
+
+
+class WantedPaths(NamedTuple):
+    all: frozenset[str]
+    presence_only: frozenset[str]
+    """Those whose strings are not needed, and may be `Placeholder.TEXT`."""
 
 
 Columns = dict[str, list[Any]]
@@ -54,7 +61,7 @@ class Codec(ABC):
         """Encode a changed copy of the event in `original`, or raise `InvalidEvent`."""
 
     def columns(
-        self, values: Sequence[bytes], start: int, paths: Collection[str], settings: RuleSettings
+        self, values: Sequence[bytes], start: int, paths: WantedPaths, settings: RuleSettings
     ) -> Columns:
         """Read some fields of many values quickly. In each value, the payload begins at `start`.
 

@@ -4,14 +4,13 @@ Each step reads one field of all the records that have it. A record that is inva
 skipped, and the reference path reads it.
 """
 
-from collections.abc import Collection, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from geowatch.validation.codecs.codec import Columns
+from geowatch.validation.codecs.codec import Columns, Placeholder, WantedPaths
 
 Ints = NDArray[np.int64]
 Objects = NDArray[np.object_]
@@ -21,14 +20,17 @@ MAX_ITEMS = 32
 """The most items in a list or a map. Each item takes a step for the whole batch."""
 _MAX_RECORD_BYTES = 32 << 10
 _MAX_COMPARED_BYTES = 32
+_MAX_ASCII_TEST_BYTES = 64
+_HIGH_BITS = np.array([int.from_bytes(b"\x80" * size) for size in range(9)], np.uint64)
+"""Masks for the first 0 to 8 bytes of a word. ASCII has none of these bits."""
 _PADDING = bytes(_MAX_COMPARED_BYTES)
 
 
 class ColumnReader:
     """In its methods, `rows` are indexes of records, and `at` are their offsets in the joined values."""
 
-    def __init__(self, values: Sequence[bytes], start: int, paths: Collection[str]) -> None:
-        self._paths = paths
+    def __init__(self, values: Sequence[bytes], start: int, paths: WantedPaths) -> None:
+        self._paths, self._presence_only = paths
         self._data = b"".join([*values, _PADDING])
         self._bytes = np.frombuffer(self._data, np.uint8)
         sizes = np.fromiter(map(len, values), np.int64, len(values))
@@ -93,29 +95,27 @@ class ColumnReader:
         return values
 
     def _check_utf8(self, rows: Ints, starts: Ints, ends: Ints) -> None:
-        beyond_ascii = np.flatnonzero(self._high_bytes_before[ends] != self._high_bytes_before[starts])
-        for row, text in zip(
-            rows[beyond_ascii].tolist(), self._blobs(starts[beyond_ascii], ends[beyond_ascii]), strict=True
-        ):
+        """Test short strings for ASCII, eight bytes at a time. Only the others need to be decoded."""
+        sizes = ends - starts
+        unsure = sizes > _MAX_ASCII_TEST_BYTES
+        for offset in range(0, min(sizes.max(), _MAX_ASCII_TEST_BYTES), 8):
+            words = self._fixed("<u8", np.minimum(starts + offset, ends))
+            unsure |= words & _HIGH_BITS[np.clip(sizes - offset, 0, 8)] != 0
+        for row, text in zip(rows[unsure].tolist(), self._blobs(starts[unsure], ends[unsure]), strict=True):
             try:
                 text.decode()
             except UnicodeDecodeError:
                 self._skipped[row] = True
-
-    @cached_property
-    def _high_bytes_before(self) -> NDArray[np.uint16]:
-        """Counts that wrap around. No record is long enough for that to hide a difference."""
-        counts = np.zeros(len(self._data) + 1, np.uint16)
-        np.cumsum(self._bytes >> 7, dtype=np.uint16, out=counts[1:])
-        return counts
 
     def _blobs(self, starts: Ints, ends: Ints) -> Objects:
         data = self._data
         blobs = [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
         return np.fromiter(blobs, object, len(blobs))
 
-    def _texts(self, starts: Ints, ends: Ints) -> Objects:
+    def _texts(self, path: str, starts: Ints, ends: Ints) -> Objects:
         """Decode strings. All that equal the middle one share one object: a CRS rarely varies."""
+        if path in self._presence_only:
+            return np.array(["", Placeholder.TEXT], object)[np.minimum(ends - starts, 1)]
         data, texts = self._data, np.empty(len(starts), object)
         usual = data[starts[len(starts) // 2] : ends[len(starts) // 2]]
         is_usual = np.zeros(len(starts), bool)

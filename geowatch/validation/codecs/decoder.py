@@ -127,7 +127,7 @@ class Decoder:
             codec, start, _ = frame
             prefix = values[rows[0]][:start]
             group = values if len(rows) == len(values) else [values[row] for row in rows]
-            if not start or _all_start_with(group, prefix):
+            if start <= _ID_BYTES or _all_start_with(group, prefix):
                 yield Group(codec, rows, group, start)
                 return
             matching = [row for row in rows if values[row].startswith(prefix)]

@@ -1,6 +1,6 @@
 """Reads and writes Protobuf with message classes built at run time. It needs the `protobuf` extra."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from geowatch.config.rules import PARSE, RuleSettings
 from geowatch.errors import BadInput
-from geowatch.validation.codecs.codec import MAX_VALUES, Codec, Columns, Schema, too_many_values
+from geowatch.validation.codecs.codec import MAX_VALUES, Codec, Columns, Schema, WantedPaths, too_many_values
 from geowatch.validation.codecs.descriptors import SchemaFiles, find_message
 from geowatch.validation.codecs.json import too_deep
 from geowatch.validation.codecs.protobuf_columns import ProtobufColumnReader
@@ -142,7 +142,7 @@ class ProtobufCodec(Codec):
         return bytes(message.SerializePartialToString())
 
     def columns(
-        self, values: Sequence[bytes], start: int, paths: Collection[str], settings: RuleSettings
+        self, values: Sequence[bytes], start: int, paths: WantedPaths, settings: RuleSettings
     ) -> Columns:
         return ProtobufColumnReader(values, start, paths, settings).read(self.descriptor)
 

@@ -4,14 +4,21 @@ Parsing each record into a message, and reading its attributes, takes several ti
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from geowatch.config.rules import RuleSettings
-from geowatch.validation.codecs.codec import END_SECOND, FIRST_SECOND, MAX_VALUES, Columns, Placeholder
+from geowatch.validation.codecs.codec import (
+    END_SECOND,
+    FIRST_SECOND,
+    MAX_VALUES,
+    Columns,
+    Placeholder,
+    WantedPaths,
+)
 from geowatch.validation.codecs.columns import MAX_ITEMS, MAX_STEPS, ColumnReader, Ints, unzigzag
 from geowatch.validation.codecs.protobuf_types import (
     FIXED32,
@@ -46,9 +53,7 @@ _END = 1 << 40
 
 
 class ProtobufColumnReader(ColumnReader):
-    def __init__(
-        self, values: Sequence[bytes], start: int, paths: Collection[str], limits: RuleSettings
-    ) -> None:
+    def __init__(self, values: Sequence[bytes], start: int, paths: WantedPaths, limits: RuleSettings) -> None:
         super().__init__(values, start, paths)
         self._max_depth = min(limits.max_depth, _MAX_DEPTH)
         self._never_zero = {path for group in never_zero(limits) for path in group}
@@ -167,8 +172,9 @@ class ProtobufColumnReader(ColumnReader):
         if field.type == Field.TYPE_STRING:
             self._check_utf8(rows, start, end)
         if wanted and wire_type == SIZED:
-            read = self._texts if field.type == Field.TYPE_STRING else self._blobs
-            self._store_field(field, wanted, rows, read(start, end), end == start)
+            is_text = field.type == Field.TYPE_STRING
+            values = self._texts(wanted, start, end) if is_text else self._blobs(start, end)
+            self._store_field(field, wanted, rows, values, end == start)
         elif wanted:
             numbers = self._fixed(_FIXED_TYPES[field.type], start)
             self._store_field(field, wanted, rows, numbers, numbers == 0)

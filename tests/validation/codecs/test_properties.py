@@ -119,7 +119,7 @@ def some_fields(chance):
         "coordinates": mostly([lon, lat], [lon, lat, 9]) or [],
     }
     return {
-        "event_id": mostly("e1", "é" * 70) or "",
+        "event_id": mostly("e1", "é" * 70, "trip-0123456789-é") or "",
         "bus": mostly(7, 0, -(2**63)),
         "ts": mostly(1_706_689_800_123, 0, -1, 2**60),
         "seen": mostly(1_706_689_800, 1_706_689_800_123_456, -(2**62)) or 0,
@@ -179,7 +179,7 @@ def test_the_fast_path_agrees_with_the_reference_path(registry, prefixes, number
     values = [prefixes[name] + damaged(WRITERS[name](chance), chance) for name in WRITERS for _ in range(250)]
     values += [event(), None]
     chance.shuffle(values)
-    options = {"entity_field": chance.choice(["bus", "bus", "gps", "wkb"]), "registry": registry.settings()}
+    options = {"entity_field": ("bus", None, "gps", "wkb")[number % 4], "registry": registry.settings()}
     areas = AREAS if number % 3 != 2 else None
     reference = ReferenceChecker(SETTINGS[number], areas, **options)
     outcomes = Checker(SETTINGS[number], areas, **options).check(values)

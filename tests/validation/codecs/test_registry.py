@@ -10,6 +10,10 @@ from uuid import UUID
 
 import pytest
 import trustme
+from confluent_kafka.schema_registry import SchemaRegistryClient, header_schema_id_serializer
+from confluent_kafka.schema_registry.avro import AvroSerializer
+from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext
 from pydantic import ValidationError
 
 from geowatch.config.loader import Sources
@@ -73,6 +77,22 @@ def test_formats_versions_and_framings_can_share_a_batch(registry):
     assert outcomes.headers == [*([*own, *ADDED] for own in headers[:-1]), headers[-1]]
     assert json.loads(outcomes.values[-1])["area_id"] == "west"
     assert len(registry.requests) == len(named)
+
+
+def test_confluents_serializers_can_put_the_guid_in_a_header(registry):
+    mock = SchemaRegistryClient.new_client({"url": "mock://"})
+    in_header = {"schema.id.serializer": header_schema_id_serializer}
+    for serialize, event in (
+        (AvroSerializer(mock, json.dumps(POSITION), conf=in_header), {"lon": 1, "lat": 2}),
+        (ProtobufSerializer(PROTO["Position"], mock, in_header), PROTO["Position"](lon=1, lat=2)),
+    ):
+        topic, headers = type(serialize).__name__, []
+        value = serialize(event, SerializationContext(topic, MessageField.VALUE, headers))
+        registered = mock.get_latest_version(f"{topic}-value")
+        registry.add(
+            registered.schema.schema_str, registered.schema.schema_type, schema_id=UUID(registered.guid)
+        )
+        assert judge(registry, value, headers, **FLAT).position == (1, 2)
 
 
 def test_an_events_own_headers_are_never_replaced(registry):
