@@ -8,6 +8,7 @@ from geowatch.text import printable
 
 _MERCATOR_MAX_METRES = 20_100_000
 _AIS_NO_LON, _AIS_NO_LAT = 181, 91
+_SWAPPED = "the axes look swapped; longitude comes first"
 
 AT_NULL_ISLAND = "the position is (0, 0): it looks like a missing GPS fix (null island)"
 
@@ -16,6 +17,10 @@ class Failure(NamedTuple):
     rule: str
     reason: str
     """One short printable line."""
+
+    @property
+    def axes_look_swapped(self) -> bool:
+        return self.reason.endswith(_SWAPPED)
 
 
 class InvalidEvent(Exception):
@@ -47,7 +52,7 @@ def out_of_range(lon: float, lat: float) -> str:
     if lon == _AIS_NO_LON or lat == _AIS_NO_LAT:
         return f'{reason}: in AIS, longitude 181 and latitude 91 mean "not available"'
     if looks_swapped(lon, lat):
-        return f"{reason}: the axes look swapped; longitude comes first"
+        return f"{reason}: {_SWAPPED}"
     if 180 < lon <= 360 and abs(lat) <= 90:
         return f"{reason}: it looks like a longitude from 0 to 360"
     if 1000 < max(abs(lon), abs(lat)) < _MERCATOR_MAX_METRES:
@@ -59,7 +64,7 @@ def outside(lon: float, lat: float, *, inside_if_swapped: bool) -> str:
     if lon == 0 and lat == 0:
         return "no operating area covers (0, 0): it looks like a missing GPS fix (null island)"
     reason = f"no operating area covers {_format_position(lon, lat)}"
-    return f"{reason}: the axes look swapped; longitude comes first" if inside_if_swapped else reason
+    return f"{reason}: {_SWAPPED}" if inside_if_swapped else reason
 
 
 def partly_outside(lon: float, lat: float) -> str:

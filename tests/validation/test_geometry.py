@@ -255,3 +255,11 @@ def test_shapes_go_the_short_way_round_the_antimeridian(geometry, rule):
     outcome = judge(event(geometry=geometry), pacific)
     assert (outcome.failure and outcome.failure.rule) == rule
     assert rule or 170 <= abs(outcome.position[0]) <= 180
+
+
+def test_a_failure_says_whether_the_axes_look_swapped():
+    failures = [
+        judge(event(geometry=point(*at)), town()).failure
+        for at in [(40.9, 11), (40, 120), (50, 50), (40, 91)]
+    ]
+    assert [failure.axes_look_swapped for failure in failures] == [True, True, False, False]

@@ -115,7 +115,7 @@ class ColumnReader:
     def _texts(self, path: str, starts: Ints, ends: Ints) -> Objects:
         """Decode strings. All that equal the middle one share one object: a CRS rarely varies."""
         if path in self._presence_only:
-            return np.array(["", Placeholder.TEXT], object)[np.minimum(ends - starts, 1)]
+            return np.where(ends > starts, np.array(Placeholder.TEXT, object), np.array("", object))
         data, texts = self._data, np.empty(len(starts), object)
         usual = data[starts[len(starts) // 2] : ends[len(starts) // 2]]
         is_usual = np.zeros(len(starts), bool)
