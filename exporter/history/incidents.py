@@ -13,6 +13,7 @@ from geowatch.api.state import SEVERITY, GroupState, TopicState
 MARGIN_SECONDS = 300
 """An incident also shows what happened this long before and after it."""
 MAX_EVENTS = 200
+UNMEASURED = "-"
 
 _RESULTS = TypeAdapter(list[Comparison])
 
@@ -39,24 +40,22 @@ class Transitions(NamedTuple):
 
 
 def add_events(db: sqlite3.Connection, events: Iterable[NewEvent]) -> None:
-    db.executemany(
-        "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) "
-        "ON CONFLICT (identity) DO UPDATE SET results = excluded.results WHERE excluded.results != '[]'",
-        (
-            (
-                e.at,
-                e.topic,
-                e.group,
-                e.kind,
-                e.text,
-                e.who,
-                e.why,
-                _RESULTS.dump_json(list(e.results)).decode(),
-                e.identity,
+    for event in events:
+        known = db.execute("SELECT results FROM events WHERE identity = ?", (event.identity,)).fetchone()
+        results = {result.name: result for result in _RESULTS.validate_json(known[0])} if known else {}
+        # A measurement stays when it can no longer be made, as after a restart.
+        results |= {
+            new.name: new for new in event.results if new.measured != UNMEASURED or new.name not in results
+        }
+        text = _RESULTS.dump_json(list(results.values())).decode()
+        if known is None:
+            what = event.kind, event.text, event.who, event.why, text, event.identity
+            db.execute(
+                "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (event.at, event.topic, event.group, *what),
             )
-            for e in events
-        ),
-    )
+        elif text != known[0]:
+            db.execute("UPDATE events SET results = ? WHERE identity = ?", (text, event.identity))
 
 
 def follow_verdicts(
@@ -64,7 +63,7 @@ def follow_verdicts(
 ) -> Transitions:
     """Start, update and end incidents. Trouble that returns within `reopen_seconds` continues the last one.
 
-    An `unknown` verdict changes nothing, so an incident lasts through a restart or an outage.
+    An `unknown` verdict ends nothing, so an incident lasts through a restart or an outage.
     """
     query = "SELECT id, topic, consumer_group, verdict, peak_lag, peak_lag_seconds, ended FROM incidents"
     recent = {
@@ -76,13 +75,11 @@ def follow_verdicts(
         for group in topic.groups:
             row = recent.pop((topic.topic, group.group), None)
             is_open = row is not None and row[-1] is None
-            if group.level in ("warning", "critical") or (is_open and group.verdict == "draining"):
+            if group.level in ("warning", "critical") or (is_open and group.verdict == "unknown"):
                 incident = _record_trouble(db, at, topic.topic, group, row)
                 result.open[incident] = topic.topic
                 if row is None:
                     result.started[incident] = topic.topic
-            elif row is not None and is_open and group.verdict == "unknown":
-                result.open[row[0]] = topic.topic
             elif row is not None and is_open:
                 result.ended[row[0]] = topic.topic
                 _add_verdict(db, at, topic.topic, group)
@@ -114,14 +111,15 @@ def _record_trouble(db: sqlite3.Connection, at: float, topic: str, group: GroupS
         assert incident is not None
     else:
         incident, _, _, worst, peak_lag, peak_seconds, _ = row
-        if SEVERITY.index(group.verdict) < SEVERITY.index(worst):
+        if group.verdict != "unknown" and SEVERITY.index(group.verdict) < SEVERITY.index(worst):
             worse = group.verdict, group.cause, group.summary, incident
             db.execute("UPDATE incidents SET verdict = ?, cause = ?, summary = ? WHERE id = ?", worse)
         peaks = _larger(peak_lag, group.lag), _larger(peak_seconds, group.lag_seconds), incident
         db.execute(
             "UPDATE incidents SET ended = NULL, peak_lag = ?, peak_lag_seconds = ? WHERE id = ?", peaks
         )
-    _add_verdict(db, at, topic, group, always=row is None)
+    if group.verdict != "unknown":
+        _add_verdict(db, at, topic, group, always=row is None)
     return incident
 
 

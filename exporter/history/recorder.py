@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from exporter.history import incidents, series
 from exporter.history.incidents import NewEvent
+from exporter.history.maps import MapRecorder
 from geowatch.api.cells import Cells
 from geowatch.api.deadletters import Job
 from geowatch.api.incidents import Comparison
@@ -16,7 +17,6 @@ from geowatch.api.salting import Adoption
 from geowatch.api.state import State
 from geowatch.config.daemon import HistorySettings
 from geowatch.keys.salted import SaltedSet
-from geowatch.reports.model import StoredMap
 from geowatch.text import counted
 
 POLLS_PER_POINT = 3
@@ -26,8 +26,6 @@ _MEASURED_SECONDS = 600
 _DETAILED_AFTER_START = 3600
 _CELL_SECONDS = 300
 _PRUNE_SECONDS = 600
-_MAP_CELLS = 300
-_MAPS_PER_POLL = 5
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,7 @@ class Recorder:
         """For each kind of event and topic, the state that the last event told of."""
         self._versions: dict[str, SaltedSet] = {}
         self._detailed_until: dict[str, float] = {}
+        self._maps = MapRecorder()
         self._last_point = self._last_cells = self._last_prune = 0.0
 
     def record(self, db: sqlite3.Connection, seen: Observation, now: float) -> None:
@@ -79,7 +78,7 @@ class Recorder:
             self._keep_detail(topic, at + _DETAILED_AFTER_START)
         for topic in changed.ended.values():
             self._keep_detail(topic, at + incidents.MARGIN_SECONDS)
-        _record_maps(db, seen, at, changed)
+        self._maps.record(db, at, changed, seen.cells, seen.salted)
         if (
             at - self._last_point >= (POLLS_PER_POINT - 0.5) * state.interval
             or changed.started
@@ -159,7 +158,7 @@ def _describe(salted: SaltedSet, before: SaltedSet | None) -> str:
 def _results(adoption: Adoption) -> list[Comparison]:
     rows = list(adoption.result.comparison) if adoption.result else []
     if adoption.predicted_cv is not None:
-        measured = "-" if adoption.measured_cv is None else f"{adoption.measured_cv:.2f}"
+        measured = incidents.UNMEASURED if adoption.measured_cv is None else f"{adoption.measured_cv:.2f}"
         rows.insert(0, ("skew (CV)", f"{adoption.predicted_cv:.2f}", measured))
     return [
         Comparison(name=name, predicted=predicted, measured=measured) for name, predicted, measured in rows
@@ -202,30 +201,3 @@ def _job_events(seen: Observation) -> Iterator[NewEvent]:
             yield NewEvent(
                 job.started_at.timestamp(), "replay", text, who=job.who, why=job.why, identity=f"job/{job.id}"
             )
-
-
-def _record_maps(
-    db: sqlite3.Connection, seen: Observation, at: float, changed: incidents.Transitions
-) -> None:
-    """Store the map when an incident ends, and as soon after its start as the sample has cells."""
-    has_map = "SELECT 1 FROM maps WHERE incident = ? AND moment = 'before'"
-    wanted = [(incident, topic, "after") for incident, topic in changed.ended.items()]
-    wanted += [
-        (incident, topic, "before")
-        for incident, topic in changed.open.items()
-        if not db.execute(has_map, (incident,)).fetchone()
-    ]
-    contents: dict[str, bytes | None] = {}
-    for incident, topic, moment in wanted:
-        if (
-            topic not in contents
-            and topic in seen.rates
-            and sum(map(bool, contents.values())) < _MAPS_PER_POLL
-        ):
-            cells = seen.cells(topic, _MAP_CELLS)
-            stored = StoredMap(at=incidents.moment(at), cells=cells, salted=seen.salted.get(topic))
-            contents[topic] = (
-                series.pack(stored.model_dump(mode="json", exclude_none=True)) if cells.cells else None
-            )
-        if content := contents.get(topic):
-            db.execute("REPLACE INTO maps VALUES (?, ?, ?, ?)", (incident, moment, at, content))

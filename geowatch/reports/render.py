@@ -23,7 +23,7 @@ CHART_WIDTH, CHART_HEIGHT = 820, 130
 _GAP_FACTOR = 5
 """A line breaks where two points are this many times further apart than usual, as after a restart."""
 _TABLE_ROWS = 20
-_MARKDOWN_SIGNS = re.compile(r"([\\`*_\[\]<>|&~$#!@:])")
+_MARKDOWN_SIGNS = re.compile(r"([\\`*\[\]<>|&~$#@]|:(?=//)|(?<![^\W_])_|_(?![^\W_]))")
 
 
 class Chart(NamedTuple):
@@ -108,8 +108,8 @@ def _number(value: float | None, form: str = ",") -> str:
 
 def _maps(report: IncidentReport) -> list[tuple[str, Any]]:
     titled = {
-        "At the start": report.before,
-        "At the end" if report.incident.ended_at else "Now": report.after,
+        "At its worst, before any change": report.before,
+        "After the end" if report.incident.ended_at else "Now": report.after,
     }
     return [(title, stored) for title, stored in titled.items() if stored is not None]
 
@@ -137,7 +137,7 @@ def _chart(title: str, points: Sequence[ReportPoint], values: Sequence[float | N
 
 def _partition_bars(report: IncidentReport) -> list[tuple[str, str, list[float]]]:
     """Return a title, the scale and each partition's share of it, at the start and at the end."""
-    known = [point for point in report.points if not all(map(math.isnan, point.rates))]
+    known = [point for point in report.points if any(rate > 0 for rate in point.rates)]
     first = next((point for point in known if point.at >= report.incident.started_at), None)
     if first is None or first is known[-1]:
         return []

@@ -116,6 +116,19 @@ def test_markup_in_a_place_or_a_reason_stays_text():
     )
 
 
+def test_the_first_map_follows_the_lag_until_a_change():
+    def at_rate(seconds, rate, lag, **more):
+        return poll(
+            seconds, "skewed" if lag else "healthy", lag, cells=partial(cells_around, rate=rate), **more
+        )
+
+    db = connect()
+    changed = [at_rate(130, 300, 9000, salted=salted()), at_rate(140, 400, 0), at_rate(200, 500, 0)]
+    record(db, [at_rate(0, 100, 100), at_rate(5, 200, 1000), *changed])
+    report = read_report(db, None, "eu", START + 200)
+    assert (report.before.cells.cells[0].rate, report.after.cells.cells[0].rate) == (200, 500)
+
+
 def test_a_file_of_format_1_opens_whole():
     db = sqlite3.connect(":memory:")
     db.executescript(FORMAT_1.read_text())

@@ -1,6 +1,7 @@
 """Skew, a plan, a killed exporter and the recovery, on real Kafka. The report then tells all of it."""
 
 import json
+import re
 import shutil
 import signal
 
@@ -64,7 +65,16 @@ def test_the_report_tells_the_whole_incident(kafka, name, start_exporter, tmp_pa
         times = exporter.get(f"/topics/{name}/history")["times"]
         exporter.stop(signal.SIGKILL)
         exporter.start().ready()
-        incident = incident_when(lambda found: found["ended_at"], pace=PARTITIONS)
+
+        def is_told_whole(found):
+            text = exporter.request("GET", f"/api/v1/incidents/{found['id']}/report?format=md")[1].decode()
+            return (
+                found["ended_at"]
+                and "after the end" in text
+                and re.search(r"CV\) \| 0\.\d+ \| 0\.[012]", text)
+            )
+
+        incident = incident_when(is_told_whole, pace=PARTITIONS)
         charts = exporter.get(f"/topics/{name}/history")
         assert charts["times"][0] < times[-1] and len(charts["changes"]) == 1
         usual = until(lambda: json.loads(exporter.cli("usual", "--json").stdout)["cells"])
@@ -84,7 +94,7 @@ def test_the_report_tells_the_whole_incident(kafka, name, start_exporter, tmp_pa
         text = page.inner_text("body")
         page.screenshot(path=tmp_path / "report.png", full_page=True)
         assert page.evaluate("window.hacked") is None and page.locator("img").count() == 0
-        assert page.locator("figure.map").count() >= 1 and page.locator("polyline").count() >= 3
+        assert page.locator("figure.map").count() == 2 and page.locator("polyline").count() >= 3
     for expected in ("eu-west", "skewed", "became version 1", "admin", REASON, "Predicted", "healthy"):
         assert expected in text
     assert text.count("The exporter started.") == 2
