@@ -22,7 +22,11 @@ def run_cluster(seed, groups):
     logging.disable(logging.WARNING)
     fleet = asyncio.run(Fleet(seed, groups).run())
     with tempfile.TemporaryDirectory() as directory:
-        return fleet.drawn_topics, fleet.drawn_groups, *wrong_alerts(fleet, Path(directory))
+        return (
+            fleet.drawn_topics,
+            fleet.drawn_groups,
+            *wrong_alerts(fleet.drawn_groups, fleet.series, Path(directory)),
+        )
 
 
 def report(target, measured, met):

@@ -198,7 +198,7 @@ class Fleet:
 
     def __init__(self, seed, groups, groups_per_topic=10):
         self.drawn_topics, self.drawn_groups = draw_fleet(seed, groups, groups_per_topic)
-        self.now = 0
+        self.now, self.monitor = 0, None
         self.series = {}
         """Each series that the alerts use, with its value at each scrape."""
         self._random = np.random.default_rng(seed)
@@ -244,7 +244,7 @@ class Fleet:
         monitor = Monitor(
             Config(kafka={"bootstrap": "unused:1"}, streams=[{"topic_pattern": ".*"}]), self, facts
         )
-        exposition = Exposition([monitor])
+        self.monitor, exposition = monitor, Exposition([monitor])
         modules = ("monitor.poller", "monitor.service", "runtime.exposition")
         with contextlib.ExitStack() as stack:
             for module in modules:
@@ -422,14 +422,14 @@ class Fleet:
         return heads
 
 
-def wrong_alerts(fleet, directory):
-    """Run the shipped rules on the fleet's series.
+def wrong_alerts(groups, scraped, directory):
+    """Run the shipped rules on a fleet's series.
 
     Return the healthy groups that were paged, and the faulty groups that got no alert of their severity.
     """
     scrapes = DURATION // SCRAPE_SECONDS
-    series = {name: _notation(values, scrapes) for name, values in fleet.series.items()}
-    for group in fleet.drawn_groups:
+    series = {name: _notation(values, scrapes) for name, values in scraped.items()}
+    for group in groups:
         severity = "warning" if group.fault in WARNING_FAULTS else "critical"
         name = "fault" if group.fault else "healthy"
         series[f'{name}{{group="{group.name}",severity="{severity}"}}'] = f"1x{scrapes}"

@@ -3,6 +3,7 @@
 import bisect
 import random
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from exporter.monitor.facts import Facts
 from exporter.monitor.service import Monitor
@@ -36,7 +37,9 @@ class SimulatedPartition:
     start: int = 0
     end: int = 0
     position: float = 0
-    committed: int = 0
+    committed: int | None = 0
+    open_from: int | None = None
+    """Where an open transaction starts. The consumer does not read past it."""
     unsent: float = 0
     batch_ends: list = field(default_factory=list)
     batch_times: list = field(default_factory=list)
@@ -50,14 +53,27 @@ class SimulatedPartition:
         return self.batch_times[bisect.bisect_right(self.batch_ends, offset)]
 
 
+def story(groups):
+    """The verdicts of these polls in order, without repeats and without the first `unknown`."""
+    verdicts = [verdict for verdict, _ in groupby(group.verdict for group in groups)]
+    return verdicts[1:] if verdicts[0] == "unknown" else verdicts
+
+
+def lanes(count=6, members=6, **options):
+    return [
+        SimulatedPartition(owner=f"worker-{n % members}", **{"capacity": 200, **options})
+        for n in range(count)
+    ]
+
+
 class Simulation:
     """Stands in for the broker, and for the `time` module. One topic `t`, read by one group `g`."""
 
     kind = address = "simulated"
     group_commits, group_members = Broker.group_commits, Broker.group_members
-    stable_ends, open_transactions = Broker.stable_ends, Broker.open_transactions
+    open_transactions = Broker.open_transactions
 
-    def __init__(self, monkeypatch, lanes, *, seed=0, noise=0.3, stream=None, **settings):
+    def __init__(self, monkeypatch, lanes, *, seed=0, noise=0.3, stream=None, validator=None, **settings):
         self.lanes, self.now, self.noise = lanes, 0.0, noise
         self.limit = TopicLimits(compacted=False, deletes=True)
         self.membership = None
@@ -70,9 +86,10 @@ class Simulation:
             monkeypatch.setattr(f"exporter.monitor.{module}.time", self)
         streams = [{"topic": "t", **(stream or {})}]
         self.facts = Facts()
-        self.monitor = Monitor(
-            Config(kafka={"bootstrap": "unused:1"}, monitor=settings, streams=streams), self, self.facts
+        config = Config(
+            kafka={"bootstrap": "unused:1"}, monitor=settings, streams=streams, validator=validator
         )
+        self.monitor = Monitor(config, self, self.facts)
 
     def monotonic(self):
         return self.now
@@ -95,9 +112,8 @@ class Simulation:
         if lane.keeps:
             lane.start = max(lane.end - lane.keeps, 0)
         if lane.capacity:
-            lane.position = min(
-                max(lane.position, lane.start) + lane.capacity * STEP * self._jitter(), lane.end
-            )
+            end = lane.end if lane.open_from is None else lane.open_from
+            lane.position = min(max(lane.position, lane.start) + lane.capacity * STEP * self._jitter(), end)
             if clock % lane.commit_every == 0:
                 lane.committed = int(lane.position)
 
@@ -134,12 +150,20 @@ class Simulation:
             for n, lane in enumerate(self.lanes)
         }
 
+    async def stable_ends(self, watermarks):
+        return {
+            Partition("t", n): lane.end if lane.open_from is None else lane.open_from
+            for n, lane in enumerate(self.lanes)
+        }
+
     async def groups(self, topics):
         return ["g"]
 
     async def commits(self, group, topics):
         return {
-            Partition("t", n): Commit(lane.committed, lane.committed) for n, lane in enumerate(self.lanes)
+            Partition("t", n): Commit(lane.committed, lane.committed)
+            for n, lane in enumerate(self.lanes)
+            if lane.committed is not None
         }
 
     async def members(self, group):

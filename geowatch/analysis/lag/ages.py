@@ -103,8 +103,8 @@ class Heads(GroupArrays):
 
     def sharpen(self, polled: AgeRange, now: float, interval: float) -> AgeRange:
         """Keep a record's exact age after the polls that gave it have been thinned out."""
-        exact = _is_exact(polled, interval) & (polled.least > 0)
-        self._written_at = np.where(exact, now - polled.likely, self._written_at)
+        exact, written = _is_exact(polled, interval), polled.most > polled.least
+        self._written_at = np.where(exact & written, now - polled.likely, self._written_at)
         age, kept = now - self._written_at, ~exact & ~np.isnan(self._written_at)
         around = age - interval / 2, age + interval / 2, age
         return AgeRange(*(np.where(kept, new, old) for new, old in zip(around, polled, strict=True)))

@@ -74,7 +74,7 @@ class Timeline:
         return min(float((written[-1] - written[late]) / (times[-1] - times[late]) / whole_rate), 1)
 
     def ages(self, offsets: Floats) -> AgeRange:
-        """Date a table of offsets. The result has no meaning for an offset at or past the latest end."""
+        """Date a table of offsets. For an offset that is not yet written, `most` is not above `least`."""
         ends, columns, wanted = self.ends.T, np.arange(self.ends.shape[1]), offsets[..., None]
         ago = self.times[-1] - self.times
         after = (ends > wanted).argmax(axis=-1)

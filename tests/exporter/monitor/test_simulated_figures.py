@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from exporter.runtime.exposition import Exposition
-from geowatch.brokers import TopicLimits
+from geowatch.brokers import Commit, Partition, TopicLimits
 from tests.support.machine import ROOT
 from tests.support.simulation import SimulatedPartition, Simulation
 
@@ -63,7 +63,7 @@ async def test_event_time_stamps_of_years_ago_are_ignored(monkeypatch):
     simulation.lanes[0].capacity = 0
     for _ in range(120):
         await simulation.run(INTERVAL)
-        assert simulation.true_age(0) - 65 <= figures(simulation).lag_seconds <= simulation.true_age(0) + 5
+        assert simulation.true_age(0) - 5 <= figures(simulation).lag_seconds <= simulation.true_age(0) + 5
 
 
 async def test_lookups_keep_to_the_budget_and_a_stuck_partition_costs_one(monkeypatch):
@@ -171,3 +171,37 @@ async def test_the_manual_lists_every_metric_even_the_rare_ones(monkeypatch):
     names = {family.name + "_total" * (family.type == "counter") for family in simulation.monitor.metrics()}
     assert {"spatial_consumer_rewinds", "kafka_consumergroup_lag"} < names
     assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+async def test_each_change_of_verdict_is_logged_once(monkeypatch, caplog):
+    caplog.set_level("INFO")
+    simulation = Simulation(monkeypatch, [SimulatedPartition()])
+    await simulation.run(30)
+    for capacity in (0, 100_000):
+        simulation.lanes[0].capacity = capacity
+        await simulation.run(100)
+    changes = [
+        (line.previous, line.verdict, line.cause) for line in caplog.records if "verdict" in line.message
+    ]
+    assert changes == [
+        ("healthy", "behind", "commit_overdue"),
+        ("behind", "stalled", "stuck_partition"),
+        ("stalled", "healthy", None),
+    ]
+
+
+async def test_on_a_large_cluster_only_the_groups_with_most_lag_have_a_history_by_partition(monkeypatch):
+    monkeypatch.setattr("exporter.monitor.service.MAX_DETAILED_PARTITIONS", 1)
+    simulation = Simulation(monkeypatch, [SimulatedPartition(capacity=0)], noise=0)
+
+    async def two_groups(topics):
+        return ["g", "late"]
+
+    async def commits(group, topics):
+        offset = 0 if group == "late" else 400
+        return {Partition("t", 0): Commit(offset, offset)}
+
+    simulation.groups, simulation.commits = two_groups, commits
+    await simulation.run(INTERVAL)
+    assert [group.lag for group in (await history(simulation)).groups] == [[100], [500]]
+    assert [group.lag for group in (await history(simulation, 0)).groups] == [[None], [500]]

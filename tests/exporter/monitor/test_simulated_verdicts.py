@@ -1,12 +1,10 @@
 """Whole incidents at the default settings: which verdicts come, in what order, and none in between."""
 
-from itertools import groupby
-
 import pytest
 
 from exporter.monitor.facts import HotCell, PartitionSample
 from geowatch.brokers import Membership, Partition, TopicLimits
-from tests.support.simulation import SimulatedPartition, Simulation
+from tests.support.simulation import SimulatedPartition, Simulation, lanes, story
 
 MIDTOWN = HotCell("872a100d6ffffff", "Midtown", 0.71)
 
@@ -19,18 +17,6 @@ def simulate(request, monkeypatch):
         return simulation
 
     return started
-
-
-def story(groups):
-    verdicts = [verdict for verdict, _ in groupby(group.verdict for group in groups)]
-    return verdicts[1:] if verdicts[0] == "unknown" else verdicts
-
-
-def lanes(count=6, members=6, **options):
-    return [
-        SimulatedPartition(owner=f"worker-{n % members}", **{"capacity": 200, **options})
-        for n in range(count)
-    ]
 
 
 @pytest.mark.parametrize(
