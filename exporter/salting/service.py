@@ -20,6 +20,7 @@ from exporter.salting import adoption, history
 from exporter.salting.auto import AutoSalting
 from exporter.salting.editor import Editor
 from exporter.salting.locate import locate
+from exporter.salting.meters import ProducerMeters
 from exporter.salting.plans import Plans, entity_field
 from exporter.salting.results import Results
 from exporter.salting.store import Store
@@ -76,6 +77,7 @@ class Salting(Service):
         self._editor = Editor(broker, self._store, self._plans)
         self._auto = AutoSalting(self._store, self._plans, self._editor)
         self._results = Results(datetime.now(UTC))
+        self._meters = ProducerMeters(broker)
         self._reports: list[Adoption] = []
 
     @property
@@ -91,6 +93,7 @@ class Salting(Service):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._store.run())
             tasks.create_task(self._measure())
+            tasks.create_task(self._count_overtaken())
             tasks.create_task(self._salt_automatically())
 
     async def reload(self, config: Config) -> None:
@@ -173,6 +176,20 @@ class Salting(Service):
             groups = self._plans.backlogs(self._monitor.watched(salted.topic))
             self._results.observe(salted, datetime.now(UTC), groups, self._plans.is_handing_over(salted))
 
+    async def _count_overtaken(self) -> None:
+        while True:
+            await self._monitor.next_poll()
+            self._meters.keep_only(self._topics())
+            for report in self._reports:
+                salted = self.known(report.topic)
+                if salted is None or key_source(report.topic, self.config.validator).rekeyed:
+                    continue
+                switched = report.version == salted.version and report.state in ("full", "idle")
+                # After an error, the next poll continues from the same positions.
+                with contextlib.suppress(GeowatchError):
+                    view = self._sampling.view(report.topic)
+                    await self._meters.update(view, salted, self.config.registry, switched=switched)
+
     async def _salt_automatically(self) -> None:
         failures: dict[str, str] = {}
         while True:
@@ -214,7 +231,9 @@ class Salting(Service):
             entries=entries,
             notes=list(filter(None, notes)),
             entities_in_order=not entries or entity_field(view) is not None,
-            result=self._results.report(salted, handover.overtaken if handover else ()),
+            result=self._results.report(
+                salted, handover.overtaken if handover else self._meters.results(topic)
+            ),
             handover=handover,
             auto=self._auto.status(view.watched),
         )

@@ -378,8 +378,10 @@ class PartitionLoads:
         if small or self.following[entry.cell].state != "full":
             return False
         fresh = self.cell_traffic(entry.cell).only(~self._stale(entry))
-        gap = np.abs(fresh.seen - fresh.cell_load(SaltChoice.of(entry)))
-        return bool((gap > 0.1 * fresh.rate + 3 * np.sqrt(fresh.seen * self.observation_rate)).any())
+        predicted = fresh.cell_load(SaltChoice.of(entry))
+        # Every partition of every entry is tested at every poll, so chance needs a wide margin.
+        chance = 4 * np.sqrt(np.maximum(fresh.seen, predicted) * self.observation_rate)
+        return bool((np.abs(fresh.seen - predicted) > 0.1 * fresh.rate + chance).any())
 
     def _stale(self, entry: Entry) -> Mask:
         """Which of the cell's records may be from before the entry."""

@@ -20,28 +20,31 @@ def test_two_exporters_rehearse_then_change_each_cell_once_and_share_one_switch(
     def decided(exporter, action):
         return [row for row in get("changes", exporter).get("decisions", ()) if row["action"] == action]
 
+    def measured():
+        result = get("adoption")["result"]
+        return result["recovered"] and result["overtaking_final"] and result
+
     fleet = Fleet(kafka, name, name, f"{name}.dispatch", crowd(0, vehicles=100), rate=600, headroom=3)
     with Follower.kafka(fleet.router, name, kafka.bootstrap, salted_topic=f"{name}.sets"), fleet:
         for exporter in (first, second):
             [rehearsed] = until(lambda e=exporter: decided(e, "apply"), lambda: get("changes"), every=0.5)
-            assert rehearsed["dry_run"] and "salt 1 cell by entity" in rehearsed["why"].lower()
+            assert rehearsed["dry_run"] and "the busiest partition goes from" in rehearsed["why"]
         assert f"{name}.sets" not in kafka.admin().list_topics(timeout=60).topics
 
         for exporter in (first, second):
             exporter.write_config(config.replace('"dry_run"', "true"))
             exporter.reload()
         until(lambda: get("adoption").get("state") == "full", lambda: get("changes"), every=0.5)
-        result = until(lambda: (found := get("adoption")["result"])["recovered"] and found, every=0.5)
-        assert result["predicted_recovery_seconds"] > 0 and result["recovery_seconds"] > 0
-
         assert "switched off" in first.cli("salt", "auto", "off", "--why", "load test").stdout
         until(lambda: second.metric("spatial_auto_salt", topic=name, state="off"))
+        result = until(measured, lambda: get("adoption"), every=0.5, timeout=200)
         changes = get("changes", second)["changes"]
     touched = Counter(
         cell for change in changes for cell in change["added"] + change["changed"] + change["removed"]
     )
     assert city_cells()[0] in touched and set(touched.values()) == {1}
-    assert fleet.router.salted.version > 0 and result["predicted_overtaking_events"] > 0
+    assert result["predicted_overtaking_events"] > 0 and result["recovery_seconds"] > 0
+    assert 0 < result["overtaking_events"] <= fleet.out_of_order
     history = second.cli("salt", "history").stdout
     assert "load test" in history and "(would apply)" in history and "of its capacity" in history
     assert "time to recover" in second.cli("salt", "list").stdout
