@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from geowatch.brokers import Partition, ProducerRecord, Record, Refused, TooLarge, Unsupported
 from geowatch.brokers.kafka.client.groups import membership
 from geowatch.brokers.kafka.protocol import batches as compression
-from geowatch.brokers.kafka.protocol.batches import MAX_HEADERS, MAX_RECORDS, committed_records, plain_records
+from geowatch.brokers.kafka.protocol.batches import MAX_HEADERS, MAX_RECORDS, decode_batches, plain_records
 from geowatch.brokers.kafka.protocol.groups import GroupDescription, assigned_partitions
 from geowatch.brokers.types import why_unread
 
@@ -36,7 +36,7 @@ def batch(values, codec=0, offset=0, headers=()):
 
 
 def values_of(data, position=0, count=MAX_RECORDS):
-    records, position = committed_records(HERE, data, [], position, count)
+    records, position, _ = decode_batches(HERE, data, [], position, count)
     return [record.value for record in records], position
 
 
@@ -47,13 +47,13 @@ def test_the_plain_reading_agrees_with_the_fast_one(records):
     for number, record in enumerate(records):
         builder.append(number, record.timestamp_ms, record.key, record.value, record.headers)
     data = bytes(builder.build())
-    assert list(plain_records(data)) == committed_records(HERE, data, [], 0)[0]
+    assert list(plain_records(data)) == decode_batches(HERE, data, [], 0)[0]
 
 
 def test_a_header_name_that_is_not_utf8_blocks_no_record():
     data = batch([b"a", b"b"], headers=[("né", b"v")]).replace("é".encode(), b"\xff\xff")
     data = data[:17] + struct.pack(">I", calc_crc32c(data[21:])) + data[21:]
-    records, position = committed_records(HERE, data, [], 1)
+    records, position, _ = decode_batches(HERE, data, [], 1)
     assert (records, position) == ([Record(1, 5, None, b"b", [("n\ufffd\ufffd", b"v")])], 2)
 
 
@@ -98,7 +98,7 @@ def test_a_flood_of_empty_headers_is_spread_over_reads():
 
 def test_a_record_with_too_many_headers_is_left_unread():
     data = batch([b"a", b"b"], headers=[("", None)] * (MAX_HEADERS + 1)) + batch([bytes(1 << 20)], offset=2)
-    (crowded, large), position = committed_records(HERE, data, [], 1)
+    (crowded, large), position, _ = decode_batches(HERE, data, [], 1)
     assert (crowded.position, len(large.value), position) == (1, 1 << 20, 3)
     assert "headers" in why_unread(crowded)
 

@@ -51,7 +51,6 @@ def test_the_imported_names_exist():
         ("protocol.admin:DescribeConfigsRequest", "resources"),
         ("protocol.api:RequestHeader_v1", "request correlation_id client_id"),
         ("protocol.api:RequestHeader_v2", "request correlation_id client_id"),
-        ("protocol.coordination:FindCoordinatorRequest", "coordinator_key coordinator_type"),
     ],
 )
 def test_positional_parameters_are_unchanged(name, parameters):

@@ -19,7 +19,6 @@ from aiokafka.protocol.admin import (
     SaslAuthenticateRequest,
 )
 from aiokafka.protocol.api import RequestHeader_v1, RequestHeader_v2, ResponseHeader_v0, ResponseHeader_v1
-from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.record.default_records import DefaultRecordBatch
 
 __all__ = [
@@ -29,7 +28,6 @@ __all__ = [
     "DefaultRecordBatch",
     "DeleteTopicsRequest",
     "DescribeConfigsRequest",
-    "FindCoordinatorRequest",
     "ListGroupsRequest",
     "PreparedRequest",
     "UndecodedReply",
