@@ -91,8 +91,12 @@ class Scenario:
         for number, times in enumerate(self.written_at):
             count, self._due[number] = divmod(self._due[number] + self.arrivals[number] + backlog, 1)
             for key in [CELLS[number]] * int(count) + [HOT_CELL] * self.crowds.get(number, 0):
-                client.produce(self.name, b"{}", key, partition=number, timestamp=int(now * 1000))
+                client.produce(self.name, *self.record(number, key), number, timestamp=int(now * 1000))
                 times.append(now)
+
+    def record(self, partition, key):
+        """The value and key to write. `key` is the partition's own cell, or the hot cell."""
+        return b"{}", key
 
     def consume(self):
         for member, share in zip(self.members, self.shares, strict=False):
