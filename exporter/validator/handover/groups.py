@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TypeVar
 
 from exporter.validator.handover.pacing import Load, ReadRate, rooms
@@ -22,9 +23,10 @@ _MEMBERS_SECONDS = 2
 _STALE_SECONDS = 60
 """After a longer gap between two looks, a commit that has moved does not show that a group reads now."""
 _STILL_SECONDS = 1
-_CONCURRENT_GROUPS = 16
+_CONCURRENT_CALLS = 16
 _WALL_CLOCK_OFFSET = time.time() - time.monotonic()
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -137,7 +139,7 @@ class ProtectedGroups:
                 return False  # The monitor cannot watch this group either.
             return policy.protect is not None or bool(groups[name].commits or groups[name].owned)
 
-        uses_topic = await _for_each(update, names)
+        uses_topic = await for_each(update, names)
         self._groups = {name: groups[name] for name, used in zip(names, uses_topic, strict=True) if used}
 
     async def _update_group(self, name: str, group: _Group, policy: HandoverPolicy) -> None:
@@ -192,8 +194,10 @@ def by_number(values: Mapping[Partition, Result], topic: str) -> dict[int, Resul
     return {partition.number: value for partition, value in values.items() if partition.topic == topic}
 
 
-async def _for_each(call: Callable[[str], Awaitable[Result]], names: list[str]) -> list[Result]:
+async def for_each(call: Callable[[Item], Awaitable[Result]], items: Iterable[Item]) -> list[Result]:
+    """Make a call for each item, a few at a time."""
     results: list[Result] = []
-    for start in range(0, len(names), _CONCURRENT_GROUPS):
-        results += await asyncio.gather(*map(call, names[start : start + _CONCURRENT_GROUPS]))
+    remaining = iter(items)
+    while some := list(islice(remaining, _CONCURRENT_CALLS)):
+        results += await asyncio.gather(*map(call, some))
     return results

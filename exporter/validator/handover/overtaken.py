@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from h3.api.basic_int import latlng_to_cell
 
+from exporter.validator.handover.groups import for_each
 from exporter.validator.handover.protocol import Progress
 from exporter.validator.handover.versions import changed_cells, find_cell
 from geowatch.api.handover import Overtaken
@@ -21,6 +22,7 @@ from geowatch.validation.checker import Checker
 
 MAX_RECORDS = 500_000
 """A measurement that has read this many records ends, and its count is a lower bound."""
+_CHECKED_TOGETHER = 1000
 
 OrderKey = tuple[str, str | None, int | None]
 """What must stay in order: a cell, an entity in it, and the sub-area if the cell is split."""
@@ -48,6 +50,8 @@ class OvertakenMeter:
         self._on_new_route: set[OrderKey] = set()
         self._fence: Mapping[int, int] | None = None
         self._budget = MAX_RECORDS
+        self._checking = asyncio.Lock()
+        """A checker serves one thread at a time."""
         self.result = Overtaken(version=new.version, group=group, events=0, final=False)
 
     def stop(self) -> None:
@@ -62,18 +66,11 @@ class OvertakenMeter:
             self.stop()
             return
         overtaken, on_new_route = 0, set[OrderKey]()
-        for number, end in positions.items():
-            position = self._positions.setdefault(number, end)
-            while position < end and self._budget > 0:
-                fetched = await self._broker.read(Partition(self._topic, number), position)
-                records = [record for record in fetched.records if record.position < end]
-                for order_key, is_new in await asyncio.to_thread(list, self._classify(records)):
-                    if is_new:
-                        on_new_route.add(order_key)
-                    else:
-                        overtaken += order_key in self._on_new_route
-                self._budget -= len(records)
-                position = fetched.next_position if fetched.next_position > position else end
+        for counted, found in await for_each(lambda number: self._read(number, positions[number]), positions):
+            overtaken += counted
+            on_new_route |= found
+        if self.result.final:
+            return
         # Nothing is kept before all reads have succeeded, so that a retry counts no event twice.
         self._positions |= {number: max(end, self._positions[number]) for number, end in positions.items()}
         self._on_new_route |= on_new_route
@@ -87,6 +84,23 @@ class OvertakenMeter:
         )
         if self._budget <= 0:
             self.stop()
+
+    async def _read(self, number: int, end: int) -> tuple[int, set[OrderKey]]:
+        """Read a partition up to a commit. Return the overtaken events, and what took the new route."""
+        position, records = self._positions.setdefault(number, end), list[Record]()
+        overtaken, on_new_route = 0, set[OrderKey]()
+        while position < end and self._budget > 0:
+            fetched = await self._broker.read(Partition(self._topic, number), position)
+            records += [record for record in fetched.records if record.position < end]
+            position = fetched.next_position if fetched.next_position > position else end
+            if position >= end or len(records) >= _CHECKED_TOGETHER:
+                self._budget -= len(records)
+                async with self._checking:
+                    found = await asyncio.to_thread(list, self._classify(records))
+                on_new_route.update(key for key, is_new in found if is_new)
+                overtaken += sum(key in self._on_new_route for key, is_new in found if not is_new)
+                records = []
+        return overtaken, on_new_route
 
     def _classify(self, records: list[Record]) -> Iterator[tuple[OrderKey, bool]]:
         """Yield the order key of each event whose route has changed, and whether it took the new route."""

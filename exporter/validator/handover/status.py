@@ -7,7 +7,7 @@ import asyncio
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import get_args
 
@@ -89,7 +89,8 @@ class _Pipeline:
             commits = by_number(await self._broker.commits(group, [source]), source)
             lags = input_lags(by_number(await self._broker.watermarks([source]), source), commits)
         states = partition_states(markers, newest, lags, clock())
-        self._switched = all(state.version == newest.version for state in states)
+        is_newest = self._salted is not None and self._salted.version == newest.version
+        self._switched = is_newest and all(state.version == newest.version for state in states)
         return Handover(
             version=newest.version,
             timeout_seconds=policy.timeout,
@@ -99,20 +100,18 @@ class _Pipeline:
 
     async def measure(self, config: Config, policy: HandoverPolicy) -> None:
         """Measure the watched groups that are reading, whether or not they are protected."""
-        switched, watched = self._switched, replace(policy, protect=None)
-        progress, _ = await self._groups.read(watched, None, math.inf if self._unmeasured else -math.inf)
-        # If the set has changed again, the groups may already have read events that took its newer routes.
-        if (salted := self._salted) and (await self._follow_set()).version != salted.version:
-            return
-        if self._unmeasured is not None:
-            self._start_meters(config, progress, self._unmeasured)
+        switched, change, watched = self._switched, self._unmeasured, replace(policy, protect=None)
+        progress, _ = await self._groups.read(watched, None, math.inf if change else -math.inf)
+        # A newer version stops the meters. The groups may already have read events that took its routes.
+        await self._follow_set()
+        if change is not None and change is self._unmeasured:
+            self._start_meters(config, progress, change)
             self._unmeasured = None
-        for meter in self._meters:
-            if not meter.result.final:
-                try:
-                    await meter.update(progress, switched)
-                except Denied:
-                    meter.stop()
+        for meter in [meter for meter in self._meters if not meter.result.final]:
+            try:
+                await meter.update(progress, switched)
+            except Denied:
+                meter.stop()
 
     async def _follow_set(self) -> SaltedSet:
         await self._log.catch_up()
@@ -142,6 +141,8 @@ class _Pipeline:
 class HandoverWatcher:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
+        self._pipeline: _Pipeline | None = None
+        self._names: tuple[str, ...] = ()
         self._state: Handover | None = None
         self._read_at = -math.inf
 
@@ -151,33 +152,26 @@ class HandoverWatcher:
         return self._state if clock() - self._read_at < STALE_SECONDS else None
 
     async def run(self, get_config: Callable[[], Config]) -> None:
-        pipeline, names, problem = None, None, None
-        task = asyncio.current_task()
-        # A client library may swallow a cancellation.
-        while task is not None and not task.cancelling():
-            config = get_config()
-            settings = config.validator
-            if settings is None or settings.shadow or not settings.rekey:
-                pipeline = self._state = None
-            else:
-                current = settings.input_topic, settings.output_topic, settings.group, config.salting.topic
-                if pipeline is None or current != names:
-                    pipeline, names = _Pipeline(self._broker, settings, config.salting.topic), current
-                try:
-                    await self._read(pipeline, config)
-                    problem = None
-                except GeowatchError as error:
-                    if problem is None:
-                        log.warning("cannot read the state of the handover", extra={"error": str(error)})
-                    problem = error
-            is_measuring = pipeline is not None and pipeline.is_measuring
-            await asyncio.sleep(MEASURING_INTERVAL_SECONDS if is_measuring else INTERVAL_SECONDS)
+        """A measurement reads records and can be slow, so it does not share a task with the state."""
+        async with asyncio.TaskGroup() as jobs:
+            jobs.create_task(_repeat(lambda: self._read(get_config()), INTERVAL_SECONDS, "read its state"))
+            jobs.create_task(
+                _repeat(lambda: self._measure(get_config()), MEASURING_INTERVAL_SECONDS, "measure order")
+            )
 
-    async def _read(self, pipeline: _Pipeline, config: Config) -> None:
-        policy = HandoverPolicy.of(config)
-        self._state, self._read_at = await pipeline.read(policy), clock()
-        if pipeline.is_measuring:
-            await pipeline.measure(config, policy)
+    async def _read(self, config: Config) -> None:
+        settings = config.validator
+        if settings is None or settings.shadow or not settings.rekey:
+            self._pipeline = self._state = None
+            return
+        names = settings.input_topic, settings.output_topic, settings.group, config.salting.topic
+        if self._pipeline is None or names != self._names:
+            self._pipeline, self._names = _Pipeline(self._broker, settings, config.salting.topic), names
+        self._state, self._read_at = await self._pipeline.read(HandoverPolicy.of(config)), clock()
+
+    async def _measure(self, config: Config) -> None:
+        if self._pipeline is not None and self._pipeline.is_measuring:
+            await self._pipeline.measure(config, HandoverPolicy.of(config))
 
     def metrics(self) -> Iterator[Metric]:
         if (state := self.state) is None:
@@ -191,3 +185,18 @@ class HandoverWatcher:
         yield GaugeMetricFamily(f"{PREFIX}held_records", "Input records that the handover delays.", held)
         longest = max((partition.seconds for partition in state.in_phase("holding")), default=0)
         yield GaugeMetricFamily(f"{PREFIX}seconds", "How long the longest current hold has lasted.", longest)
+
+
+async def _repeat(step: Callable[[], Awaitable[None]], seconds: float, purpose: str) -> None:
+    """Repeat a step until cancelled. Log only the first error of an outage."""
+    task, failing = asyncio.current_task(), False
+    # A client library may swallow a cancellation.
+    while task is not None and not task.cancelling():
+        try:
+            await step()
+            failing = False
+        except GeowatchError as error:
+            if not failing:
+                log.warning("the handover cannot %s", purpose, extra={"error": str(error)})
+            failing = True
+        await asyncio.sleep(seconds)

@@ -9,7 +9,7 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import accumulate
 
 from exporter.validator.handover.groups import ProtectedGroups, clock
 from exporter.validator.handover.pacing import Load, Pacer
@@ -264,7 +264,7 @@ class Rekeying:
         changed = [] if self._cell_keys is None else self._cell_keys.apply(copies, batch.outcomes)
         salted: list[int] = []
         if (handover := self._handover) is not None:
-            by_partition = _by_partition(copies, batch.partitions)
+            by_partition = _by_partition(copies, batch.batches)
             routes: list[CellRoute | None] = []
             for partition, own in by_partition:
                 routes += handover.routes(partition, own)
@@ -274,7 +274,7 @@ class Rekeying:
         if self._settings.source_header == "all":
             changed = [index for index, copy in enumerate(copies) if copy.value]
         elif salted:
-            changed = list({*changed, *salted}) if changed else salted
+            changed = sorted({*changed, *salted}) if changed else salted
         add_source_headers(copies, batch, changed, self._spell_position)
         return salted
 
@@ -284,11 +284,10 @@ class Rekeying:
 
 
 def _by_partition(
-    copies: list[ProducerRecord], partitions: list[int]
+    copies: list[ProducerRecord], batches: list[Batch]
 ) -> list[tuple[int, list[ProducerRecord]]]:
-    runs, start = [], 0
-    for partition, run in groupby(partitions):
-        end = start + len(list(run))
-        runs.append((partition, copies[start:end]))
-        start = end
-    return runs
+    ends = accumulate(len(batch.records) for batch in batches)
+    return [
+        (batch.partition, copies[end - len(batch.records) : end])
+        for batch, end in zip(batches, ends, strict=True)
+    ]

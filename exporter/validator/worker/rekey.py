@@ -1,8 +1,10 @@
 """Gives valid events their keys and partitions: the cell of their position, and the salted set's routes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from operator import attrgetter
 
 import numpy as np
 from h3.api.basic_int import latlng_to_cell
@@ -12,7 +14,7 @@ from exporter.validator.handover.versions import LONGEST_CELL_KEY, find_cell, ve
 from exporter.validator.worker.output import ValidatedBatch
 from geowatch.brokers import ProducerRecord
 from geowatch.keys.partitioners import PARTITIONERS, murmur2_partition
-from geowatch.keys.salted import Entry, child_index, entity_hash, id_bytes, salt_key
+from geowatch.keys.salted import Entry, entity_hash, id_bytes, salt_key
 from geowatch.routing import SaltedSet
 from geowatch.validation.outcomes import Outcomes
 
@@ -22,6 +24,7 @@ MAX_CACHED_KEYS = 100_000
 MAX_PREFIXES = 8
 """With more version prefixes than this in the keys, a cell may have been on any partition."""
 _MAX_VECTOR_ID_BYTES = 64
+_SPLIT_RESOLUTION = attrgetter("split_resolution")
 
 _SEED, _MIX = np.uint32(0x9747B28C), np.uint32(0x5BD1E995)
 
@@ -89,6 +92,8 @@ class CellRoute:
     choices: list[Placement]
     """One for each salt."""
     split_resolution: int | None
+    only: Placement | None
+    """The placement of every event, if there is no choice."""
 
 
 class Routes(dict[bytes | None, CellRoute | None]):
@@ -110,7 +115,8 @@ class Routes(dict[bytes | None, CellRoute | None]):
         if read := find_cell(key, self.entries):
             entry = self.entries[read.cell]
             resolution = int(entry.cell[1], 16) if entry.by == "child" else None
-            route = CellRoute(self.placements(entry, read.prefix), resolution)
+            choices = self.placements(entry, read.prefix)
+            route = CellRoute(choices, resolution, choices[0] if len(choices) == 1 else None)
             if len(self.prefixes) <= MAX_PREFIXES:
                 self.prefixes.add(read.prefix)
         self[key] = route
@@ -136,54 +142,58 @@ def apply_salts(
     salted = list(compress(range(len(routes)), routes))
     split, by_entity = [], []
     for index, route in zip(salted, filter(None, routes), strict=True):
-        if route.split_resolution is not None:
-            split.append(index)
-        elif len(route.choices) > 1:
+        if route.only is not None:
+            copy = copies[index]
+            copy.key, copy.partition = route.only
+        elif route.split_resolution is None:
             by_entity.append(index)
         else:
-            copy = copies[index]
-            copy.key, copy.partition = route.choices[0]
-    if by_entity:
-        entities = outcomes.entities
-        _redirect(copies, routes, by_entity, entity_hashes([entities[index] for index in by_entity]).tolist())
-    if split:
-        _redirect(copies, routes, split, _children(routes, split, outcomes))
+            split.append(index)
+    for indexes, choose in ((by_entity, _entity_hashes), (split, _children)):
+        own = list(filter(None, map(routes.__getitem__, indexes)))
+        for index, route, number in zip(indexes, own, choose(indexes, own, outcomes), strict=True):
+            copy, choices = copies[index], route.choices
+            copy.key, copy.partition = choices[number % len(choices)]
     return salted
 
 
-def _children(routes: list[CellRoute | None], indexes: list[int], outcomes: Outcomes) -> list[int]:
+def _entity_hashes(indexes: list[int], _: list[CellRoute], outcomes: Outcomes) -> list[int]:
+    entities = outcomes.entities
+    return entity_hashes([entities[index] for index in indexes]).tolist() if indexes else []
+
+
+def _children(indexes: list[int], routes: list[CellRoute], outcomes: Outcomes) -> list[int]:
     """Return each event's child cell index. An event without a position gets the centre child."""
-    sizes = [route.split_resolution or 0 for index in indexes if (route := routes[index])]
-    return [
-        child_index(latlng_to_cell(lat, lon, size + 1), size) if lat == lat else 0
-        for size, lat, lon in zip(
-            sizes, outcomes.lats[indexes].tolist(), outcomes.lons[indexes].tolist(), strict=True
-        )
-    ]
-
-
-def _redirect(
-    copies: list[ProducerRecord], routes: list[CellRoute | None], indexes: list[int], numbers: Iterable[int]
-) -> None:
-    for index, number in zip(indexes, numbers, strict=True):
-        copy, route = copies[index], routes[index]
-        assert route is not None
-        choices = route.choices
-        copy.key, copy.partition = choices[number % len(choices)]
+    rows = np.array(indexes, np.intp)
+    sizes = np.fromiter(map(_SPLIT_RESOLUTION, routes), np.int64, len(routes))
+    located = ~np.isnan(outcomes.lats[rows])
+    lats, lons = outcomes.lats[rows[located]].tolist(), outcomes.lons[rows[located]].tolist()
+    fine = np.zeros(len(rows), np.int64)
+    fine[located] = np.fromiter(map(latlng_to_cell, lats, lons, (sizes[located] + 1).tolist()), np.int64)
+    children: list[int] = ((fine >> 3 * (14 - sizes)) & 7).tolist()  # `child_index`, for arrays
+    return children
 
 
 def add_source_headers(
     copies: list[ProducerRecord],
     batch: ValidatedBatch,
-    indexes: Iterable[int],
+    indexes: list[int],
     spell_position: Callable[[int], int | str],
 ) -> None:
-    """Add each event's input partition and position, such as `4@431`, and its input key if that changed."""
-    records, partitions = batch.records, batch.partitions
-    for index in indexes:
-        copy, record = copies[index], records[index]
-        source = SOURCE_POSITION, f"{partitions[index]}@{spell_position(record.position)}".encode()
-        if (key := record.key) is None or key == copy.key:
-            copy.headers = [*copy.headers, source]
-        else:
-            copy.headers = [*copy.headers, (ORIGINAL_KEY, key), source]
+    """Add each event's input partition and position, such as `4@431`, and its input key if that changed.
+
+    The indexes must be in order.
+    """
+    is_offset = isinstance(spell_position(0), int)  # An offset needs no call for each record.
+    records, end, first = batch.records, 0, 0
+    for partition, polled in batch.batches:
+        end += len(polled)
+        last = bisect_left(indexes, end)
+        template = b"%d@%%d" % partition if is_offset else b"%d@%%b" % partition
+        for index in indexes[first:last]:
+            copy, record = copies[index], records[index]
+            position = record.position if is_offset else str(spell_position(record.position)).encode()
+            source, key = (SOURCE_POSITION, template % position), record.key
+            added = (source,) if key is None or key == copy.key else ((ORIGINAL_KEY, key), source)
+            copy.headers = [*copy.headers, *added] if copy.headers else added
+        first = last

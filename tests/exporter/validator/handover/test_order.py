@@ -119,7 +119,7 @@ async def test_an_immediate_handover_breaks_order_and_the_exporter_counts_by_how
         reader.rate, reader.skipped = 10_000, {murmur2_partition(hot_cells()[0].encode(), PARTITIONS)}
         await committed_by(pipeline, reader, start + 2000)
         for _ in range(4):
-            await eventually(lambda seen=watcher.state: watcher.state is not seen)
+            await eventually(lambda seen=watcher.state.overtaken[0]: watcher.state.overtaken[0] is not seen)
         reader.skipped = set()
         await fleet.read_by(reader)
         overtaken = await measured(watcher, 1)
