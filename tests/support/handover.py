@@ -30,6 +30,8 @@ from tests.support.waiting import eventually
 RESOLUTION = 7
 PARTITIONS = 6
 TICK = 0.1
+EIGHT_FAULTS = {"kill_workers": 2, "kill_one": 2, "join": 2, "leave": 2}
+TWENTY_FAULTS = {"kill_workers": 3, "kill_one": 7, "end_one": 2, "kill_daemon": 1, "join": 3, "leave": 4}
 
 
 class Fix(NamedTuple):
@@ -317,25 +319,26 @@ async def changes_through_faults(pipeline, start_exporter, faults, backlog, seed
     injector = FaultInjector(pipeline, start_exporter, seed, rekey=True, **config)
 
     async def inject(fault):
-        await eventually(injector._all_running, lambda: injector.exporter.log)
+        await eventually(injector._all_running, lambda: injector.exporter.log, every=0.2)
         await fleet.send(300)
         await getattr(injector, fault)()
 
     async with reading(pipeline) as reader:
         await warm_up(fleet, reader)
         for number, (kind, unit) in enumerate(UNITS.items()):
-            first, *while_held, last = plan[number :: len(UNITS)]
+            first, *later = plan[number :: len(UNITS)]
             start = await fall_behind(fleet, reader, backlog)
             await fleet.store(kind)
             await inject(first)
             await fleet.until_seen()
             await fleet.send(1000)
             await fleet.until_any(lambda marker: marker.holding)
-            for fault in while_held:
+            for fault in later[:3]:
                 await inject(fault)
             reader.rate = 10_000
             await fleet.until_all(lambda marker: not marker.holding)
-            await inject(last)
+            for fault in later[3:]:
+                await inject(fault)
             await fleet.read_by(reader)
             await fleet.handed_over()
             counts[kind] = fleet.out_of_order(reader, unit, start)
