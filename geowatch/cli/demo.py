@@ -41,6 +41,12 @@ def demo(
         str | None, typer.Option(metavar="HOST:PORT", help="Use this Kafka, in place of the embedded broker.")
     ] = None,
     redis: Annotated[str | None, typer.Option(metavar="URL", help="Use this Redis.")] = None,
+    auto: Annotated[
+        bool, typer.Option("--auto", help="Let the crowd move, and let the exporter salt by itself.")
+    ] = False,
+    immediate: Annotated[
+        bool, typer.Option("--immediate", help="Change routes at once, to compare with the ordered handover.")
+    ] = False,
 ) -> None:
     """Run everything at once: a broker, skewed traffic, consumers, the exporter and the dashboard.
 
@@ -55,7 +61,19 @@ def demo(
     if not headless and not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("The dashboard needs a terminal: use `ssh -t`, or add --headless.")
     files = (str(path.absolute()) if path else None for path in (events, areas))
-    options = DemoOptions(listen, resolution, rate, next(files), next(files), area_id, bootstrap, redis)
+    options = DemoOptions(
+        listen,
+        resolution,
+        rate,
+        next(files),
+        next(files),
+        area_id,
+        bootstrap,
+        redis,
+        auto,
+        immediate,
+        headless,
+    )
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
@@ -66,7 +84,9 @@ def demo(
             complain(note)
         if headless:
             _say_how_to_attach(started.info)
-            started.wait()
+            for line in started.news():
+                say(line)
+                sys.stdout.flush()
         else:
             _show_dashboard(started.info)
 

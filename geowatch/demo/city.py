@@ -63,6 +63,8 @@ DISTRICTS = (
     District("Orchard Hill", _at(-5.5, 6.0), 0.06, 1.5),
     District("Foundry", _at(-6.0, -5.5), 0.05, 1.5),
 )
+_CROWD_ROUTE = (4, 2, 0)
+"""The indexes of the districts that a moving crowd visits: the Airport, the University and the Old Town."""
 
 
 def districts_in(areas: Areas) -> list[District]:
@@ -116,14 +118,25 @@ class _Vehicle:
         return _moved(*home.centre, self.east * home.spread_km, self.north * home.spread_km)
 
 
-def traffic(districts: Sequence[District] = DISTRICTS, seed: int = 1) -> Iterator[Event]:
-    """Yield position reports for ever. A bad event is still keyed by its vehicle's real position."""
+def traffic(
+    districts: Sequence[District] = DISTRICTS, seed: int = 1, crowd_moves_after: int | None = None
+) -> Iterator[Event]:
+    """Yield position reports for ever. A bad event is still keyed by its vehicle's real position.
+
+    After every `crowd_moves_after` events, the first district's vehicles move to the next of `_CROWD_ROUTE`.
+    """
     rng = random.Random(seed)
     homes = [district for district in districts for _ in range(round(district.share * VEHICLES))]
     fleet = [
         _Vehicle(f"cab-{number:04}", home, rng.gauss(), rng.gauss()) for number, home in enumerate(homes, 1)
     ]
+    crowd = [vehicle for vehicle in fleet if vehicle.home is districts[0]]
+    places = (districts[0]._replace(centre=districts[index].centre) for index in cycle(_CROWD_ROUTE))
     for number in count(1):
+        if crowd_moves_after and number % crowd_moves_after == 0:
+            place = next(places)
+            for vehicle in crowd:
+                vehicle.home = place
         vehicle = rng.choice(fleet)
         lon, lat = vehicle.drive(rng)
         now = datetime.now(UTC)

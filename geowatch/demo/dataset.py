@@ -16,6 +16,8 @@ from geowatch.feed.reader import read_events
 from geowatch.routing import Router
 from geowatch.validation.layers import load_areas
 
+CROWD_SECONDS = 180
+"""With `--auto`, the crowd stays this long in one place."""
 _PREVIEW_EVENTS = 2000
 _SHOWN_PROBLEMS = 3
 
@@ -39,7 +41,9 @@ def load_dataset(options: DemoOptions, router: Router, directory: Path) -> Datas
         if areas is None:
             areas, area_id = directory / "districts.geojson", city.AREA_ID
             areas.write_text(json.dumps(city.districts_layer()))
-        events = city.traffic(city.districts_in(layer) if layer else city.DISTRICTS)
+        districts = city.districts_in(layer) if layer else city.DISTRICTS
+        crowd_moves_after = round(CROWD_SECONDS * options.rate) if options.auto else None
+        events = city.traffic(districts, crowd_moves_after=crowd_moves_after)
         records = (
             ProducerRecord(router.key(event.lat, event.lon, event.entity), event.value) for event in events
         )

@@ -14,7 +14,7 @@ from pathlib import Path
 from geowatch.api.endpoint import DEFAULT_URL
 from geowatch.config.daemon import Config, HttpSettings, LogSettings
 from geowatch.config.monitor import MonitorSettings, StreamSettings
-from geowatch.config.salting import SaltingSettings
+from geowatch.config.salting import PlannerSettings, SaltingSettings, SamplerSettings
 from geowatch.config.section import check
 from geowatch.config.validator import DeadLetterSettings, ValidatorSettings
 from geowatch.demo.broker import DemoBroker
@@ -39,7 +39,12 @@ def exporter_config(
         log=LogSettings(format="json"),
         monitor=MonitorSettings(interval=1),
         streams=(
-            stream(topic=names.topic("validated"), groups=(names.consumers,)),
+            stream(
+                topic=names.topic("validated"),
+                groups=(names.consumers,),
+                handover="immediate" if options.immediate else "ordered",
+                auto_salt=options.auto,
+            ),
             stream(topic=names.topic("raw"), groups=(names.validators,)),
         ),
         validator=ValidatorSettings(
@@ -52,6 +57,11 @@ def exporter_config(
             # The producer follows the raw topic's set. This makes a plan for the other topic work too.
             rekey=True,
         ),
+        # The demo's crowd moves much more often than a real one, so `auto_salt` must act sooner.
+        sampler=SamplerSettings(window=20) if options.auto else SamplerSettings(),
+        planner=PlannerSettings(auto_after=10, auto_rest=45, auto_budget=30)
+        if options.auto
+        else PlannerSettings(),
         salting=SaltingSettings(topic=names.topic("salted")),
         dead_letters=DeadLetterSettings(ledger_topic=names.topic("replayed")),
     )

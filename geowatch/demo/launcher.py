@@ -28,10 +28,13 @@ class DemoOptions(msgspec.Struct, frozen=True):
     area_id: str | None = None
     bootstrap: str | None = None
     redis: str | None = None
+    auto: bool = False
+    immediate: bool = False
+    headless: bool = False
 
 
 class DemoInfo(msgspec.Struct, frozen=True):
-    """A message from the background process: where the exporter is, or why the demo has ended."""
+    """A message from the background process: where the exporter is, news in `notes`, or why it has ended."""
 
     url: str = ""
     directory: str = ""
@@ -50,9 +53,10 @@ class Demo:
         self._messages = messages
         self.info = self._next_message()
 
-    def wait(self) -> None:
-        """Block while the demo runs. Raise with the reason if it stops by itself."""
-        self._next_message()
+    def news(self) -> Iterator[str]:
+        """Yield what happens while a headless demo runs. Raise with the reason if it stops by itself."""
+        while True:
+            yield from self._next_message().notes
 
     def _next_message(self) -> DemoInfo:
         line = self._messages.readline()

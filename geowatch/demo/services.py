@@ -16,12 +16,15 @@ from pathlib import Path
 import msgspec
 import uvloop
 
+from geowatch.api.endpoint import Endpoint
 from geowatch.brokers import BrokerDown
+from geowatch.config.section import read_secret
 from geowatch.demo.broker import PARTITIONS, DemoBroker, open_demo_broker
 from geowatch.demo.consumers import HEADROOM, consume
 from geowatch.demo.dataset import Dataset, load_dataset
 from geowatch.demo.exporter import exporter_config, run_exporter
 from geowatch.demo.launcher import DemoInfo, DemoOptions
+from geowatch.demo.news import report_news
 from geowatch.errors import GeowatchError
 from geowatch.feed.publisher import publish
 from geowatch.routing import Follower, Router
@@ -50,6 +53,11 @@ async def _run_services(options: DemoOptions, directory: Path) -> None:
                 consume(demo_broker.settings, names.topic("validated"), names.consumers, capacity)
             ),
         ]
+        if options.headless:
+            endpoint = Endpoint(url, read_secret(directory / "token"))
+            tasks.append(
+                asyncio.create_task(report_news(endpoint, lambda line: _send(DemoInfo(notes=(line,)))))
+            )
         try:
             _send(DemoInfo(url, str(directory), demo_broker.description, names.prefix, dataset.notes))
             await next(asyncio.as_completed(tasks))

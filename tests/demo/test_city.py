@@ -35,3 +35,13 @@ def test_the_city_is_skewed_and_a_few_of_its_events_break_each_rule(tmp_path):
 def test_the_fleet_moves_into_a_users_areas():
     events = list(islice(city.traffic(city.districts_in(town())), 2000))
     assert failed_rules(events, town()).total() < 0.05 * len(events)
+
+
+def test_the_crowd_moves_through_three_places_and_comes_back():
+    events, router = city.traffic(crowd_moves_after=2000), Router(7)
+    hottest = [
+        Counter(router.cell(event.lat, event.lon) for event in islice(events, 2000)).most_common(1)[0][0]
+        for _ in range(4)
+    ]
+    assert len(set(hottest)) == 3
+    assert hottest[0] == hottest[3]

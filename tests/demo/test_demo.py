@@ -24,6 +24,8 @@ def test_the_hot_district_is_named_and_the_plan_fixes_it(demo):
     assert demo.request("POST", f"/api/v1/topics/{demo.topic}/plan", until(plan_with_changes))[0] == 200
     until(lambda: (demo.topic_state()["skew_cv"] or 1) < 0.4, demo.topic_state)
     demo.wait_for_verdict("draining", "behind", "healthy")
+    until(lambda: "Version 1: dispatch has read 0 events out of order" in demo.output, lambda: demo.log)
+    assert [measured["events"] for measured in demo.get("/validator")["handover"]["overtaken"]] == [0]
 
 
 def test_the_producer_follows_the_set_of_its_own_topic(demo):
