@@ -50,17 +50,21 @@ class CsvFile:
         """
         first = ""
         comment: CsvHeader | None = None
+        comment_error: BadInput | None = None
         for number, line in enumerate(islice(lines, HEADER_LINES), 1):
             first = first or line.strip()
             if len(line) > self._source.limit:
                 break
             if line.startswith("#") and " " in line[1:].strip():
-                comment = self._as_header(number, line) or comment
+                try:
+                    comment = self._as_header(number, line) or comment
+                except BadInput as error:
+                    comment_error = error
             elif header := self._as_header(number, line):
                 return header, lines
             elif comment and _is_row_of(comment, line):
                 return comment._replace(line=number - 1), chain([line], lines)
-        raise BadInput(
+        raise comment_error or BadInput(
             f"{self._source.name}: found no header with columns for longitude and latitude, or for a "
             f"geometry; it starts with {printable(first, 80)!r}. Add a header such as ts,lon,lat, or name "
             "the columns with --lon-column and --lat-column, or with --geometry-column."

@@ -125,6 +125,13 @@ def test_ids_stay_distinct_when_the_first_repeat_comes_late(read, monkeypatch):
     assert [event.event_id for event in read(SHIPS)] == ["7", "8", "fixes-3", "fixes-4"]
 
 
+def test_a_comment_that_looks_like_a_header_gives_way_to_the_real_one(read):
+    rows = f"when,lon,lat\n{TIME},1,2\n"
+    assert places(read(f"# lon, lat in degrees\n{rows}", time_column="when")) == [(1, 2)]
+    with pytest.raises(BadInput, match="there is no column at"):
+        read(f"# {rows}", time_column="at")
+
+
 @pytest.mark.parametrize("above", ["", "# The lon, lat of each ship\n"])
 def test_a_header_written_as_a_comment(read, above):
     content = f"{above}# Timestamp,Ship type,MMSI,Latitude,Longitude\n\n{TIME},Tug boat,219000001,56.1,11.2\n"
