@@ -77,6 +77,8 @@ class LetterJob(ABC):
     async def run(self) -> None:
         outcome = {"state": "failed", "error": "The exporter stopped during a batch."}
         try:
+            await self._context.ledger.read_until()
+            self.report.ledger_missing = not self._context.ledger.exists
             finished = await (self._dry_run() if self.job.dry_run else self._run_with_lease())
             outcome = {"state": "done" if finished else "cancelled"}
         except GeowatchError as error:
@@ -88,8 +90,6 @@ class LetterJob(ABC):
             self.job = self.job.model_copy(update=outcome)
 
     async def _dry_run(self) -> bool:
-        await self._context.ledger.read_until()
-        self.report.ledger_missing = not self._context.ledger.exists
         return await self._process(None)
 
     async def _run_with_lease(self) -> bool:

@@ -150,7 +150,7 @@ class ReplayReport:
     def _ledger_warnings(self, dry_run: bool) -> list[str]:
         warnings = []
         if self.lost_replays:
-            remedy = "Run this replay to record them again." if dry_run else "This job recorded them again."
+            remedy = "`geowatch dlq replay` records them again." if dry_run else "They are recorded again."
             warnings.append(
                 f"Warning: the ledger {self.ledger} was deleted, and its record of replays is gone. "
                 f"Only this exporter's memory held the replay of {self.lost_replays:,} of these letters. "

@@ -15,8 +15,8 @@ async def test_after_the_ledger_is_deleted_a_dry_run_and_a_replay_agree_and_warn
 
     await broker.write(scene.dlq, [scene.letter(number) for number in range(600)])
     async with scene.harness() as harness:
-        assert "No earlier replay is on record" in (await harness.replay(dry_run=True)).summary
-        assert (await harness.replay()).sent == 600
+        for job in (await harness.replay(dry_run=True), await harness.replay()):
+            assert (job.sent, "No earlier replay is on record" in job.summary) == (600, True)
         await harness.broker.delete_topic(scene.ledger)
         await eventually(is_gone)
         await broker.write(scene.dlq, [scene.letter(600)])

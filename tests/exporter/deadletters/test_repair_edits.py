@@ -11,12 +11,21 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
+from exporter.deadletters.letter import DeadLetter
+from exporter.deadletters.payloads import Payloads
+from exporter.deadletters.recheck import Recheck, ReplayRecord
 from exporter.deadletters.repair.coordinates import CannotRepair
 from exporter.deadletters.repair.edits import apply_repairs, to_wgs84
+from exporter.deadletters.repair.proposals import FailingSample
+from exporter.deadletters.repair.repairer import Repairer
 from geowatch.api.deadletters import ReplayRequest
 from geowatch.api.repairs import Reproject, SetField, SwapAxes, parse_repair, parse_repairs, repairs_text
+from geowatch.brokers import Partition, Record
+from geowatch.config.daemon import Config
 from geowatch.config.rules import RuleSettings
+from geowatch.deadletters import writing
 from geowatch.errors import BadInput
+from geowatch.validation.checker import Checker
 
 LINE = shapely.LineString([(10.5, 50.25, 7), (10.75, 50.5, 8)])
 SWAPPED = shapely.LineString([(50.25, 10.5, 7), (50.5, 10.75, 8)])
@@ -137,3 +146,53 @@ def test_a_request_uses_the_documented_names_and_omits_what_a_released_exporter_
     body = {"repairs": [{"op": "rename", "from": "lng", "to": "lon"}, {"op": "swap_axes"}]}
     assert ReplayRequest.model_validate(body).model_dump(mode="json")["repairs"] == body["repairs"]
     assert ReplayRequest().model_dump(exclude_none=True).keys() == {"dry_run", "include_failing", "force"}
+
+
+NAMES = [
+    "type",
+    "coordinates",
+    "geometry",
+    "geometries",
+    "bbox",
+    "wkb",
+    "srid",
+    "crs",
+    "x",
+    "y",
+    "properties",
+    "name",
+]
+TEXTS = [
+    "Feature",
+    "Point",
+    "POINT(1 200)",
+    "POINT EMPTY",
+    "SRID=3857;POINT(1e999 2)",
+    "{",
+    "{}",
+    "\ud800",
+    "00" * 21,
+]
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.sampled_from([*TEXTS, 10**400, 1e308, 3857, 95, 10.5]),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from(NAMES), inner, max_size=4),
+    max_leaves=12,
+)
+EVENTS = st.dictionaries(st.sampled_from(["geometry", "crs", "timestamp", "eventId", "location"]), VALUES)
+
+
+@given(EVENTS.map(json.dumps).map(str.encode) | st.binary(max_size=20) | st.none())
+def test_any_letter_gets_an_outcome_from_repairs_and_proposals(value):
+    topics = {"input_topic": "raw", "output_topic": "out", "dlq_topic": "dlq"}
+    config = Config.model_validate({"kafka": {"bootstrap": "127.0.0.1:9092"}, "validator": topics})
+    repairer = Repairer(Payloads(config), Recheck(config.validator, Checker(config.validator)))
+    event = Record(0, None, b"872a100d2ffffff", value)
+    headers = writing.letter(event, writing.SourcePosition("raw", 0, "0"), "STR_RANGE_001", "").headers
+    letter = DeadLetter.of(Partition("dlq", 0), Record(0, None, event.key, value, headers))
+    record, sample = ReplayRecord(letter, letter.identity, event, "raw"), FailingSample()
+    for text in ("swap_axes", "reproject:3857", "rename:location=geometry.geometry set:crs.name=1"):
+        (result,) = repairer.repair_and_check([record], parse_repairs(text))
+        assert result.status in ("invalid", "unrepairable")
+        assert json.loads(repairer.example(result, 0).model_dump_json())["still_fails"]
+    sample.add(record)
+    assert all(proposal.rescued == 1 for proposal in sample.proposals(repairer))
