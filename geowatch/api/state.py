@@ -73,10 +73,10 @@ CAUSES = {
 
 def level_of(verdict: Verdict, cause: str | None = None) -> Level:
     """Return how urgent a verdict is. A few causes make it more or less urgent than the verdict alone."""
-    if verdict in ("stopped", "stalled", "skewed", "under_scaled"):
-        return "critical"
     if cause in ("handover", "left_topic"):
         return "ok"
+    if verdict in ("stopped", "stalled", "skewed", "under_scaled"):
+        return "critical"
     if verdict in ("slow_consumer", "behind", "draining") or cause in ("records_lost", "commit_past_end"):
         return "warning"
     return "ok" if verdict == "healthy" else "unknown"

@@ -233,7 +233,8 @@ class Fleet:
         normal = np.full(PARTITIONS, group.headroom * np.bincount(owner, topic.work(planned_for)).max())
         too_slow = group.slowdown * np.bincount(owner, topic.steady_rates(DURATION) * topic.sizes(DURATION))
         if group.fault == "slow_member":
-            return normal, np.where(owner == 0, too_slow[owner], normal)
+            # The member of a hot partition would have two faults at once, and either cause would be right.
+            return normal, np.where(owner == owner[HOT + 1], too_slow[owner], normal)
         if group.fault in ("too_few_consumers", "partition_limit"):
             active = np.bincount(owner, topic.rates * (topic.rates > 1))
             return normal, np.full(PARTITIONS, group.slowdown * active[active > 0].min())
