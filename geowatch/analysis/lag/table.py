@@ -139,6 +139,7 @@ class LagMeter:
             self._deletions.note_timestamp(column, backdated)
 
     def finish(self) -> LagTable:
+        """Work out what waits, then how the commits move, then the trend, and return it all."""
         now, _, logs, commits, scope, thresholds, _, (rates, _), _, retention = self._reading
         measured, lag = self.positions.measured, self.positions.lag
         counts, held = measured & scope.assigned, scope.held & measured
@@ -149,10 +150,9 @@ class LagMeter:
         looping = self._rewinds.update(now, commits.offset, movement, thresholds.stall_after)
         quiet_for = self._progress.quiet_for(now)
         stall_limit = self._stall_limit(ages, interval, quiet_for)
-        patience = np.maximum(
-            2 * interval.seconds, np.maximum(thresholds.stall_after / 4, 2 * thresholds.interval)
-        )
-        overdue = waits & (movement.still_for >= np.minimum(patience, stall_limit))
+        least_late = np.maximum(thresholds.stall_after / 4, 2 * thresholds.interval)
+        late_after = np.minimum(np.maximum(2 * interval.seconds, least_late), stall_limit)
+        overdue = waits & (movement.still_for >= late_after)
         large = waits & self._is_large(ages, movement, interval, overdue)
         loss = self._losses.update(
             now, logs, commits, movement, self._deletions, counts, large, thresholds.stall_after
@@ -167,7 +167,7 @@ class LagMeter:
         # Where retention pushes the commit along, the lag is level although the group is too slow.
         direction[large & (slope == 0) & (rates > 0) & (loss.until_trimmed < thresholds.large_after)] = 1
 
-        until_deleted = loss.until_trimmed
+        unread, until_deleted = ages.waits | ages.blocked, loss.until_trimmed
         if retention is not None:
             until_deleted = np.fmin(until_deleted, self._deletions.until_expired(ages.seconds, retention))
         figures = LagFigures(
@@ -178,10 +178,8 @@ class LagMeter:
             consume_rate=consume_rate.round(3),
             direction=direction,
             falling_behind=direction > 0,
-            catch_up_seconds=np.where(measured & ~ages.waits & ~ages.blocked, 0, divide(lag, -slope)).round(
-                1
-            ),
-            retention_seconds=np.where(ages.waits | ages.blocked, until_deleted, np.nan).round(3),
+            catch_up_seconds=np.where(measured & ~unread, 0, divide(lag, -slope)).round(1),
+            retention_seconds=np.where(unread, until_deleted, np.nan).round(3),
             lost=np.where(measured, loss.lost, np.nan),
             rewinds=self._rewinds.count.astype(float),
             not_assigned=~scope.assigned,
