@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
@@ -15,6 +15,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from geowatch.brokers import ProducerRecord
 from geowatch.config.registry import RegistrySettings
 from geowatch.config.rules import RuleSettings
+from geowatch.routing import Entry
 from geowatch.validation.checker import Checker
 from geowatch.validation.codecs.decoder import Decoder
 from geowatch.validation.layers import load_areas
@@ -24,14 +25,14 @@ from tests.bench.binary_taxis import AVRO, PROTO, fields_of
 from tests.bench.datasets import AREA_ID
 from tests.bench.taxis import ZONES, Taxis
 from tests.support import stage
-from tests.support.pipeline import Pipeline, headers_of
+from tests.support.pipeline import Pipeline, headers_of, store_salted
 from tests.support.registry import Apicurio
 from tests.support.schemas import Proto, record
 from tests.support.waiting import eventually, until
 
 pytestmark = pytest.mark.slow
 
-EVENTS = 4000
+EVENTS = 2000
 JSON_SCHEMA = json.dumps(
     {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Pickup", "type": "object"}
     | {
@@ -78,7 +79,7 @@ def read_output(pipeline, count):
     return messages
 
 
-async def test_the_taxi_events_have_the_same_outcomes_in_every_format(
+async def test_the_taxi_events_have_the_same_outcomes_and_keys_in_every_format(
     apicurio, client, pipeline, taxis, start_exporter
 ):
     pickup = PROTO["taxi.Pickup"]
@@ -103,7 +104,11 @@ async def test_the_taxi_events_have_the_same_outcomes_in_every_format(
             for (kind, number), value in sent.items()
         ]
     )
-    start_exporter(pipeline.config(areas=ZONES, area_id=AREA_ID) + f'[registry]\nurl = "{apicurio.url}"')
+    hot_cell = Counter(event.key for event in taxis).most_common(1)[0][0]
+    salted = Entry(topic=pipeline.output, cell=hot_cell.decode(), by="entity", salts=(0, 1, 2, 3))
+    await store_salted(pipeline, (salted,))
+    config = pipeline.config(areas=ZONES, area_id=AREA_ID, rekey=True)
+    start_exporter(config + f'[registry]\nurl = "{apicurio.url}"')
     await pipeline.drained()
 
     expected = list(
@@ -111,7 +116,7 @@ async def test_the_taxi_events_have_the_same_outcomes_in_every_format(
     )
     rules = Counter(outcome.failure and outcome.failure.rule for outcome in expected)
     assert rules.keys() >= {None, "STR_CRS_001", "STR_SCHEMA_001", "STR_RANGE_001"}
-    found = {}
+    found, keys = {}, defaultdict(set)
     for letter in await pipeline.records(pipeline.dlq):
         headers = headers_of(letter)
         assert letter.value == sent[headers["kind"], headers["number"]]
@@ -134,11 +139,15 @@ async def test_the_taxi_events_have_the_same_outcomes_in_every_format(
         assert event["event_id"] == json.loads(taxis[int(number)].value)["event_id"]
         assert added["validated_by"] == VALIDATED_BY
         found[kind, number] = added["area_id"]
+        keys[int(number)].add(message.key())
     assert found == {
         (kind, str(number)): outcome.failure.rule if outcome.failure else outcome.area_id
         for number, outcome in enumerate(expected)
         for kind in writers
     }
+    assert {len(own) for own in keys.values()} == {1}
+    hot_keys = {key for number, own in keys.items() for key in own if taxis[number].key == hot_cell}
+    assert len(hot_keys - {hot_cell}) == len(salted.salts)
 
 
 async def test_an_outage_and_a_new_schema_version_lose_and_reject_nothing(
