@@ -97,17 +97,6 @@ class BatchHeader(NamedTuple):
         return self.offset + self.last_delta + 1
 
 
-def committed_records(
-    partition: Partition,
-    data: bytes,
-    aborted: Sequence[tuple[int, int]],
-    position: int,
-    count: int = MAX_RECORDS,
-) -> tuple[list[Record], int]:
-    """Return up to `count` records from `position` on, and the position for the next read."""
-    return decode_batches(partition, data, aborted, position, count)[:2]
-
-
 def decode_batches(
     partition: Partition,
     data: bytes,
