@@ -139,7 +139,7 @@ class AutoSalting:
         self, view: TrafficView, current: SaltedSet, memory: _TopicMemory
     ) -> tuple[Decision | None, Memory]:
         topic, config = current.topic, self._plans.config
-        obstacle = objection(view.watched.topic, view.watched.limits) or self._plans.routing_note(topic)
+        obstacle = objection(view.watched.topic, view.watched.limits) or self._plans.why_no_effect(topic)
         if obstacle := obstacle or self._store.problem(topic):
             return Decision("hold", "cannot_salt", obstacle), Memory()
         if memory.past[0] is not current:
@@ -151,6 +151,7 @@ class AutoSalting:
             current,
             self._plans.constraints(view),
             memory.past[1],
+            validator_late=self._plans.is_validator_late(topic),
             handover_pending=self._plans.is_handing_over(current),
             handover_timeout=HandoverPolicy.of(config).timeout,
             accepted_version=switch.version if switch else 0,

@@ -21,7 +21,7 @@ from exporter.validator.supervisor.service import Validator
 from geowatch.analysis.attribution.sample import NO_ENTITY
 from geowatch.analysis.key_source import key_source
 from geowatch.analysis.planning import planner
-from geowatch.analysis.planning.advice import CANNOT_HELP
+from geowatch.analysis.planning.advice import CANNOT_HELP, VALIDATOR_LATE
 from geowatch.analysis.planning.backlog import GroupBacklog
 from geowatch.analysis.planning.model import Constraints, Forecast, PlanResult
 from geowatch.analysis.planning.preview import RequestedChanges, preview
@@ -60,7 +60,8 @@ class Plans:
             result = PlanResult(unknown, handover.summary or "", "waiting", advice)
         else:
             result = await asyncio.to_thread(planner.plan, view.traffic, current, constraints)
-            result = replace(result, advice=[*view.notes, *result.advice])
+            late = [VALIDATOR_LATE] if self.is_validator_late(current.topic) else []
+            result = replace(result, advice=[*view.notes, *late, *result.advice])
         finer = await asyncio.to_thread(lambda: list(at_next_resolutions(view.traffic)))
         return await self._build(view, current, result, constraints, finer)
 
@@ -158,7 +159,16 @@ class Plans:
         handover = self.handover_status(salted.topic)
         return handover is not None and (handover.pending or handover.version < salted.version)
 
-    def routing_note(self, topic: str) -> str | None:
+    def is_validator_late(self, topic: str) -> bool:
+        """Whether the validator writes this topic and has a backlog, which makes partitions look empty."""
+        validator = self.config.validator
+        if validator is None or validator.shadow or topic != validator.output_topic:
+            return False
+        source = self._watched(validator.input_topic)
+        groups = self.backlogs(source) if source else ()
+        return any(group.group == validator.group and group.lag.any() for group in groups)
+
+    def why_no_effect(self, topic: str) -> str | None:
         """Say so if the set has no effect, because the validator writes the topic and does not apply it."""
         source = key_source(topic, self.config.validator)
         return None if topic in source.salted_sets else routing_note(topic, source)

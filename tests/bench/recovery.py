@@ -18,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from geowatch.analysis.planning.advice import VALIDATOR_LATE
 from geowatch.cli.output import print_table
 from tests.bench.datasets import GENERATED, has_public_data
 from tests.support.exporter import Exporter
@@ -27,7 +28,8 @@ from tests.support.traffic import halves
 from tests.support.waiting import until
 
 HEADROOM = 1.5
-RATE = 3600
+RATE = 3000
+WINDOW = 10
 IN_FLIGHT_SECONDS = 0.5
 TOLERANCE = 0.25
 METHODS = {"even": "immediate", "immediate": "immediate", "ordered": "ordered"}
@@ -46,26 +48,29 @@ def run(kafka, directory, events, method, backlog):
     name = f"recovery-{method}-{uuid.uuid4().hex[:6]}"
     planner = f"spare_late = {str(method != 'even').lower()}"
     exporter = Exporter(
-        directory / name, exporter_config(kafka, name, rekey=True, window=20, planner=planner)
+        directory / name, exporter_config(kafka, name, rekey=True, window=WINDOW, planner=planner)
     )
     fleet = Fleet(kafka, f"{name}.raw", name, f"{name}.dispatch", events, rate=RATE, headroom=HEADROOM)
 
     def get(route):
         return exporter.get(f"/topics/{name}/{route}")
 
+    def reliable_plan():
+        """Wait until the sample no longer holds the uneven start of the traffic."""
+        plan = get(f"plan?handover={METHODS[method]}")
+        settled = fleet.sent > 1.5 * WINDOW * RATE and VALIDATOR_LATE not in plan["advice"]
+        return settled and plan["recovery_seconds"] and plan
+
     try:
         exporter.start().ready()
         until(lambda: [worker["state"] for worker in exporter.get("/validator")["workers"]] == ["running"])
         with fleet:
             until(lambda: fleet.waiting >= backlog, timeout=300)
-            plan = until(
-                lambda: (made := get(f"plan?handover={METHODS[method]}"))["recovery_seconds"] and made,
-                every=0.5,
-            )
+            plan = until(reliable_plan, every=0.5)
             status, body = exporter.request("POST", f"/api/v1/topics/{name}/plan", plan)
             assert status == 200, body
             began, waiting = time.monotonic(), fleet.waiting
-            until(lambda: fleet.waiting < RATE * (IN_FLIGHT_SECONDS + HEADROOM / PARTITIONS), timeout=600)
+            until(lambda: fleet.waiting < RATE * (IN_FLIGHT_SECONDS + HEADROOM / PARTITIONS), timeout=300)
             seconds = time.monotonic() - began
             reported = until(lambda: (result := get("adoption")["result"])["recovered"] and result, every=0.5)
             fleet.producing = False
@@ -132,10 +137,10 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--quick", action="store_true", help="a backlog of 7,000")
+    parser.add_argument("--quick", action="store_true", help="a backlog of about 10,000")
     parser.add_argument("--bootstrap", help="use this Kafka, and do not start one")
     arguments = parser.parse_args()
-    backlog = 7000 if arguments.quick else 15_000
+    backlog = 10_000 if arguments.quick else 15_000
     with tempfile.TemporaryDirectory() as directory:
         if arguments.bootstrap:
             measure(Kafka(arguments.bootstrap), Path(directory), backlog)

@@ -52,6 +52,7 @@ class Playback:
     settings: PlannerSettings = field(default_factory=PlannerSettings)
     followed: bool = True
     sees_entities: bool = True
+    validator_late: bool = False
     poll: int = 15
     sampled_a_poll: int = 400
 
@@ -130,7 +131,7 @@ class Playback:
         )
         result = None
         if self.method == "auto_salt":
-            situation = Situation(traffic, self.current, constraints, self.past)
+            situation = Situation(traffic, self.current, constraints, self.past, self.validator_late)
             decision, self._memory = decide(situation, self._memory, self.settings)
             if decision:
                 self.decisions.append((self.now - START, decision))

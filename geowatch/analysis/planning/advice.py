@@ -19,6 +19,7 @@ NO_PARTITIONER = (
     "No known partitioner (murmur2, CRC32, FNV-1a) puts these keys where they were seen, so nothing can be "
     "predicted. The producers may choose partitions themselves, or use no key hash, as kafka-go by default."
 )
+VALIDATOR_LATE = "The validator is behind on its input, so the sample may miss part of the traffic."
 _ACTIONS = {
     "move": "move {}",
     "split": "split {}",

@@ -10,6 +10,7 @@ import numpy as np
 from geowatch.analysis.attribution.cells import Attribution
 from geowatch.analysis.attribution.sample import Floats
 from geowatch.analysis.planning.adoption import in_force_since
+from geowatch.analysis.planning.advice import VALIDATOR_LATE
 from geowatch.analysis.planning.backlog import NEAR_CAPACITY
 from geowatch.analysis.planning.balance import overloaded
 from geowatch.analysis.planning.loads import Hashing, PartitionLoads, reweighted
@@ -49,6 +50,8 @@ class Situation:
     constraints: Constraints
     past: Sequence[PastChange] = ()
     """The changes to the set, newest first. All exporters read the same, so they agree on the limits."""
+    validator_late: bool = False
+    """Whether the validator that writes the topic has a backlog."""
     handover_pending: bool = False
     handover_timeout: float = math.inf
     accepted_version: int = 0
@@ -188,6 +191,8 @@ def _objection(
         return "person", f"A person changed the set {duration(max(age, 0))} ago, so it rests for {rest}."
     if waiting := reason_to_wait(loads):
         return "not_followed", waiting[0]
+    if situation.validator_late:
+        return "validator_late", VALIDATOR_LATE
     brief = sample.seconds < min(settings.auto_after, situation.constraints.hold) / 2
     if brief or len(sample) < _MIN_RECORDS_A_PARTITION * sample.partitions:
         size = f"{counted(len(sample), 'record')} over {duration(sample.seconds)}"

@@ -70,6 +70,11 @@ def test_a_thin_sample_is_not_acted_on():
     assert "thin_sample" in held_for(played) and played.current.version == 0
 
 
+def test_it_waits_while_the_validator_is_late():
+    played = playback(validator_late=True).play(FIRST, 90)
+    assert "validator_late" in held_for(played) and played.current.version == 0
+
+
 def test_it_waits_after_a_persons_change():
     played = playback()
     played.store([Entry(topic="t", cell=CELLS[500], by="entity", salts=(1,))])

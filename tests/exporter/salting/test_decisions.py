@@ -14,6 +14,7 @@ from exporter.salting.plans import Plans
 from exporter.salting.results import Results
 from exporter.sampling.cells import TrafficView
 from geowatch.analysis.key_source import key_source
+from geowatch.analysis.planning.advice import VALIDATOR_LATE
 from geowatch.analysis.planning.backlog import GroupBacklog
 from geowatch.api.handover import Handover, Overtaken, PartitionHandover
 from geowatch.api.plan import PlanQuery
@@ -178,6 +179,16 @@ async def test_nothing_is_planned_while_a_handover_holds_events():
     handover = Handover(version=1, timeout_seconds=300, partitions=[held])
     plan = await planned(routed(CROWD), validator=REKEY, handover=handover)
     assert (plan.outcome, plan.changes, plan.summary) == ("waiting", [], handover.summary)
+
+
+async def test_a_plan_warns_while_the_validator_is_behind_on_its_input():
+    records = routed(CROWD)
+    plans, view = planning(records, validator=REKEY)
+    for lag, warned in ((0, False), (500, True)):
+        _, source = planning(records, late_group(records, lag, group="geowatch-validator"))
+        plans._sampling.view = {"raw": source}.get
+        plan = await plans.best(view, EMPTY, PlanQuery())
+        assert (VALIDATOR_LATE in plan.advice) == warned
 
 
 def test_an_undo_of_an_ordered_change_is_ordered_too():
