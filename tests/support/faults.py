@@ -65,23 +65,22 @@ class FaultInjector:
         workers = self.exporter.get("/validator")["workers"]
         running = {worker["pid"] for worker in workers if worker["state"] == "running"}
         alive = {process.pid for process in self._processes if not is_gone(process)}
-        return len(workers) == self._workers == len(running & alive)
+        return len(workers) == self._workers == len(running & alive) == len(self._processes)
 
-    def _signal(self, processes, number):
+    async def _end(self, processes, number):
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
+        await eventually(lambda: all(map(is_gone, processes)))
 
     async def kill_workers(self):
-        self._signal(self._processes, signal.SIGKILL)
+        await self._end(self._processes, signal.SIGKILL)
 
     async def kill_one(self):
-        self._signal([self._random.choice(self._processes)], signal.SIGKILL)
+        await self._end([self._random.choice(self._processes)], signal.SIGKILL)
 
     async def end_one(self):
-        process = self._random.choice(self._processes)
-        self._signal([process], signal.SIGTERM)
-        await eventually(lambda: is_gone(process))
+        await self._end([self._random.choice(self._processes)], signal.SIGTERM)
 
     async def freeze_one(self):
         """Freeze a worker until the group has dropped it and the others have done its work. Then wake it."""
