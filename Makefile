@@ -48,5 +48,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python $(PIP) --quiet --constraint constraints.txt --editable '.[avro,gis,places,protobuf,redis,dev]'
+	$(BIN)/python $(PIP) --quiet --constraint constraints.txt --editable '.[avro,gis,msk,places,protobuf,redis,dev]'
 	@touch $@ .venv/installed

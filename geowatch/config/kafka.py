@@ -14,7 +14,7 @@ _ADDRESS = re.compile(
 )
 _TLS_KEYS = ("ca_file", "cert_file", "key_file", "key_password_file")
 _TOKEN_KEYS = ("token_file", "token_url", "token_scope", "token_extensions")
-_SASL_KEYS = ("sasl_mechanism", "username", "password_file", *_TOKEN_KEYS)
+_SASL_KEYS = ("sasl_mechanism", "aws_region", "username", "password_file", *_TOKEN_KEYS)
 _TOKEN_URL = re.compile(r"(https://[^/@?#\s]+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?)(/[^?#\s]*)?")
 
 
@@ -53,12 +53,15 @@ class KafkaSettings(Section):
     """The certificate's PEM private key. By default it is read from `cert_file`."""
     key_password_file: ConfigPath | None = None
     """A file with the key's password, if the key is encrypted."""
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
+    sasl_mechanism: (
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None
+    ) = None
     """How to log in. It is required with a SASL protocol."""
     username: str | None = Field(None, min_length=1)
-    """The SASL user. With `token_url`, the OAuth client id."""
+    """The SASL user. With `token_url`, the OAuth client id. With `AWS_MSK_IAM`, an access key id."""
     password_file: ConfigPath | None = None
-    """A file with the password. With `token_url`, the OAuth client secret."""
+    """A file with the password. With `token_url`, the OAuth client secret. With `AWS_MSK_IAM`, the secret
+    access key."""
     token_file: ConfigPath | None = None
     """A file with an OAUTHBEARER token that another program renews."""
     token_url: str | None = None
@@ -68,6 +71,9 @@ class KafkaSettings(Section):
     """The scope to request from `token_url`."""
     token_extensions: dict[str, str] = Field(default_factory=dict)
     """SASL extensions to send with the token."""
+    aws_region: str | None = Field(None, pattern=r"^[a-z0-9-]{1,40}$")
+    """The cluster's region, for `AWS_MSK_IAM`. Without `username`, the keys come from AWS's default
+    credential chain."""
     principal: str | None = Field(None, pattern=r"^\w+:.+")
     """The name in printed ACL commands, such as `User:geowatch`. By default it comes from the login. Set it
     if the broker maps logins to other names."""
@@ -83,6 +89,11 @@ class KafkaSettings(Section):
     @property
     def uses_sasl(self) -> bool:
         return self.security_protocol.startswith("SASL")
+
+    @property
+    def wire_mechanism(self) -> str | None:
+        """The mechanism that the broker sees. MSK takes an IAM login as an OAuth token."""
+        return "OAUTHBEARER" if self.sasl_mechanism == "AWS_MSK_IAM" else self.sasl_mechanism
 
     @field_validator("bootstrap", mode="before")
     @classmethod
@@ -114,6 +125,12 @@ class KafkaSettings(Section):
             self._forbid(_SASL_KEYS, 'needs security_protocol = "SASL_SSL" or "SASL_PLAINTEXT"')
         elif self.sasl_mechanism is None:
             self._require(("sasl_mechanism",), self.security_protocol)
+        elif self.sasl_mechanism == "AWS_MSK_IAM":
+            keys = ("username", "password_file") if self.username or self.password_file else ()
+            self._require(("aws_region", *keys), self.sasl_mechanism)
+            self._forbid(_TOKEN_KEYS, 'needs sasl_mechanism = "OAUTHBEARER"')
+        elif self.aws_region is not None:
+            raise ValueError('aws_region needs sasl_mechanism = "AWS_MSK_IAM"')
         elif self.sasl_mechanism == "OAUTHBEARER":
             self._one_token_source()
         else:

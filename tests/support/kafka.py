@@ -115,7 +115,15 @@ class KafkaCluster(Kafka):
     """
 
     def __init__(
-        self, directory, brokers=1, properties=None, listeners=None, format_args=(), heap="512m", flags=None
+        self,
+        directory,
+        brokers=1,
+        properties=None,
+        listeners=None,
+        format_args=(),
+        heap="512m",
+        flags=None,
+        classpath=None,
     ):
         self.directory = directory
         self.nodes = range(brokers)
@@ -127,7 +135,7 @@ class KafkaCluster(Kafka):
         self._controller = f"127.0.0.1:{free_port()}"
         self._properties = properties or {}
         self._format_args = format_args
-        self._jvm = {"heap": heap, "flags": jvm.QUICK_START if flags is None else flags}
+        self._jvm = {"heap": heap, "flags": jvm.QUICK_START if flags is None else flags, "path": classpath}
         super().__init__(",".join(self.address(node=node) for node in self.nodes))
 
     def address(self, listener="PLAINTEXT", node=0):

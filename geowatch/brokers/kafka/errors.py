@@ -18,6 +18,7 @@ from geowatch.brokers.errors import (
     TooLarge,
     Unsupported,
 )
+from geowatch.brokers.kafka.auth.aws import iam_statement
 from geowatch.brokers.kafka.auth.principal import principal
 from geowatch.config.kafka import KafkaSettings
 from geowatch.text import printable
@@ -43,6 +44,8 @@ def _tool(name: str, settings: KafkaSettings) -> list[str]:
 
 
 def grant_command(settings: KafkaSettings, right: Right) -> str:
+    if settings.aws_region is not None:
+        return f"in the IAM policy, allow {iam_statement(settings.aws_region, *right)}"
     allow = ["--add", "--allow-principal", principal(settings), "--operation", right.operation]
     pattern = ["--resource-pattern-type", "prefixed"] if right.kind == "transactional_id" else []
     resource = [f"--{right.kind.replace('_', '-')}", right.name]
@@ -144,6 +147,10 @@ def _login_failure(error: BaseException, settings: KafkaSettings, where: str) ->
 
 
 def login_refused(settings: KafkaSettings, where: str) -> LoginFailed:
+    if settings.aws_region is not None:
+        return LoginFailed(
+            f"{where} refused the IAM login: check the keys, aws_region and kafka-cluster:Connect."
+        )
     if settings.token_file is not None:
         return LoginFailed(f"{where} refused the token in {settings.token_file}: it may have expired.")
     if settings.token_url is not None:

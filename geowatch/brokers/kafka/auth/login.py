@@ -21,6 +21,7 @@ from typing import Any
 from aiokafka.abc import AbstractTokenProvider
 
 from geowatch.brokers.errors import LoginFailed
+from geowatch.brokers.kafka.auth.aws import iam_token
 from geowatch.brokers.kafka.auth.principal import MAX_PEM_BYTES, PEM_CERTIFICATE
 from geowatch.config.kafka import KafkaSettings
 from geowatch.config.section import MAX_SECRET_BYTES, read_secret
@@ -74,6 +75,10 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
 
     def current_token(self) -> str:
         settings = self._settings
+        if settings.aws_region is not None:
+            key_id, secret_file = settings.username, settings.password_file
+            keys = (key_id, _read_secret(secret_file)) if key_id and secret_file else None
+            return Secret(iam_token(settings.aws_region, keys))
         if settings.token_file is not None:
             token = _read_secret(settings.token_file)
             if not _TOKEN.fullmatch(token):
@@ -165,8 +170,8 @@ def client_options(settings: KafkaSettings) -> dict[str, Any]:
         key = settings.key_file or settings.cert_file
         _load_client_certificate(options["ssl_context"], settings.cert_file, key, settings.key_password_file)
     if settings.uses_sasl:
-        options["sasl_mechanism"] = settings.sasl_mechanism
-    if settings.sasl_mechanism == "OAUTHBEARER":
+        options["sasl_mechanism"] = settings.wire_mechanism
+    if settings.wire_mechanism == "OAUTHBEARER":
         tls = _tls_context(settings.ca_file, and_system=True) if settings.token_url else None
         options["sasl_oauth_token_provider"] = TokenProvider(settings, tls)
     elif settings.password_file is not None:
@@ -186,7 +191,7 @@ def librdkafka_login(settings: KafkaSettings) -> Iterator[dict[str, Any]]:
         "ssl.certificate.location": settings.cert_file and str(settings.cert_file),
         "ssl.key.location": settings.cert_file and str(settings.key_file or settings.cert_file),
         "ssl.key.password": settings.key_password_file and _read_secret(settings.key_password_file),
-        "sasl.mechanism": settings.sasl_mechanism,
+        "sasl.mechanism": settings.wire_mechanism,
         "sasl.username": options.get("sasl_plain_username"),
         "sasl.password": options.get("sasl_plain_password"),
     }

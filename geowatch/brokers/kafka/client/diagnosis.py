@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 from aiokafka.errors import TopicAuthorizationFailedError, TransactionalIdAuthorizationFailed
 
 from geowatch.brokers.errors import BrokerError, Denied, LoginFailed, Unsupported
+from geowatch.brokers.kafka.auth.aws import connect_statement, iam_statement
 from geowatch.brokers.kafka.auth.principal import principal, read_certificate
 from geowatch.brokers.kafka.client.admin import request_creation, state_replicas
 from geowatch.brokers.kafka.client.cluster import Cluster
@@ -44,7 +45,7 @@ _OPERATION_BITS = {"Read": 3, "Write": 4, "Create": 5, "Describe": 8, "DescribeC
 
 
 async def diagnose(cluster: Cluster, groups: Groups, needs: Sequence[RequiredAccess]) -> list[Finding]:
-    findings = list(_check_credentials(cluster.settings))
+    findings = [*_check_credentials(cluster.settings), *_iam_policy(cluster.settings.aws_region, needs)]
     try:
         metadata = await cluster.describe(
             {need.name for need in needs if need.kind == "topic"}, operations=True
@@ -70,7 +71,7 @@ async def diagnose(cluster: Cluster, groups: Groups, needs: Sequence[RequiredAcc
 
 
 def _check_credentials(settings: KafkaSettings) -> Iterator[Finding]:
-    if settings.security_protocol == "SASL_PLAINTEXT" and settings.sasl_mechanism in ("PLAIN", "OAUTHBEARER"):
+    if settings.security_protocol == "SASL_PLAINTEXT" and settings.wire_mechanism in ("PLAIN", "OAUTHBEARER"):
         fix = 'Use a TLS listener, with security_protocol = "SASL_SSL".'
         yield Finding("warning", "login", "The secret crosses the network unencrypted.", fix)
     if settings.cert_file and (certificate := read_certificate(settings.cert_file)):
@@ -80,6 +81,18 @@ def _check_credentials(settings: KafkaSettings) -> Iterator[Finding]:
             yield Finding(
                 "warning", "login", f"The client certificate {when}.", f"Renew {settings.cert_file}."
             )
+
+
+def _iam_policy(region: str | None, needs: Sequence[RequiredAccess]) -> Iterator[Finding]:
+    """List what the IAM policy must allow. It comes first, since it helps most when the login fails."""
+    if region is None:
+        return
+    yield Finding(
+        "ok", "IAM policy", connect_statement(region, writes=any(need.access == "write" for need in needs))
+    )
+    for need in needs:
+        name = transactional_prefix(need.name) if need.kind == "transactional_id" else need.name
+        yield Finding("ok", "IAM policy", iam_statement(region, _OPERATIONS[need.access], need.kind, name))
 
 
 def _cannot_connect(settings: KafkaSettings, error: BrokerError) -> Finding:
