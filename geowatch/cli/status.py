@@ -1,37 +1,39 @@
 """`geowatch status`, which prints the verdicts and exits with the code of a monitoring plugin."""
 
-from enum import IntEnum
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+import asyncio
+from typing import Annotated, Any, NamedTuple
 
 import typer
 from typer.core import TyperCommand
 
 from geowatch.analysis import overview
+from geowatch.analysis.overview import Finding
+from geowatch.api.contexts import configured_names, read_context
+from geowatch.api.state import (
+    LEVELS,
+    GroupState,
+    Level,
+    PartitionLag,
+    PartitionState,
+    Pipeline,
+    State,
+    TopicState,
+)
 from geowatch.cli import options
 from geowatch.cli.output import print_json, print_table, say
 from geowatch.commandline import command_line
-from geowatch.errors import GeowatchError, NotFound
+from geowatch.errors import BadInput, GeowatchError, NotFound
 from geowatch.text import compact, counted, duration, printable
-
-if TYPE_CHECKING:
-    from geowatch.api.state import GroupState, PartitionLag, PartitionState, Pipeline, State, TopicState
 
 app = command_line()
 
-
-class Level(IntEnum):
-    OK = 0
-    WARNING = 1
-    CRITICAL = 2
-    UNKNOWN = 3
+EXIT_CODES: dict[Level, int] = {"ok": 0, "warning": 1, "critical": 2, "unknown": 3}
 
 
-WORST_FIRST = (Level.CRITICAL, Level.WARNING, Level.UNKNOWN, Level.OK)
-
-
-class StatusResult(NamedTuple):
-    level: Level
-    headline: str
+class ContextResult(NamedTuple):
+    context: str
+    cluster: str | None
+    finding: Finding
 
 
 class _PluginCommand(TyperCommand):
@@ -41,8 +43,8 @@ class _PluginCommand(TyperCommand):
         try:
             return super().parse_args(ctx, args)
         except Exception as error:
-            if getattr(error, "exit_code", None) == Level.CRITICAL:
-                vars(error)["exit_code"] = Level.UNKNOWN
+            if getattr(error, "exit_code", None) == EXIT_CODES["critical"]:
+                vars(error)["exit_code"] = EXIT_CODES["unknown"]
             raise
 
 
@@ -54,32 +56,74 @@ def status(
     topic: Annotated[str | None, typer.Option("--topic", "-t", help="Only this topic.")] = None,
     group: Annotated[str | None, typer.Option("--group", "-g", help="Only this group.")] = None,
     partitions: Annotated[bool, typer.Option("--partitions", "-p", help="List every partition.")] = False,
+    all_contexts: Annotated[
+        bool, typer.Option("--all-contexts", help="One line for each context in client.toml, worst first.")
+    ] = False,
     as_json: options.Json = False,
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
     """Show each group's lag and verdict. Exits 0 (OK), 1 (warning), 2 (critical) or 3 (unknown)."""
-    # A large cluster's partitions are most of its state, so they are fetched only to be printed.
-    limit = None if group is None and (partitions or as_json) else 0
     try:
-        state = options.with_client(url, token_file, lambda client: client.state(limit, topic, group))
-        state = _filter_state(state, topic, group)
+        if not all_contexts:
+            # A large cluster's partitions are most of its state, so they are fetched only to be printed.
+            limit = None if group is None and (partitions or as_json) else 0
+            state = options.with_client(url, token_file, lambda client: client.state(limit, topic, group))
+            state = _filter_state(state, topic, group)
+            level = _report(state, partitions=partitions, all_evidence=group is not None, as_json=as_json)
+        elif partitions or url or token_file or options.global_flags:
+            raise BadInput(
+                "--all-contexts cannot be used with --partitions, --url, --token-file or --context."
+            )
+        else:
+            level = _report_contexts(asyncio.run(_check_contexts(topic, group)), as_json=as_json)
     except GeowatchError as error:
+        level = "unknown"
         if as_json:
             print_json({"error": str(error)})
         else:
             say(f"UNKNOWN: {_plain(str(error))}")
-        raise typer.Exit(Level.UNKNOWN) from None
-    level, headline = _worst_result(state)
+    raise typer.Exit(EXIT_CODES[level])
+
+
+def _report(state: State, *, partitions: bool, all_evidence: bool, as_json: bool) -> Level:
+    level, headline = overview.worst_finding(state)
     if as_json:
         print_json(state)
     else:
-        say(f"{level.name}: {_plain(headline)}")
-        _print_state(state, partitions=partitions, all_evidence=group is not None)
-    raise typer.Exit(level)
+        say(f"{level.upper()}: {_plain(headline)}")
+        _print_state(state, partitions=partitions, all_evidence=all_evidence)
+    return level
 
 
-def _filter_state(state: "State", topic: str | None, group: str | None) -> "State":
+async def _check_contexts(topic: str | None, group: str | None) -> list[ContextResult]:
+    """Ask all exporters at once, and return their results, worst first."""
+
+    async def check(name: str) -> ContextResult:
+        try:
+            cluster, state = await read_context(name)
+            return ContextResult(name, cluster, overview.worst_finding(_filter_state(state, topic, group)))
+        except GeowatchError as error:
+            return ContextResult(name, None, Finding("unknown", str(error)))
+
+    results = await asyncio.gather(*map(check, configured_names()))
+    return sorted(results, key=lambda result: (LEVELS.index(result.finding.level), result.context))
+
+
+def _report_contexts(results: list[ContextResult], *, as_json: bool) -> Level:
+    if as_json:
+        rows = [
+            {"context": name, "cluster": cluster, **finding._asdict()} for name, cluster, finding in results
+        ]
+        print_json({"contexts": rows})
+    else:
+        for name, cluster, (level, headline) in results:
+            where = name if cluster in (None, name) else f"{name} ({cluster})"
+            say(_plain(f"{level.upper()}: {where}: {headline}"))
+    return results[0].finding.level
+
+
+def _filter_state(state: State, topic: str | None, group: str | None) -> State:
     if topic is None and group is None:
         return state
     topics = [found for found in state.topics if topic in (None, found.topic)]
@@ -95,42 +139,11 @@ def _filter_state(state: "State", topic: str | None, group: str | None) -> "Stat
     return state.model_copy(update={"topics": topics, "notes": [], "pipeline": pipeline})
 
 
-def _is_selected(pipeline: "Pipeline", topic: str | None, group: str | None) -> bool:
+def _is_selected(pipeline: Pipeline, topic: str | None, group: str | None) -> bool:
     return topic in (None, pipeline.input_topic, pipeline.output_topic) and group in (None, pipeline.group)
 
 
-def _worst_result(state: "State") -> StatusResult:
-    """Return the worst result. A known problem ranks above unknown. Groups that left a topic are ignored.
-
-    The pipeline comes before a group of the same level, because it affects every group after the validator.
-    """
-    if not state.broker.up:
-        return StatusResult(
-            Level.UNKNOWN, f"The broker at {state.broker.address} cannot be read. {state.broker.error}"
-        )
-    groups = [(topic, group) for topic in state.topics for group in topic.groups if not group.left]
-    groups.sort(key=lambda pair: overview.rank(pair[1]))
-    found = []
-    if state.pipeline and state.pipeline.level != "ok":
-        found.append(StatusResult(Level[state.pipeline.level.upper()], state.pipeline.summary))
-    found += [_group_result(topic, group) for topic, group in groups if group.level != "ok"]
-    found += [StatusResult(Level.UNKNOWN, note) for note in state.notes]
-    if not groups:
-        found.append(StatusResult(Level.UNKNOWN, "No consumer group is seen, so the lag is unknown."))
-    headline = f"{counted(sum(group.verdict == 'healthy' for _, group in groups), 'group')} keeping up."
-    if state.pipeline and state.pipeline.cause:
-        headline += f" {state.pipeline.summary}"
-    found.append(StatusResult(Level.OK, headline))
-    return min(found, key=lambda result: WORST_FIRST.index(result.level))
-
-
-def _group_result(topic: "TopicState", group: "GroupState") -> StatusResult:
-    condition = "has lost records" if group.cause == "records_lost" else f"is {group.verdict}"
-    headline = f"{group.group} on {topic.topic} {condition}. {group.summary}"
-    return StatusResult(Level[group.level.upper()], headline)
-
-
-def _print_state(state: "State", *, partitions: bool, all_evidence: bool) -> None:
+def _print_state(state: State, *, partitions: bool, all_evidence: bool) -> None:
     if not state.broker.up and state.topics:
         say(f"The figures below are {duration(state.age_seconds)} old.")
     for note in state.notes:
@@ -158,7 +171,7 @@ def _print_state(state: "State", *, partitions: bool, all_evidence: bool) -> Non
             print_table((">PARTITION", ">IN/S", ">BYTES/S", ">END"), rows)
 
 
-def _print_pipeline(pipeline: "Pipeline") -> None:
+def _print_pipeline(pipeline: Pipeline) -> None:
     cause = f", cause {pipeline.cause}" if pipeline.cause else ""
     say(
         "\n" + _plain(f"Validator, {pipeline.input_topic} → {pipeline.output_topic}: {pipeline.level}{cause}")
@@ -168,7 +181,7 @@ def _print_pipeline(pipeline: "Pipeline") -> None:
         say(f"  Runbook: {_plain(overview.runbook_section(pipeline.cause))}")
 
 
-def _print_topic(topic: "TopicState") -> None:
+def _print_topic(topic: TopicState) -> None:
     parts = [counted(len(topic.partitions), "partition")]
     if topic.rate is not None:
         parts.append(f"{compact(topic.rate)} records/s")
@@ -187,7 +200,7 @@ def _skew(cv: float | None, peak: float | None, skewed: bool | None) -> str:
     return f"skew {cv:.2f}, peak {peak:.1f}× the mean" + (" (skewed)" if skewed else "")
 
 
-def _print_group(group: "GroupState", *, evidence: bool) -> None:
+def _print_group(group: GroupState, *, evidence: bool) -> None:
     lag = "lag unknown" if group.lag is None else f"lag {group.lag:,}"
     if group.lag_seconds:
         lag += f" ({'>' * overview.lag_is_lower_bound(group)}{duration(group.lag_seconds)})"
@@ -206,7 +219,7 @@ def _print_group(group: "GroupState", *, evidence: bool) -> None:
         say(f"    Runbook: {_plain(overview.runbook_section(group.cause))}")
 
 
-def _print_partitions(topic: "TopicState", group: "GroupState") -> None:
+def _print_partitions(topic: TopicState, group: GroupState) -> None:
     columns = "PARTITION IN/S OUT/S COMMITTED END LAG AGE TREND CATCH-UP RETENTION LOST REWINDS BYTES/S"
     rows = [
         (
@@ -236,11 +249,11 @@ def _plain(text: str) -> str:
     return printable(text).replace("|", "¦")
 
 
-def _label(partition: "PartitionState") -> str | int:
+def _label(partition: PartitionState) -> str | int:
     return _plain(partition.label) if partition.label else partition.partition
 
 
-def _age(lag: "PartitionLag") -> str | None:
+def _age(lag: PartitionLag) -> str | None:
     return f">{_time(lag.lag_seconds)}" if lag.lag_seconds_at_least else _time(lag.lag_seconds)
 
 

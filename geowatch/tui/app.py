@@ -1,7 +1,8 @@
 """The Textual application and its main screen."""
 
+import itertools
 import string
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -12,9 +13,12 @@ from textual.binding import BindingType
 from textual.screen import Screen
 from textual.widget import Widget
 
+from geowatch.api import contexts
+from geowatch.errors import BadInput
 from geowatch.text import printable
 from geowatch.tui.attention import Attention
 from geowatch.tui.commands import Command, Pressed, priority_bindings
+from geowatch.tui.dialogs.contexts import ContextsDialog
 from geowatch.tui.dialogs.dialog import TextDialog
 from geowatch.tui.dialogs.picker import Choice
 from geowatch.tui.draw import frame
@@ -24,18 +28,19 @@ from geowatch.tui.session import Session
 from geowatch.tui.theme import DARK, LIGHT, THEMES
 from geowatch.tui.views.cells import CellsView
 from geowatch.tui.views.deadletters import DeadLettersView
+from geowatch.tui.views.incidents import IncidentsView
 from geowatch.tui.views.salted import SaltedView
 from geowatch.tui.views.streams import StreamsView
 from geowatch.tui.views.validator import ValidatorView
 from geowatch.tui.views.view import FilterBar, View
 from geowatch.tui.widgets.canvas import TALL, Banner, Canvas
 
-_KEYS = [*string.ascii_letters, *"12345/?:[]+-", "enter", "escape", "space", "ctrl+r"]
+_KEYS = [*string.ascii_letters, *"123456/?:[]+-", "enter", "escape", "space", "ctrl+r"]
 _ALIASES = {"ctrl+p": ":", "=": "+"}
 
 
 class MainScreen(Screen[None]):
-    """Holds the five views, and runs the command for each key press."""
+    """Holds the views, and runs the command for each key press."""
 
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = priority_bindings(
@@ -44,11 +49,12 @@ class MainScreen(Screen[None]):
         ("shift+tab", "app.focus_previous"),
     )
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, replace_session: Callable[[Session], None]) -> None:
         super().__init__()
         self.session = session
+        self._replace_session = replace_session
         self.streams = StreamsView(session)
-        others = (CellsView, SaltedView, DeadLettersView, ValidatorView)
+        others = (CellsView, SaltedView, DeadLettersView, ValidatorView, IncidentsView)
         self.views: list[View] = [self.streams, *(view(session) for view in others)]
         self.view = self.views[0]
         self.attention = Attention(session)
@@ -76,6 +82,7 @@ class MainScreen(Screen[None]):
             Command("s", "Sort", "Sort by the next column", lambda: self.view.table.sort_by_next()),
             Command("S", "Reverse", "Reverse the sort order", lambda: self.view.table.reverse(), shown=False),
             Command("y", "Copy", "Copy the selection to your clipboard, also over SSH", self._copy),
+            Command("c", "Contexts", "Compare your clusters, and switch to another", self._list_contexts),
             Command("z", "Auto-refresh", "Turn automatic refresh off or on", self._toggle_refresh),
             Command("ctrl+r", "Refresh now", "Refresh the data now", self._refresh_now, shown=False),
             Command("T", "Theme", "Switch to the dark or light theme", self._switch_theme, shown=False),
@@ -197,6 +204,20 @@ class MainScreen(Screen[None]):
             self.session.palette = LIGHT if self.session.palette is DARK else DARK
             self.app.theme = self.session.palette.theme.name
 
+    def _list_contexts(self) -> Awaitable[Any] | None:
+        try:
+            names = contexts.configured_names()
+        except BadInput as error:
+            self.session.show_message(str(error), "warn")
+            return None
+        return self.app.push_screen(ContextsDialog(self.session, names, self._switch_context))
+
+    def _switch_context(self, name: str) -> None:
+        try:
+            self._replace_session(self.session.on_context(name))
+        except BadInput as error:
+            self.session.show_message(str(error), "warn")
+
     def _search_commands(self) -> Awaitable[Any]:
         choices = [
             Choice(cmd.label, partial(self.post_message, Pressed(cmd.key)), cmd.help, cmd.key_label)
@@ -213,6 +234,7 @@ class MainScreen(Screen[None]):
 class Dashboard(App[None]):
     TITLE = "geowatch"
     CSS_PATH = "dashboard.tcss"
+    DEFAULT_MODE = "session-0"
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = priority_bindings(("ctrl+c,ctrl+q", "quit"))
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
@@ -225,9 +247,24 @@ class Dashboard(App[None]):
         for palette in THEMES.values():
             self.register_theme(palette.theme)
         self.theme = session.palette.theme.name
+        self._session_numbers = itertools.count(1)
+        self.add_mode(self.DEFAULT_MODE, partial(MainScreen, session, self.replace_session))
 
-    def get_default_screen(self) -> MainScreen:
-        return MainScreen(self.session)
+    def replace_session(self, session: Session) -> None:
+        """Show another cluster. The old screens take no more input, and are closed with their requests."""
+        old, self.session = self.session, session
+        old.requests.stop()
+        self.call_next(self._replace_screens, old)
+
+    async def _replace_screens(self, old: Session) -> None:
+        await old.close()
+        if not self.session.requests.open:  # the user has quit meanwhile
+            return
+        # Each session has its own mode, which is Textual's word for a stack of screens.
+        old_mode, mode = self.current_mode, f"session-{next(self._session_numbers)}"
+        self.add_mode(mode, partial(MainScreen, self.session, self.replace_session))
+        await self.switch_mode(mode)
+        await self.remove_mode(old_mode)
 
     async def on_event(self, event: events.Event) -> None:
         # Textual hands input to the top screen, and raises if the screens have been closed meanwhile.

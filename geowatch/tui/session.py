@@ -11,6 +11,7 @@ from pathlib import Path
 
 from geowatch.api.cells import Cells
 from geowatch.api.client import Client
+from geowatch.api.endpoint import find_endpoint
 from geowatch.api.model import Identity
 from geowatch.api.state import State, TopicState
 from geowatch.config.section import Scope
@@ -139,6 +140,20 @@ class Session:
         if state and state.age_seconds > 3 * state.interval + RESPONSE_TIMEOUT_SECONDS:
             return f"The exporter last polled the broker {duration(state.age_seconds)} ago. See its log."
         return None
+
+    @property
+    def cluster(self) -> str:
+        """The exporter's own name, or else the context's name, or else the exporter's address."""
+        named = self.identity.cluster if self.identity else None
+        return named or self.client.endpoint.context or self.client.endpoint.url.partition("://")[2]
+
+    def on_context(self, name: str) -> "Session":
+        """Make a session for another cluster. It shares no client, request or data with this one."""
+        session = Session(
+            Client(find_endpoint(context=name)), read_only=self._asked_read_only, host=self.host
+        )
+        session.palette = self.palette
+        return session
 
     @property
     def read_only(self) -> bool:

@@ -51,6 +51,7 @@ def answers():
         "state": [incident.state([rate + more for rate in RATES]) for more in (0, 150)],
         "adoption": [incident.adoption()],
         "validator": [incident.validator()],
+        "usual": [incident.usual()],
         "history": [incident.history()],
         "cells": [cells, cells.model_copy(update={"cells": busier})],
         "few cells": [incident.cells(count=30)],

@@ -24,6 +24,7 @@ from geowatch.api.state import (
 )
 from geowatch.cli import options
 from geowatch.cli.main import app
+from geowatch.errors import Unavailable
 from tests.support.machine import ROOT
 from tests.tui import incident
 
@@ -190,3 +191,25 @@ def test_names_reach_neither_the_terminal_nor_a_plugins_performance_data(status)
     printed = status(seen, "--partitions").stdout
     assert not re.search(r"\x1b|^OK|\|", printed, re.MULTILINE)
     assert printed.count("lag=0") == 6
+
+
+def test_all_contexts_are_listed_worst_first_and_the_worst_gives_the_code(status, monkeypatch):
+    states = {"calm": state(group("healthy")), "prod": state(group("stalled", "g"))}
+
+    async def read_context(name):
+        if name not in states:
+            raise Unavailable("No exporter answers.")
+        return "eu-west" if name == "prod" else None, states[name]
+
+    monkeypatch.setattr("geowatch.cli.status.configured_names", lambda: ["calm", "down", "prod"])
+    monkeypatch.setattr("geowatch.cli.status.read_context", read_context)
+    result = status(None, "--all-contexts")
+    assert result.exit_code == 2
+    assert result.stdout.splitlines() == [
+        "CRITICAL: prod (eu-west): g on t is stalled. Words.",
+        "UNKNOWN: down: No exporter answers.",
+        "OK: calm: 1 group keeping up.",
+    ]
+    for flag in ("--url", "--context"):
+        refused = status(None, "--all-contexts", flag, "prod")
+        assert (refused.exit_code, "cannot be used with" in refused.stdout) == (3, True)

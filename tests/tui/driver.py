@@ -39,8 +39,14 @@ class Driver:
     def __init__(self, app, pilot):
         self.app = app
         self.pilot = pilot
-        self.session = app.session
-        self.main_screen = app.screen_stack[0]
+
+    @property
+    def session(self):
+        return self.app.session
+
+    @property
+    def main_screen(self):
+        return self.app.screen_stack[0]
 
     @property
     def view(self):

@@ -29,10 +29,15 @@ class FakeClient:
         self.letters = [incident.letter(offset) for offset in reversed(range(250))]
         salted = Salted(topic=incident.TOPIC, version=3, entries=incident.ENTRIES)
         self.answers = {
-            "whoami": Identity(name="oncall", scopes=["read", "payloads", "write"], version="1"),
+            "whoami": Identity(
+                name="oncall", scopes=["read", "payloads", "write"], version="1", cluster="eu-west"
+            ),
             "state": incident.state(),
             "history": incident.history,
             "cells": lambda topic, _limit, partition, by: incident.cells(topic, partition, by=by),
+            "incidents": incident.incidents(),
+            "report": b"<html>the report</html>",
+            "usual": incident.usual(),
             "map": b"<html>the map</html>",
             "plan": incident.plan(),
             "preview": incident.plan(),

@@ -9,10 +9,12 @@ import h3
 from geowatch.api import deadletters as dlq
 from geowatch.api.cells import Cell, Cells, EventFields, PartitionShare
 from geowatch.api.handover import Handover, Overtaken, PartitionHandover
+from geowatch.api.incidents import Comparison, Incident, IncidentEvent, Incidents, PastRate, Usual, UsualCell
 from geowatch.api.plan import HandoverPrediction, Plan, Prediction
 from geowatch.api.salting import Adoption, Change, Changes, EntryAdoption
 from geowatch.api.state import (
     BrokerState,
+    ChangeMark,
     Evidence,
     GroupHistory,
     GroupState,
@@ -183,6 +185,7 @@ def history(name=TOPIC, partition=None):
         rate=[900 + 900 * part + minute * 13 % 5 * 20 for part, minute in zip(surge, minutes, strict=True)],
         skew_cv=[0.2 + 1.15 * part for part in surge],
         groups=[GroupHistory(group="dispatch", lag=lags, lag_seconds=[lag / 1000 for lag in lags])],
+        changes=[ChangeMark(at=ago(900), text="Version 2: Midtown")],
     )
 
 
@@ -240,6 +243,38 @@ ENTRIES = [
     Entry(topic=TOPIC, cell=MIDTOWN, by="entity", salts=(3, 8, 11, 14), who="oncall", why="Stadium crowd"),
     Entry(topic=TOPIC, cell=CHELSEA, by="entity", salts=(5,), who="oncall", pinned_until=ago(-7200)),
 ]
+
+
+def usual():
+    past = {"yesterday": PastRate(rate=96), "last_week": PastRate(rate=12, at_most=True)}
+    return Usual(topic=TOPIC, cells=[UsualCell(cell=MIDTOWN, place="Midtown", rate=527, **past)])
+
+
+def incidents():
+    result = Comparison(name="Skew (CV)", predicted="0.09", measured="0.11")
+    change = {"who": "oncall", "why": "Stadium crowd", "results": [result]}
+    events = [
+        IncidentEvent(at=ago(1500), kind="verdict", text="dispatch is skewed (hot_cell)."),
+        IncidentEvent(at=ago(900), kind="change", text="Version 2 salts Midtown by entity.", **change),
+        IncidentEvent(at=ago(700), kind="exporter", text="The exporter started."),
+        IncidentEvent(at=ago(600), kind="verdict", text="dispatch is draining."),
+    ]
+    skewed = Incident(
+        id=7,
+        topic=TOPIC,
+        group="dispatch",
+        verdict="skewed",
+        cause="hot_cell",
+        summary="Partition 4 is 40 s behind and growing. Midtown is 71% of its traffic.",
+        started_at=ago(1500),
+        ended_at=None,
+        peak_lag=256_000,
+        peak_lag_seconds=250,
+        events=events,
+    )
+    earlier = {"id": 6, "topic": "scooters", "group": "billing", "verdict": "stopped", "cause": "no_members"}
+    earlier |= {"summary": "The group has no members.", "started_at": ago(90_000), "ended_at": ago(89_400)}
+    return Incidents(incidents=[skewed, skewed.model_copy(update={**earlier, "peak_lag": 900, "events": []})])
 
 
 def plan():

@@ -27,6 +27,10 @@ FIELDS = {
         "cause",
         "ignored",
         "entity",
+        "cluster",
+        "text",
+        "predicted",
+        "measured",
         "awaited_group",
         "phase",
     ),
@@ -75,6 +79,7 @@ async def test_every_screen_and_dialog_shows_it_as_text(size, tmp_path):
             ("3", "History · 2", {"d": "Predicted"}),
             ("4", "Dead letter 0@249", {"enter": "Close", "R": "Replay 150 dead letters"}),
             ("5", "263 areas", {"l": "Reload the areas"}),
+            ("6", "ongoing", {"e": "Saved the report"}),
         ]:
             await ui.press(screen)
             await ui.wait_for(ready)
@@ -86,8 +91,9 @@ async def test_every_screen_and_dialog_shows_it_as_text(size, tmp_path):
                 await ui.close_dialog()
         client.failure = Unavailable(HOSTILE)
         await assert_shown_as_text("STALE")
-    assert [re.fullmatch(r"[\w.-]+", path.name, re.ASCII) is not None for path in tmp_path.iterdir()] == [
-        True
+    assert [bool(re.fullmatch(r"[\w.-]+", path.name, re.ASCII)) for path in tmp_path.iterdir()] == [
+        True,
+        True,
     ]
 
 

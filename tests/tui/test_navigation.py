@@ -53,7 +53,9 @@ async def test_filter_sort_and_copy():
 
 async def test_every_column_of_every_table_sorts():
     async with open_dashboard(FakeClient(), LARGE) as ui:
-        for key, ready in zip("12345", ["SoHo", "Harlem", "deploy", "Payload", "263 areas"], strict=True):
+        for key, ready in zip(
+            "123456", ["SoHo", "Harlem", "deploy", "Payload", "263 areas", "ongoing"], strict=True
+        ):
             await ui.press(key)
             await ui.wait_for(ready)
             for rows in (pane.rows for pane in ui.view.panes if hasattr(pane, "rows")):

@@ -26,17 +26,17 @@ async def test_a_tab_is_marked_while_its_view_has_a_problem():
     stale_layer = Layer(source="zones.geojson", areas=1, age_seconds=1, error="The file is missing.")
     stopped = AutoSalt(state="stopped", summary="A result missed its prediction.")
     auto_stopped = client.answers["adoption"].model_copy(update={"auto": stopped})
-    calm = "1 Streams  2 Cells  3 Salted set  4 Dead letters  5 Validator "
+    calm = "1 Streams  2 Cells  3 Salted  4 Letters  5 Validator "
     async with open_dashboard(client) as ui:
         await ui.press("2")
         for answers, tabs in [
-            ({"state": incident.state()}, "Streams▲ 2 Cells  3 Salted set  4"),
-            ({"state": calm_state(level="warning", cause="rejections")}, "Dead letters! 5 Validator!"),
-            ({"state": calm_state(level="critical", cause="breaker")}, "Dead letters  5 Validator▲"),
+            ({"state": incident.state()}, "Streams▲ 2 Cells  3 Salted  4"),
+            ({"state": calm_state(level="warning", cause="rejections")}, "Letters! 5 Validator!"),
+            ({"state": calm_state(level="critical", cause="breaker")}, "Letters  5 Validator▲"),
             ({"state": calm_state(cause="handover")}, calm),
-            ({"adoption": incident.adoption()}, "Salted set! 4"),
+            ({"adoption": incident.adoption()}, "Salted! 4"),
             ({}, calm),
-            ({"adoption": auto_stopped}, "Salted set! 4"),
+            ({"adoption": auto_stopped}, "Salted! 4"),
             ({"validator": incident.validator().model_copy(update={"layer": stale_layer})}, "Validator!"),
             ({}, calm),
         ]:

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from textual import events
 
+from geowatch.api import contexts
 from geowatch.tui.app import Dashboard
 from geowatch.tui.session import Session
 from tests.tui.driver import Driver, fixed_host, open_dashboard
@@ -109,3 +110,19 @@ async def test_quitting_while_it_starts():
         await app.run_async(headless=True, auto_pilot=leave)
         asyncio.get_running_loop().set_task_factory(factory)
         assert_clean(app, client, before)
+
+
+@pytest.mark.parametrize("keys", [["ctrl+c"], ["a", "tab", "enter", "2", "ctrl+c"]])
+async def test_quitting_while_the_cluster_is_switched(keys, monkeypatch):
+    old, new = FakeClient(), FakeClient()
+    monkeypatch.setattr(contexts, "context_names", lambda: ["us"])
+    monkeypatch.setattr(contexts, "read_context", lambda _: asyncio.Event().wait())
+    monkeypatch.setattr(Session, "on_context", lambda self, _: Session(new, host=self.host))
+    new.hold("whoami")
+    async with open_dashboard(old) as ui:
+        await ui.press("c")
+        await ui.wait_for("Switch to us")
+        ui.send("enter", *keys)
+        await eventually(lambda: not ui.app.is_running)
+    assert (ui.app.return_code, old.closed, new.closed) == (0, True, True)
+    assert old.calls_to("plan") == new.calls_to("plan") == []

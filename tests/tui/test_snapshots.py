@@ -1,10 +1,12 @@
 """Every screen and dialog as plain text. `UPDATE_SNAPSHOTS=1` rewrites the frames; review the diff."""
 
+import asyncio
 import os
 from pathlib import Path
 
 import pytest
 
+from geowatch.api import contexts
 from geowatch.api.transport import Unreachable
 from geowatch.errors import Conflict
 from tests.tui import incident
@@ -37,6 +39,7 @@ async def test_screens(size):
             ("3", "salted", "Stadium crowd"),
             ("4", "dead-letters", "Payload"),
             ("5", "validator", "263 areas"),
+            ("6", "incidents", "Timeline of incident 7"),
         ]:
             await ui.press(key)
             await assert_frame(ui, name, ready)
@@ -53,6 +56,24 @@ async def test_a_handover_a_quota_and_lost_records_on_the_validators_screen(size
         await assert_frame(ui, "handover", "WAITS FOR", "Validator!")
         await ui.press("i")
         await ui.wait_for("Close", "Lost: 1,200 records", "lost its newest records", "workers by 14 s")
+
+
+async def test_contexts(size, monkeypatch):
+    async def read_context(name):
+        if name == "asia":
+            raise Unreachable("No exporter answers at https://asia:10190.")
+        if name == "lab":
+            await asyncio.Event().wait()
+        state = incident.state()
+        return f"{name}-1", state if name == "us" else state.model_copy(update={"topics": state.topics[:1]})
+
+    monkeypatch.setattr(contexts, "context_names", lambda: ["eu", "us", "asia", "lab"])
+    monkeypatch.setattr(contexts, "read_context", read_context)
+    async with open_dashboard(FakeClient(), size) as ui:
+        await ui.press("c")
+        await ui.wait_for("CRITICAL us", "OK eu", "No exporter")
+        await ui.press("g")
+        await assert_frame(ui, "contexts", "Switch to us")
 
 
 async def test_dialogs_that_inform(size):

@@ -14,7 +14,7 @@ from textual.widgets import Button, Checkbox, Input
 
 from geowatch.text import printable
 from geowatch.tui.commands import priority_bindings
-from geowatch.tui.draw.frame import dialog_header
+from geowatch.tui.draw.frame import cluster_name, dialog_header
 from geowatch.tui.draw.lines import Line, Span, joined, wrap
 from geowatch.tui.session import Session
 from geowatch.tui.widgets.canvas import MOVES, Canvas, TextPane
@@ -95,7 +95,7 @@ class Dialog(Modal):
     ]
 
     def __init__(self, session: Session, title: str, verb: str | None = None, *fields: Widget) -> None:
-        super().__init__(session, title)
+        super().__init__(session, f"{cluster_name(session)} · {title}" if verb else title)
         self.body = TextPane(session, self.write, "body", spare=5 + len(fields) + bool(fields))
         self.body.can_focus = False
         self.hint = Canvas(session, self._draw_hint, "hint")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from geowatch.api.deadletters import Filter, Position
 from geowatch.api.export import dead_letter_lines, new_file, unused_path
+from geowatch.api.incidents import Incident
 from geowatch.text import counted, printable
 from geowatch.tui.dialogs.dialog import Dialog, relabel
 from geowatch.tui.draw.lines import Line, Span, chop, wrap
@@ -18,7 +19,7 @@ def scp_line(login: str, path: Path) -> str:
 
 
 class ExportDialog(Dialog):
-    """Saves a map or dead letters. Closing it early stops the export and removes the file."""
+    """Saves a map, a report or dead letters. Closing it early stops the export and removes the file."""
 
     def __init__(
         self,
@@ -27,12 +28,14 @@ class ExportDialog(Dialog):
         path: Path,
         pieces: Callable[[], AsyncIterator[bytes]],
         *,
-        letters: bool,
+        document: str | None,
     ) -> None:
+        """`document` names what is saved. With None, each piece is a dead letter, and they are counted."""
         super().__init__(session, title, "Copy scp command")
         self.path = path
         self.written: BackgroundCall[Path] = BackgroundCall(session.requests)
-        self._letters = letters
+        self._document = document
+        self._letters = document is None
         self._count = 0
         self._scp = scp_line(session.host.login(), path)
         self.written.start(lambda: self._save(pieces()))
@@ -47,7 +50,7 @@ class ExportDialog(Dialog):
         return self.path
 
     def write(self, width: int) -> list[Line]:
-        what = counted(self._count, "dead letter") if self._letters else "the map"
+        what = self._document or counted(self._count, "dead letter")
         if self.written.error:
             return wrap(f"Nothing was saved. {self.written.error}", width, "bad")
         if self.written.value is None:
@@ -86,7 +89,16 @@ def export_map(session: Session, topic: str) -> ExportDialog:
         yield await session.client.map(topic)
 
     path = unused_path(session.host.directory(), topic, "map", ".html", session.host.now())
-    return ExportDialog(session, f"Export map · {topic}", path, page, letters=False)
+    return ExportDialog(session, f"Export map · {topic}", path, page, document="the map")
+
+
+def export_report(session: Session, incident: Incident) -> ExportDialog:
+    async def page() -> AsyncIterator[bytes]:
+        yield await session.client.report(incident.id)
+
+    kind = f"incident-{incident.id}"
+    path = unused_path(session.host.directory(), incident.topic, kind, ".html", session.host.now())
+    return ExportDialog(session, f"Export report · incident {incident.id}", path, page, document="the report")
 
 
 def export_letters(
@@ -95,5 +107,5 @@ def export_letters(
     path = unused_path(session.host.directory(), topic, "letters", ".jsonl", session.host.now())
     title = f"Export {what} · {topic}"
     return ExportDialog(
-        session, title, path, lambda: dead_letter_lines(session.client, topic, which), letters=True
+        session, title, path, lambda: dead_letter_lines(session.client, topic, which), document=None
     )

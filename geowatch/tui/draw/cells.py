@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from geowatch.analysis.overview import describe_fields
 from geowatch.api.cells import Cell, Cells, PartitionShare, TopKey
+from geowatch.api.incidents import PastRate, Usual
 from geowatch.text import counted, duration
 from geowatch.tui.draw.charts import bar
-from geowatch.tui.draw.figures import UNKNOWN, figure, labelled, percent, times, words
+from geowatch.tui.draw.figures import UNKNOWN, figure, labelled, per_second, percent, times, words
 from geowatch.tui.draw.lines import Line, Span, fit, joined, wrap
 from geowatch.tui.draw.rows import Column
 from geowatch.tui.units import BYTES, RECORDS, Unit
@@ -136,6 +137,24 @@ def heading(
     notes = wrap(" ".join(cells.notes), width, "warn", max_lines=2, lead="! ") if cells and selected else []
     fields = wrap(describe_fields(cells.fields if cells else None), width, "muted", max_lines=1)
     return [joined(facts, width), *fields, joined(_facts(selected, unit), width) if selected else [], *notes]
+
+
+def earlier_days(usual: Usual | None, selected: TrafficRow | None, width: int) -> list[Line]:
+    """Draw the selected cell's rate at this hour on earlier days. No line shows until a day is recorded."""
+    if usual is None or not any(cell.yesterday or cell.last_week for cell in usual.cells):
+        return []
+    cell = next((cell for cell in usual.cells if selected and cell.cell == selected.name), None)
+    if cell is None:
+        return [[Span("Earlier days are compared only for the busiest cells.", "muted")]]
+
+    def past(rate: PastRate | None) -> Span:
+        return UNKNOWN if rate is None else Span("at most " * rate.at_most + per_second(rate.rate))
+
+    days = [
+        labelled("at this hour yesterday", past(cell.yesterday)),
+        labelled("last week", past(cell.last_week)),
+    ]
+    return [joined(days, width)]
 
 
 def _facts(row: TrafficRow, unit: Unit) -> list[Line]:

@@ -9,11 +9,12 @@ from statistics import median
 
 from geowatch.api.state import SKEWED_CV, History
 from geowatch.text import compact, duration
-from geowatch.tui.draw.charts import Series, sparkline, time_axis, time_chart
+from geowatch.tui.draw.charts import AXIS, Series, spans, sparkline, time_axis, time_chart
 from geowatch.tui.draw.figures import figure, hundredths, skew_style
 from geowatch.tui.draw.lines import Line, Span, fit, side_by_side
 
 _STEPS = 720
+_NAME_WIDTH = 5
 
 
 @dataclass(frozen=True)
@@ -57,17 +58,28 @@ def draw_history(history: History, group: str, width: int, height: int) -> list[
         _Track("Skew", timed(history.skew_cv), skew_style, hundredths, SKEWED_CV),
     ]
     if height < 6:
-        return [_strip(track, width) for track in tracks]
+        strips = [_strip(track, width) for track in tracks]
+        # There is no line to spare, so the marks replace parts of the last strip.
+        return [*strips[:-1], _marked(strips[-1], history, _NAME_WIDTH, max(width - 11, 1))]
     each, ago = (width - 6) // 3, f"−{duration(seconds_covered(history))}"
-    return side_by_side(
-        [[*_chart(track, each, height - 1), time_axis(ago, "now", each)] for track in tracks], each
-    )
+    marks = [_marked([Span(" " * each)], history, AXIS, each - AXIS)] if history.changes else []
+    charts = [_chart(track, each, height - 1 - len(marks)) for track in tracks]
+    return side_by_side([[*chart, *marks, time_axis(ago, "now", each)] for chart in charts], each)
+
+
+def _marked(line: Line, history: History, start: int, width: int) -> Line:
+    """Mark each change of the salted set on the line. The chart takes `width` columns from `start`."""
+    covered = seconds_covered(history)
+    parts = ((change.at - history.times[0]).total_seconds() / covered for change in history.changes)
+    marked = {start + min(int(part * width), width - 1) for part in parts if part >= 0}
+    dots = ((character, span.style) for span in line for character in span.text)
+    return spans(("▴", "accent bold") if x in marked else dot for x, dot in enumerate(dots))
 
 
 def _strip(track: _Track, width: int) -> Line:
     line = sparkline(track.values, max(width - 11, 1), track.style(track.last) or "calm")
     return [
-        Span(f"{track.name:5}", "muted"),
+        Span(f"{track.name:{_NAME_WIDTH}}", "muted"),
         *line,
         *fit([figure(track.last, track.formatter)], 6, right=True),
     ]

@@ -1,1 +1,1 @@
-"""The five views, one for each tab."""
+"""The views, one for each tab."""

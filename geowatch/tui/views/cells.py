@@ -7,6 +7,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from geowatch.api.cells import Cell, Cells
+from geowatch.api.incidents import Usual
 from geowatch.api.salting import Salted
 from geowatch.tui.commands import Command
 from geowatch.tui.dialogs.export import export_map
@@ -79,6 +80,7 @@ class CellsView(SaltingView):
         super().__init__(session)
         self.cells = self.register(PolledResource[Cells](session.requests, every=2))
         self.salted = self.register(PolledResource[Salted](session.requests, every=2))
+        self.usual = self.register(PolledResource[Usual](session.requests, every=12))
         self.heading = Banner(session, self._draw_heading, "heading", spaced=True)
         self.ranking = Table(session, cells.COLUMNS[session.unit], lambda row: row.name, "cells")
         self.map = MapPane(session, lambda name: self.ranking.rows.select(lambda row: row.name == name))
@@ -106,6 +108,7 @@ class CellsView(SaltingView):
         if topic is not None:
             self.cells.follow(self.session.read_cells, topic, CELLS_SHOWN, partition, unit)
             self.salted.follow(self.client.salted, topic)
+            self.usual.follow(self.client.usual, topic)
         found = self.cells.value
         salted = frozenset(entry.cell for entry in (self.salted.value.entries if self.salted.value else ()))
         if found is not self.map.cells or salted != self.map.salted:
@@ -123,7 +126,9 @@ class CellsView(SaltingView):
     def _draw_heading(self, width: int) -> list[Line]:
         if (topic := self.session.topic) is None:
             return []
-        return cells.heading(topic, self.cells.value, self.ranking.rows.current, self.session.unit, width)
+        selected = self.ranking.rows.current
+        heading = cells.heading(topic, self.cells.value, selected, self.session.unit, width)
+        return heading + cells.earlier_days(self.usual.value, selected, width)
 
     def back(self) -> None:
         if self.ranking.rows.filter:

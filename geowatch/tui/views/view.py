@@ -1,4 +1,4 @@
-"""The base classes of the five views, and the bar that filters their tables."""
+"""The base classes of the views, and the bar that filters their tables."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
