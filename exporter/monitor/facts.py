@@ -42,6 +42,8 @@ class ValidatorFacts:
     """The rule that opened the breaker, or else the rule that rejected the most recent events."""
     recent_events: int = 0
     recent_rejected: int = 0
+    recent_swapped: int = 0
+    """The recently rejected events whose axes look swapped."""
     lost: int = 0
     """The input records that were deleted before the workers read them, since the exporter started."""
     held_partitions: tuple[int, ...] = ()

@@ -58,7 +58,10 @@ class PipelineTracker:
             return "critical", "breaker", describe_pause(facts)
         rule = f", most of them by {facts.rule}" if facts.rule else ""
         if not shadow and facts.recent_rejected >= FEWEST_REJECTED:
-            summary = f"The validator rejects {share:.0%} of events{rule}. `geowatch dlq list` shows them."
+            swapped = " Their axes look swapped." if 2 * facts.recent_swapped > facts.recent_rejected else ""
+            summary = (
+                f"The validator rejects {share:.0%} of events{rule}.{swapped} `geowatch dlq list` shows them."
+            )
             if share >= settings.rejections_critical:
                 return "critical", "rejections", summary
             if share >= settings.rejections_warning:

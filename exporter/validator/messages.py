@@ -41,6 +41,8 @@ class WorkerCounts:
     """By partition label and kind."""
     resets: Counter[str] = field(default_factory=Counter)
     throttled_seconds: float = 0
+    swapped: int = 0
+    """The rejected events whose axes look swapped."""
 
     @property
     def rejected(self) -> int:

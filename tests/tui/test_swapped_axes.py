@@ -32,9 +32,8 @@ async def test_half_of_the_producers_swap_their_axes(backend, broker, name, star
 
         async def first_screen_says_so():
             await pipeline.write([ride(number) for number in range(pipeline.sent, pipeline.sent + 20)])
-            return all(
-                text in ui.flat_text for text in ("The validator rejects", "% of events", "STR_AOI_001")
-            )
+            expected = "The validator rejects", "STR_AOI_001", "Their axes look swapped."
+            return all(text in ui.flat_text for text in expected)
 
         await eventually(first_screen_says_so, lambda: ui.text, every=0.5)
         await pipeline.drained()

@@ -101,6 +101,7 @@ def validator_facts(
         rule=_pause_rule(pool) or max(recent.rejections, key=recent.rejections.__getitem__, default=None),
         recent_events=recent.events,
         recent_rejected=recent.rejected,
+        recent_swapped=recent.swapped,
         lost=pool.counts.lost,
         held_partitions=handover.delayed if handover else (),
         awaited_groups=handover.awaited_groups if handover else (),

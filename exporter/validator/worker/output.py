@@ -136,6 +136,7 @@ class ValidatedBatch:
         counts.rekeyed = len(self.rekeyed) - len(self.failures.keys() & self.rekeyed)
         for index, failure in self.failures.items():
             counts.reject(failure.rule, self.partitions[index])
+            counts.swapped += failure.axes_look_swapped
         for index in self.refused:
             counts.count_error(self.partitions[index], "refused")
         counts.warnings.update(warning.rule for found in self.outcomes.warnings.values() for warning in found)
