@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --disable-pip-version-check
-BENCH ?= validator monitor planner sampler routing dashboard deadletters history rules codecs
+BENCH ?= validator codecs rules handover recovery auto_salt planner verdicts monitor sampler history routing dashboard deadletters
 # The tests mostly wait for brokers, so more processes than cores still pay.
 JOBS ?= 3
 

@@ -200,6 +200,8 @@ def example(hint, real):
         return example(arguments[0], real)
     if origin is tuple and arguments[-1] is not ...:
         return tuple(example(argument, real) for argument in arguments)
+    if origin is collections.Counter:
+        return collections.Counter([example(arguments[0], real)])
     if origin and issubclass(origin, collections.abc.Mapping):
         return {example(arguments[0], real): example(arguments[-1], real)}
     if origin:

@@ -8,6 +8,7 @@ from textual import events
 from geowatch.api import contexts
 from geowatch.tui.app import Dashboard
 from geowatch.tui.session import Session
+from tests.support.waiting import eventually
 from tests.tui.driver import Driver, fixed_host, open_dashboard
 from tests.tui.fake_client import FakeClient
 

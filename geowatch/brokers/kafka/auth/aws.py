@@ -31,10 +31,11 @@ def iam_token(region: str, keys: tuple[str, str] | None) -> str:
         raise LoginFailed("AWS_MSK_IAM needs an extra: pip install 'geowatch-streams[msk]'.") from None
 
     if keys is not None:
+        credentials = Credentials(*keys)
 
         class GivenKeys(CredentialProvider):  # type: ignore[misc]
             def load(self) -> Any:
-                return Credentials(*keys)
+                return credentials
 
         return str(MSKAuthTokenProvider.generate_auth_token_from_credentials_provider(region, GivenKeys())[0])
     if _default_tokens.get(region, (0, ""))[0] <= time.monotonic():
