@@ -35,6 +35,18 @@ def test_opens_the_records_of_the_first_release():
     assert stored.decode(b'{"kind":"eviction","format":1,"job":"5f0c","heard":12}').heard == 12
 
 
+def test_opens_stored_repairs_and_dismissals():
+    repairs = b',"repairs":[{"op":"swap_axes"}],"repaired":{"0":"swap_axes"}}'
+    repaired = stored.decode(FROZEN_SENT[:-1] + repairs)
+    assert (repaired.repairs, repaired.repaired) == ([{"op": "swap_axes"}], {0: "swap_axes"})
+    dismissed = stored.decode(FROZEN_SENT[:-1].replace(b'"sent"', b'"dismissed"') + b',"why":"a drill"}')
+    assert (type(dismissed), dismissed.why, dismissed.letters) == (
+        stored.Dismissed,
+        "a drill",
+        repaired.letters,
+    )
+
+
 @on_one_broker
 async def test_junk_in_the_ledger_is_ignored_but_a_newer_format_stops_replays(scene, broker):
     await broker.create_topic(scene.ledger, 1, compacted=True)

@@ -3,8 +3,9 @@ import asyncio
 import pytest
 
 from exporter.salting import history
+from exporter.salting.journal import Journal
 from exporter.salting.store import Store
-from geowatch.brokers import BrokerDown
+from geowatch.brokers import BrokerDown, ProducerRecord
 from geowatch.config.salting import SaltingSettings
 from geowatch.errors import Conflict
 from tests.support.salting import CELL, moved, put
@@ -139,3 +140,17 @@ async def test_a_read_that_fails_halfway_puts_no_old_version_in_use(broker, name
     assert fetched[0].records
     assert store.log.current("rides").version == 0
     assert (await store.base("rides")).version == 20
+
+
+async def test_opens_a_stored_decision_of_auto_salt(broker, name):
+    value = (
+        b'{"format": 1, "topic": "#auto_salt:rides", "version": 1, "entries": [], "decision": {"when": '
+        b'"2026-01-01T03:00:00Z", "version": 4, "action": "off", "reason": "switch", "who": "oncall", '
+        b'"why": "load test", "dry_run": false}}'
+    )
+    await broker.create_topic(name, 1, compacted=True)
+    await broker.write(name, [ProducerRecord(b"#auto_salt:rides/0123456789abcdef", value)])
+    store = store_on(broker, name)
+    assert (await store.base("rides")).version == 0
+    switch = Journal(store).switch("rides")
+    assert (switch.action, switch.version, switch.who, switch.why) == ("off", 4, "oncall", "load test")

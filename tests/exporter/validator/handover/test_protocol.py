@@ -6,6 +6,8 @@ from collections import defaultdict
 import pytest
 
 from exporter.validator.handover.protocol import Awaited, Goal, Marker, Progress, State, Version
+from exporter.validator.handover.versions import version_of
+from geowatch.keys.salted import Entry, SaltedSet
 
 CELLS, INPUTS, OUTPUTS, TIMEOUT = 5, 3, 4, 60
 OLD, NEW = Version(1, 11), Version(2, 22)
@@ -182,3 +184,13 @@ def test_a_commit_without_a_marker_is_routed_by_the_newest_version(metadata):
 def test_the_stored_format_is_stable_and_may_gain_fields():
     assert Marker(OLD).encode() == '{"geowatch_handover":1,"version":[1,11]}'
     assert Marker.decode('{"geowatch_handover":1,"version":[1,11],"new":0}') == Marker(OLD)
+
+
+def test_a_stored_commit_still_names_its_version_of_the_set():
+    entry = Entry(topic="rides", cell="872a100d2ffffff", by="entity", salts=(3, 17, 4))
+    marker = Marker.decode(
+        '{"geowatch_handover":1,"version":[3,4055062375],"target":[4,0],"holding":true,"since":1767225600.5,'
+        '"awaited":["dispatch",7]}'
+    )
+    assert marker.version == version_of(SaltedSet(topic="rides", version=3, entries=(entry,)))
+    assert (marker.phase, marker.since, marker.awaited) == ("holding", 1767225600.5, ("dispatch", 7))
