@@ -68,6 +68,10 @@ class Broker(RenamedMethods, ABC):
     async def groups(self, topics: Collection[str]) -> list[str]:
         """List the consumer groups that might read these topics. `commits` shows which of them do."""
 
+    async def all_groups(self, topics: Collection[str]) -> list[str]:
+        """List them as `groups` does, but raise an error if some may be missing because a broker is down."""
+        return await self.groups(topics)
+
     @abstractmethod
     async def commits(self, group: str, topics: Collection[str]) -> dict[Partition, Commit]:
         """Return a group's commit on each partition where it has one. A group-level error is raised."""

@@ -124,7 +124,7 @@ class ProtectedGroups:
         names = {name for stream in policy.streams for name in stream.groups or ()}
         if not policy.streams or any(stream.discovers for stream in policy.streams):
             with contextlib.suppress(Denied, Unsupported):  # The monitor then sees only the named groups too.
-                names.update(await self._broker.groups([self._topic]))
+                names.update(await self._broker.all_groups([self._topic]))
         return sorted(names)
 
     async def _update(self, names: list[str], policy: HandoverPolicy) -> None:

@@ -55,9 +55,10 @@ class OvertakenMeter:
         self.result = Overtaken(version=new.version, group=group, events=0, final=False)
 
     def stop(self) -> None:
-        """End the measurement early."""
+        """End the measurement, if it has not ended, and free its memory."""
         if not self.result.final:
             self.result = self.result.model_copy(update={"final": True, "complete": False})
+        self._on_new_route.clear()
 
     async def update(self, progress: Progress, switched: bool) -> None:
         """`switched` says that nothing has been written by the old routes since before `progress` began."""
@@ -82,7 +83,7 @@ class OvertakenMeter:
         self.result = self.result.model_copy(
             update={"events": self.result.events + overtaken, "final": final}
         )
-        if self._budget <= 0:
+        if final or self._budget <= 0:
             self.stop()
 
     async def _read(self, number: int, end: int) -> tuple[int, set[OrderKey]]:

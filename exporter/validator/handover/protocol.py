@@ -136,15 +136,15 @@ class State:
         state = self
         if goal.version != marker.target or (marker.abandoned and not goal.can_stay):
             state = self._restart(now, target=goal.version, abandoned=False)
-        if progress is not None and progress.started > state.fence_after:
-            state = state._with_fence(progress, goal.leaves)
-            if state.fence is not None:
-                awaited = progress.awaited(state.fence, goal.leaves)
-                if awaited is None and state.marker.abandoned:
-                    return state._restart(now, abandoned=False)
-                if awaited is None:
-                    return state._switch(goal.version, now)
-                state = state._marked(now, awaited=awaited)
+        # A partition that did not answer is missing from `progress`, and must not look passed.
+        if progress and progress.started > state.fence_after and goal.leaves <= progress.ends.keys():
+            fence = state.fence if state.fence and goal.leaves <= state.fence.keys() else progress.ends
+            awaited = progress.awaited(fence, goal.leaves)
+            if awaited is None and state.marker.abandoned:
+                return state._restart(now, abandoned=False)
+            if awaited is None:
+                return state._switch(goal.version, now)
+            state = replace(state._marked(now, awaited=awaited), fence=fence)
         return state._check_timeout(goal, now, timeout)
 
     def polled(self, held: bool, now: float) -> "State":
@@ -158,11 +158,6 @@ class State:
 
     def released(self, now: float) -> "State":
         return self._marked(now, releasing=False)
-
-    def _with_fence(self, progress: Progress, leaves: frozenset[int]) -> "State":
-        if self.fence is not None and leaves <= self.fence.keys():
-            return self
-        return replace(self, fence=progress.ends if leaves <= progress.ends.keys() else None)
 
     def _check_timeout(self, goal: Goal, now: float, timeout: float) -> "State":
         if self.marker.holding and now - self.marker.since > timeout:

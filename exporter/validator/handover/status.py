@@ -173,18 +173,17 @@ class HandoverWatcher:
         if self._pipeline is not None and self._pipeline.is_measuring:
             await self._pipeline.measure(config, HandoverPolicy.of(config))
 
-    def metrics(self) -> Iterator[Metric]:
-        if (state := self.state) is None:
-            return
-        text = "Input partitions whose handover is not finished, by phase."
-        partitions = GaugeMetricFamily(f"{PREFIX}partitions", text, labels=["phase"])
-        for phase in get_args(Phase):
-            partitions.add_metric([phase], len(state.in_phase(phase)))
-        yield partitions
-        held = sum(partition.held_records or 0 for partition in state.partitions)
-        yield GaugeMetricFamily(f"{PREFIX}held_records", "Input records that the handover delays.", held)
-        longest = max((partition.seconds for partition in state.in_phase("holding")), default=0)
-        yield GaugeMetricFamily(f"{PREFIX}seconds", "How long the longest current hold has lasted.", longest)
+
+def handover_metrics(state: Handover) -> Iterator[Metric]:
+    text = "Input partitions whose handover is not finished, by phase."
+    partitions = GaugeMetricFamily(f"{PREFIX}partitions", text, labels=["phase"])
+    for phase in get_args(Phase):
+        partitions.add_metric([phase], len(state.in_phase(phase)))
+    yield partitions
+    held = sum(partition.held_records or 0 for partition in state.partitions)
+    yield GaugeMetricFamily(f"{PREFIX}held_records", "Input records that the handover delays.", held)
+    longest = max((partition.seconds for partition in state.in_phase("holding")), default=0)
+    yield GaugeMetricFamily(f"{PREFIX}seconds", "How long the longest current hold has lasted.", longest)
 
 
 async def _repeat(step: Callable[[], Awaitable[None]], seconds: float, purpose: str) -> None:

@@ -13,7 +13,7 @@ from exporter.monitor.facts import Facts
 from exporter.monitor.watchlist import Watchlist
 from exporter.runtime.service import Service
 from exporter.validator.handover.policy import HandoverPolicy
-from exporter.validator.handover.status import HandoverWatcher
+from exporter.validator.handover.status import HandoverWatcher, handover_metrics
 from exporter.validator.messages import WorkerConfig
 from exporter.validator.supervisor.areas import AreasReloader, AreasVersion, read_areas_version
 from exporter.validator.supervisor.pool import WorkerPool
@@ -95,7 +95,8 @@ class Validator(Service):
     def metrics(self) -> Iterable[Metric]:
         if settings := self.config.validator:
             yield from validator_metrics(settings, self._pool, self._reloader)
-            yield from self._handover.metrics()
+            if handover := self._handover.state:
+                yield from handover_metrics(handover)
 
     def routes(self) -> Iterable[Route]:
         summary = "The validator's workers, rules and areas"

@@ -35,6 +35,7 @@ URGENT_LOOK_SECONDS = 0.2
 LOOK_SECONDS = 1
 
 Validate = Callable[[list[Batch]], Awaitable[ValidatedBatch]]
+KeysOf = Callable[[Batch], Awaitable[Sequence[bytes | None]]]
 
 
 @dataclass
@@ -97,10 +98,23 @@ class Handover:
             else:
                 self._consumer.resume(partition)
 
-    async def select(
-        self, batch: Batch, keys_of: Callable[[Batch], Awaitable[Sequence[bytes | None]]]
-    ) -> Batch:
+    async def select(self, batches: list[Batch], keys_of: KeysOf) -> list[Batch]:
         """Return the records that may be written now, and give the others back to the consumer."""
+        # A poll can pass transaction markers and return no record. That commit would erase the stored marker.
+        for partition in self._unknown_partitions():
+            self._consumer.pause(partition)
+        selected = [await self._select(batch, keys_of) for batch in batches]
+        return [batch for batch in selected if batch.records]
+
+    def _unknown_partitions(self) -> list[int]:
+        """List the assigned partitions whose markers are not read yet."""
+        return [
+            partition
+            for partition, epoch in self._consumer.assignment().items()
+            if partition not in self._inputs or self._inputs[partition].epoch != epoch
+        ]
+
+    async def _select(self, batch: Batch, keys_of: KeysOf) -> Batch:
         partition, records = batch
         own = self._inputs.get(partition)
         if own is None or own.epoch != self._consumer.assignment().get(partition):
@@ -136,11 +150,7 @@ class Handover:
     async def _follow_assignment(self, output: OutputTopic) -> None:
         """Drop the partitions whose epoch has ended, and read the markers of the new ones."""
         epochs = dict(self._consumer.assignment())
-        if assigned := [
-            partition
-            for partition, epoch in epochs.items()
-            if partition not in self._inputs or self._inputs[partition].epoch != epoch
-        ]:
+        if assigned := self._unknown_partitions():
             stored = await self._consumer.committed_metadata(assigned)
             markers = {partition: Marker.decode(stored[partition]) for partition in assigned}
             self._newest(output)
@@ -256,8 +266,7 @@ class Rekeying:
             placements = self._cell_keys.placements((await validate([batch])).outcomes)
             return [placed[0] if placed else key for placed, key in zip(placements, keys, strict=True)]
 
-        selected = [await self._handover.select(batch, keys_of) for batch in batches]
-        return [batch for batch in selected if batch.records]
+        return await self._handover.select(batches, keys_of)
 
     def apply(self, copies: list[ProducerRecord], batch: ValidatedBatch) -> list[int]:
         """Change the copies' keys, partitions and headers. Return the indexes of those with a salted key."""

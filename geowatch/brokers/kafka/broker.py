@@ -69,6 +69,9 @@ class KafkaBroker(Broker):
     async def groups(self, topics: Collection[str]) -> list[str]:
         return await self._groups.names()
 
+    async def all_groups(self, topics: Collection[str]) -> list[str]:
+        return await self._groups.names(complete=True)
+
     async def commits(self, group: str, topics: Collection[str]) -> dict[Partition, Commit]:
         return from_arrays(unwrap((await self._groups.commits({group: frozenset(topics)}))[group]))
 

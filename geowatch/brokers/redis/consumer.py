@@ -274,7 +274,8 @@ class RedisGroupConsumer(GroupConsumer):
         )
         # A shard that was added to an existing group's topic is read from its start.
         is_new = all(isinstance(reply, StreamMissing) for reply in present)
-        start = "$" if is_new and self.options.start == "latest" else "0"
+        is_recreated = is_new and bool(self._streams)
+        start = "$" if is_new and not is_recreated and self.options.start == "latest" else "0"
         creations: list[Command] = [
             (
                 "XGROUP",
@@ -290,6 +291,11 @@ class RedisGroupConsumer(GroupConsumer):
         for reply in await self._redis.pipeline(creations):
             if isinstance(reply, BrokerError) and not isinstance(reply, GroupExists):
                 raise reply
+        if is_recreated:
+            log.warning(
+                "%s or its group was deleted and created again. Reading goes on at its start.", self._topic
+            )
+            self._events.resets["recreated"] += 1
         self._streams, self._joined = layout.streams, True
 
     async def _claim(self, shards: list[int]) -> dict[int, list[Entry]]:

@@ -6,6 +6,7 @@ from geowatch.brokers import Watermarks
 from geowatch.brokers.kafka.rdkafka.resume import LogPosition, StoredCommit, resumption
 from tests.exporter.validator.test_kafka_input import produce, producer_for
 from tests.support.commits import commit
+from tests.support.waiting import eventually
 from tests.support.worker import working
 
 on_kafka = pytest.mark.parametrize("backend", ["kafka"], indirect=True)
@@ -16,6 +17,7 @@ on_kafka = pytest.mark.parametrize("backend", ["kafka"], indirect=True)
     [
         (150, "here/topic", 200, (LogPosition(150, 4), None, 0)),
         (150, "", -1, (LogPosition(150), None, 0)),
+        (150, "here/", 200, (LogPosition(150, 4), None, 0)),
         (150, "elsewhere/other", -1, (LogPosition(150), None, 0)),
         (150, "here/earlier", 200, (LogPosition(100), "recreated", 0)),
         (150, "here/topic", 120, (LogPosition(120), "truncated", 0)),
@@ -76,3 +78,19 @@ async def test_after_a_commit_past_the_end_reading_goes_on_at_the_end(pipeline, 
     assert await pipeline.numbers(pipeline.output) == set(range(20, 30))
     assert worker.counts.resets == {"past_end": 1}
     assert "is 5 past the end of the log. Reading goes on at offset 20." in caplog.text
+
+
+async def test_a_recreated_topic_is_read_from_its_start_although_new_groups_start_at_the_end(pipeline):
+    await pipeline.create().send(30)
+    async with working(pipeline, start="latest") as worker:
+        await pipeline.drained()
+        pipeline.backend.delete_topic(pipeline.input)
+        pipeline.backend.create_topic(pipeline.input, 3)
+        await pipeline.send(100)
+
+        async def all_written():
+            found = await pipeline.numbers(pipeline.output) | await pipeline.numbers(pipeline.dlq)
+            return found == set(range(30, 130))
+
+        await eventually(all_written, every=0.3)
+    assert worker.counts.resets["recreated"]

@@ -61,12 +61,13 @@ class Groups:
         self._coordinators = Coordinators(cluster)
         self._listed: set[str] = set()
 
-    async def names(self) -> list[str]:
-        """List the groups. While a broker does not answer, the earlier names stay in the list."""
+    async def names(self, *, complete: bool = False) -> list[str]:
+        """List the groups. If a broker does not answer, keep the earlier names, or with `complete` raise."""
         nodes = (await self._cluster.describe([])).nodes
         requests = {node: self._names_on(node) for node in nodes}
-        answers, failures = await timely_answers(requests, self._cluster.settings.straggler_wait)
-        if failures and not answers:
+        grace = None if complete else self._cluster.settings.straggler_wait
+        answers, failures = await timely_answers(requests, grace)
+        if failures and (complete or not answers):
             raise next(iter(failures.values()))
         kept = self._listed if len(answers) < len(nodes) else set()
         self._listed = kept.union(*answers.values())

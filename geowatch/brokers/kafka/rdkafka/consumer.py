@@ -196,7 +196,7 @@ class KafkaGroupConsumer(GroupConsumer):
     async def _check_topic(self, max_age: float) -> bool:
         """Return whether the topic is still the same one. If not, leave the group, to start anew."""
         known = self._topic_id
-        self._topic_id = (await self._cluster.layout(self._topic, "Read", max_age)).identity
+        self._topic_id = (await self._cluster.layout(self._topic, "Read", max_age)).identity or known
         if known in (None, self._topic_id):
             return True
         log.warning("Topic %s was deleted and created again. Reading goes on at its start.", self._topic)

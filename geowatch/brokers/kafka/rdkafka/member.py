@@ -109,7 +109,7 @@ class GroupMember:
         client = self.client
         await client.open(Consumer, self._config(group, name))
         metadata = await client.call(lambda: client.native.list_topics(self._topic, client.timeout))
-        self._source = f"{metadata.cluster_id}/{topic_id}"
+        self._source = f"{metadata.cluster_id}/{topic_id or ''}"
         client.native.subscribe([self._topic], on_assign=self._on_assign, on_revoke=self._on_revoke)
 
     def close(self, *, leave: bool) -> Future[None]:
@@ -139,7 +139,7 @@ class GroupMember:
         found: defaultdict[Cursor, list[Record]] = defaultdict(list)
         await self._read_bounded(found, limit)
         # Only a count limits `consume`, so small chunks come first and show how large the records are.
-        count, size, chunk = 0, 0, _FIRST_CHUNK
+        count, size, chunk = 0, 0, min(_FIRST_CHUNK, limit)
         while chunk > 0:
             self._seek()
             messages = self.consume(chunk)

@@ -23,7 +23,7 @@ class StoredCommit(NamedTuple):
     position: LogPosition
     text: str
     source: str
-    """`CLUSTER/TOPIC`, both as ids. It is empty in the commits of other programs."""
+    """`CLUSTER/TOPIC`, both as ids. Other programs' commits have neither, and old brokers give no topic id."""
 
     @property
     def metadata(self) -> str:
@@ -31,7 +31,8 @@ class StoredCommit(NamedTuple):
 
     def is_of_earlier_topic(self, source: str) -> bool:
         """Whether the topic was recreated since. A commit that was copied from another cluster is trusted."""
-        return self.source != source and self.source.partition("/")[0] == source.partition("/")[0]
+        (cluster, _, topic), (cluster_now, _, topic_now) = self.source.partition("/"), source.partition("/")
+        return cluster == cluster_now and bool(topic and topic_now) and topic != topic_now
 
 
 class Resumption(NamedTuple):

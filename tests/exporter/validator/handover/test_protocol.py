@@ -152,6 +152,13 @@ def test_a_partition_that_does_not_answer_is_not_taken_as_passed():
     assert holding(goal).advance(goal, progress(11, end=8, read=8), 12, TIMEOUT).marker.holding
 
 
+def test_a_partition_that_stops_answering_after_the_fence_is_not_taken_as_passed():
+    goal = Goal(NEW, frozenset([0]))
+    fenced = holding(goal).advance(goal, progress(11, end=15_000, read=10), 12, TIMEOUT)
+    silent = fenced.advance(goal, Progress(12, {1: 5}, {"dispatch": {1: 5}}), 13, TIMEOUT)
+    assert (silent.marker.holding, silent.fence[0]) == (True, 15_000)
+
+
 def test_the_timeout_goes_on_in_the_next_worker_and_through_a_second_change():
     stored = Marker.decode(holding(Goal(NEW, frozenset([0]))).marker.encode())
     goal = Goal(Version(3, 33), frozenset([0]))
