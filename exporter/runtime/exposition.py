@@ -134,9 +134,6 @@ class Exposition:
         self._fresh, self._stale = builder.fresh, builder.stale
         self._fresh_until = builder.fresh_until
 
-    def page(self) -> bytes:
-        return b"".join(self.packed_page())
-
     def packed_page(self) -> PackedBody:
         """Return the page. Its age is checked here, because a hung poll loop renders no new one."""
         return self._fresh if time.monotonic() < self._fresh_until else self._stale

@@ -139,8 +139,8 @@ class AutoSalting:
         self, view: TrafficView, current: SaltedSet, memory: _TopicMemory
     ) -> tuple[Decision | None, Memory]:
         topic, config = current.topic, self._plans.config
-        obstacle = objection(view.watched.topic, view.watched.limits) or self._plans.why_no_effect(topic)
-        if obstacle := obstacle or self._store.problem(topic):
+        obstacle = objection(view.watched.topic, view.watched.limits) or self._store.problem(topic)
+        if obstacle := obstacle or self._plans.why_not_automatic(current):
             return Decision("hold", "cannot_salt", obstacle), Memory()
         if memory.past[0] is not current:
             versions = self._store.log.sets.history(topic)
@@ -152,6 +152,7 @@ class AutoSalting:
             self._plans.constraints(view),
             memory.past[1],
             validator_late=self._plans.is_validator_late(topic),
+            stuck_groups=self._plans.stuck_groups(view.watched),
             handover_pending=self._plans.is_handing_over(current),
             handover_timeout=HandoverPolicy.of(config).timeout,
             accepted_version=switch.version if switch else 0,

@@ -64,6 +64,8 @@ class Editor:
         topic = view.watched.topic.name
         if plan.topic not in (None, topic):
             raise BadInput(f"This plan is for {printable(plan.topic or '', 80)}, not for {topic}.")
+        if plan.cluster not in (None, self._plans.config.name):
+            raise Conflict(f"This plan is for cluster {printable(plan.cluster or '', 40)}. Plan again here.")
         async with self._lock:
             current = await self._store.base(topic, plan.base_version)
             for cell in {entry.cell for entry in plan.changes} - current.by_cell().keys():

@@ -128,16 +128,28 @@ class Plans:
 
     def backlogs(self, watched: WatchedTopic) -> list[GroupBacklog]:
         """Describe the reading groups, and those of an output that has the same keys and partitions."""
-        count, output = len(watched.topic.partitions), self._copy_of(watched.topic.name)
-        groups = list(watched.state.groups)
-        if output and len(output.topic.partitions) == count:
-            groups += output.state.groups
+        count = len(watched.topic.partitions)
         policy, usual_wait = HandoverPolicy.of(self.config), self.config.monitor.behind_after
         return [
             GroupBacklog.of(group, count, usual_wait, protected=policy.protects(group.group))
-            for group in groups
-            if group.verdict not in _NOT_READING and not group.left
+            for group in self._groups(watched)
+            if group.verdict not in _NOT_READING
         ]
+
+    def stuck_groups(self, watched: WatchedTopic) -> list[str]:
+        """Name the groups that do not read their backlog now, and that are expected to read it later."""
+        awaited = HandoverPolicy.of(self.config).protect or ()
+        return [
+            group.group
+            for group in self._groups(watched)
+            if group.verdict == "stalled" or (group.verdict == "stopped" and group.group in awaited)
+        ]
+
+    def _groups(self, watched: WatchedTopic) -> list[GroupState]:
+        groups, output = list(watched.state.groups), self._copy_of(watched.topic.name)
+        if output and len(output.topic.partitions) == len(watched.topic.partitions):
+            groups += output.state.groups
+        return [group for group in groups if not group.left]
 
     def handover_mode(
         self, topic: str, wanted: HandoverMode | None = None, *, undone: SaltedSet | None = None
@@ -157,21 +169,27 @@ class Plans:
     def is_handing_over(self, salted: SaltedSet) -> bool:
         """Whether the validator has yet to finish with this version, or to be seen doing so."""
         handover = self.handover_status(salted.topic)
-        return handover is not None and (handover.pending or handover.version < salted.version)
+        if handover is None:
+            return key_source(salted.topic, self.config.validator).rekeyed
+        return handover.pending or handover.version < salted.version
 
     def is_validator_late(self, topic: str) -> bool:
         """Whether the validator writes this topic and has a backlog, which makes partitions look empty."""
         validator = self.config.validator
         if validator is None or validator.shadow or topic != validator.output_topic:
             return False
-        source = self._watched(validator.input_topic)
-        groups = self.backlogs(source) if source else ()
-        return any(group.group == validator.group and group.lag.any() for group in groups)
+        if (source := self._watched(validator.input_topic)) is None:
+            return False
+        late = [group.group for group in self.backlogs(source) if group.lag.any()]
+        late += [group.group for group in source.state.groups if group.verdict in _NOT_READING]
+        return validator.group in late
 
-    def why_no_effect(self, topic: str) -> str | None:
-        """Say so if the set has no effect, because the validator writes the topic and does not apply it."""
-        source = key_source(topic, self.config.validator)
-        return None if topic in source.salted_sets else routing_note(topic, source)
+    def why_not_automatic(self, current: SaltedSet) -> str | None:
+        """Say so if the set has no effect, or if a validator applies it that this exporter does not know."""
+        source = key_source(current.topic, self.config.validator)
+        if current.handover and self.config.validator is None:
+            return "A validator applies this set. This exporter needs its [validator] section."
+        return None if current.topic in source.salted_sets else routing_note(current.topic, source)
 
     def _only_immediate(self, topic: str) -> str | None:
         validator = self.config.validator
@@ -222,6 +240,7 @@ class Plans:
         in_bytes = result.in_bytes or Forecast(None, None)
         return Plan(
             topic=current.topic,
+            cluster=self.config.name,
             base_version=current.version,
             partitions=sample.partitions,
             cv_before=forecast.cv_before,

@@ -47,6 +47,7 @@ from geowatch.brokers import Broker, RequiredAccess
 from geowatch.config.daemon import Config
 from geowatch.errors import GeowatchError, NotFound, Unavailable
 from geowatch.keys.salted import SaltedSet
+from geowatch.keys.stored import StoredSet
 
 logger = logging.getLogger(__name__)
 
@@ -88,6 +89,10 @@ class Salting(Service):
     def known(self, topic: str) -> SaltedSet | None:
         """Return the set as last read, from memory; None until it has been read."""
         return self._store.known(topic)
+
+    def versions(self, topic: str) -> list[StoredSet]:
+        """Return the set's stored versions, newest first."""
+        return self._store.log.sets.history(topic)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -249,8 +254,7 @@ class Salting(Service):
 
     async def _changes(self, call: ApiRequest[Empty, Empty]) -> Changes:
         topic = (await self._current(call)).topic
-        versions = self._store.log.sets.history(topic)
-        changes = await asyncio.to_thread(history.changes, versions)
+        changes = await asyncio.to_thread(history.changes, self.versions(topic))
         return Changes(topic=topic, changes=changes, decisions=self._auto.decisions(topic))
 
     async def _adoption(self, call: ApiRequest[Empty, Empty]) -> Adoption:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from exporter.sampling.window import WindowContents
 from geowatch.analysis.attribution.cells import Attribution, RateEstimates, attribute
 from geowatch.analysis.attribution.detection import Mix
 from geowatch.analysis.planning.advice import NO_PARTITIONER
+from geowatch.analysis.planning.loads import Hashing
 from geowatch.api.cells import Cell, Cells, EventFields, PartitionShare, TopKey
 from geowatch.spatial.grids import GRIDS
 from geowatch.spatial.places import Places
@@ -170,9 +171,12 @@ def configured_mix(watched: WatchedTopic) -> Mix | None:
 
 
 def attribute_topic(
-    watched: WatchedTopic, contents: WindowContents, places: Places, top: int
+    watched: WatchedTopic, contents: WindowContents, places: Places, top: int, *, rekeyed: bool
 ) -> TopicAttribution:
     traffic = attribute(contents.sample(), watched.stream.grid, configured_mix(watched))
+    if hashing := Hashing.of(traffic, rekeyed):
+        # The validator places salted keys, so they say nothing about the producers' partitioner.
+        traffic = replace(traffic, mix=hashing.producers)
     top_cells = cells_of(TrafficView(watched, traffic, places), top)
     return TopicAttribution(watched.epoch, traffic, top_cells, _partition_samples(traffic, places))
 

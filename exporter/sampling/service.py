@@ -20,6 +20,7 @@ from exporter.sampling.sampler import Sampler, Usage, partition_count
 from exporter.sampling.window import WindowContents
 from exporter.validator.supervisor.service import Validator
 from geowatch.analysis.attribution.cells import Attribution, attribute
+from geowatch.analysis.key_source import key_source
 from geowatch.api.cells import Cells
 from geowatch.api.model import Request
 from geowatch.brokers import Broker, RequiredAccess
@@ -135,7 +136,13 @@ class Sampling(Service):
         def attribute_all() -> tuple[dict[str, TopicAttribution], float]:
             began = time.thread_time()
             attributions = {
-                name: attribute_topic(snapshot.topics[name], contents, places, top)
+                name: attribute_topic(
+                    snapshot.topics[name],
+                    contents,
+                    places,
+                    top,
+                    rekeyed=key_source(name, self.config.validator).rekeyed,
+                )
                 for name, contents in windows.items()
             }
             return attributions, time.thread_time() - began

@@ -72,6 +72,8 @@ class Plan(Reply):
     """
 
     topic: str | None = None
+    cluster: str | None = None
+    """The name of the cluster that it was made for. An exporter with another name refuses the plan."""
     base_version: int
     """The version of the salted set that the plan was made for."""
     partitions: int

@@ -66,7 +66,7 @@ async def measure_cycles(fleet, count):
             before = time.perf_counter(), time.process_time(), connections.requests
             await monitor.poll()
             await exposition.render()
-            page = exposition.page()
+            page = b"".join(exposition.packed_page())
             after = time.perf_counter(), time.process_time(), connections.requests
             cycles.append([end - start for start, end in zip(before, after, strict=True)])
         assert page.count(b"\nspatial_consumer_lag{") == fleet.size

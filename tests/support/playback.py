@@ -53,6 +53,7 @@ class Playback:
     followed: bool = True
     sees_entities: bool = True
     validator_late: bool = False
+    stuck_groups: tuple = ()
     poll: int = 15
     sampled_a_poll: int = 400
 
@@ -131,7 +132,9 @@ class Playback:
         )
         result = None
         if self.method == "auto_salt":
-            situation = Situation(traffic, self.current, constraints, self.past, self.validator_late)
+            situation = Situation(
+                traffic, self.current, constraints, self.past, self.validator_late, self.stuck_groups
+            )
             decision, self._memory = decide(situation, self._memory, self.settings)
             if decision:
                 self.decisions.append((self.now - START, decision))

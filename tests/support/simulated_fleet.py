@@ -259,7 +259,7 @@ class Fleet:
                     self._note_states(monitor.snapshot.outline)
                 if self.now % SCRAPE_SECONDS == 0:
                     await exposition.render()
-                    self._note_series(exposition.page().decode())
+                    self._note_series(b"".join(exposition.packed_page()).decode())
         return self
 
     def _produce(self):

@@ -5,14 +5,17 @@ from statistics import median
 
 import numpy as np
 
+from geowatch.analysis.lag.arrays import Indexes
 from geowatch.analysis.lag.verdict import Finding, GroupFacts, sharing_a_consumer
 
 TARGET_LOAD = 0.8
 """Members are planned to work at this part of their capacity, so that a backlog can drain."""
+DISPROVED = 1.1
+"""A capacity is forgotten when a healthy group reads this many times as much. It was a passing slowdown."""
 
 
 class Capacity:
-    """One group's capacity on one topic, in records per second. It is kept until the next backlog."""
+    """One group's capacity on one topic, in records per second. It is measured during a backlog."""
 
     def __init__(self) -> None:
         self.member: float | None = None
@@ -25,6 +28,8 @@ class Capacity:
         if finding.verdict == "healthy":
             if members:
                 self._proven = max(self._proven, float(np.nansum(group.figures.consume_rate)) / members)
+            if self.member or self.partition:
+                self._forget_if_disproved(group)
         elif finding.verdict in ("skewed", "under_scaled", "slow_consumer") or finding.cause == "backlog":
             self._measure(group, typical=finding.verdict != "slow_consumer")
 
@@ -72,6 +77,18 @@ class Capacity:
         each = int((np.sort(rates)[::-1].cumsum() <= usable).sum())
         return math.ceil(len(rates) / max(each, 1))
 
+    def _forget_if_disproved(self, group: GroupFacts) -> None:
+        """Only the traffic that arrives counts, so the end of a catch-up disproves nothing."""
+        rates = np.nan_to_num(np.minimum(group.figures.consume_rate, group.topic.records.rates))
+        if self.partition and rates.max() > DISPROVED * self.partition:
+            self.partition = None
+        if group.members.owners and not group.share_group:
+            busiest = np.bincount(_owner_numbers(group), rates).max()
+        else:
+            busiest = rates.sum() / (group.members.size or math.inf)
+        if self.member and busiest > DISPROVED * self.member:
+            self.member = None
+
     def _measure(self, group: GroupFacts, *, typical: bool) -> None:
         """`typical` is false if the members with a backlog are known to be slower than the others."""
         signals = group.signals
@@ -84,11 +101,16 @@ class Capacity:
             if group.members.size and 2 * saturated.sum() > len(saturated):
                 self.member = float(rates.sum()) / group.members.size
             return
-        names = [group.members.owners.get(number, "") for number in group.topic.numbers]
-        indexes = {name: index for index, name in enumerate(dict.fromkeys(names))}
-        owner = np.array([indexes[name] for name in names])
+        owner = _owner_numbers(group)
         owned, late = np.bincount(owner), np.bincount(owner, signals.large)
         if typical:
             self.member = median(np.bincount(owner, rates)[np.bincount(owner, saturated) > 0].tolist())
         alone = saturated & ((owned == 1) | (2 * (late - 1) < owned - 1))[owner]
         self.partition = median(rates[alone].tolist()) if alone.any() else None
+
+
+def _owner_numbers(group: GroupFacts) -> Indexes:
+    """Number the members, and return each partition's member."""
+    names = [group.members.owners.get(number, "") for number in group.topic.numbers]
+    indexes = {name: index for index, name in enumerate(dict.fromkeys(names))}
+    return np.array([indexes[name] for name in names])

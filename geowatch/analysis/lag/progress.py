@@ -137,7 +137,11 @@ class Rewinds(GroupArrays):
         self._rewound_at[further] = self._looping_until[further] = np.nan
         if movement.rewound.any():
             cycle = now - self._rewound_at
-            again = movement.rewound & (cycle <= LONGEST_CYCLE * stall_after)
+            # A replay that goes back again long before its old position is judged from where it got to.
+            peak = movement.before
+            replaying = movement.rewound & (cycle >= stall_after) & (self._highest - peak > peak - committed)
+            self._highest[replaying] = peak[replaying]
+            again = movement.rewound & ~replaying & (cycle <= LONGEST_CYCLE * stall_after)
             self._looping_until[again] = now + np.maximum(LOOP_ENDS_AFTER * cycle, stall_after)[again]
             self._rewound_at[movement.rewound] = now
             self.count += movement.rewound

@@ -52,6 +52,8 @@ class Situation:
     """The changes to the set, newest first. All exporters read the same, so they agree on the limits."""
     validator_late: bool = False
     """Whether the validator that writes the topic has a backlog."""
+    stuck_groups: Sequence[str] = ()
+    """The groups with a backlog that they do not read now. No prediction covers them."""
     handover_pending: bool = False
     handover_timeout: float = math.inf
     accepted_version: int = 0
@@ -193,6 +195,9 @@ def _objection(
         return "not_followed", waiting[0]
     if situation.validator_late:
         return "validator_late", VALIDATOR_LATE
+    if situation.stuck_groups:
+        name = printable(situation.stuck_groups[0], 80)
+        return "group_stuck", f"{name} is not reading. A change would wait for its backlog, or overtake it."
     brief = sample.seconds < min(settings.auto_after, situation.constraints.hold) / 2
     if brief or len(sample) < _MIN_RECORDS_A_PARTITION * sample.partitions:
         size = f"{counted(len(sample), 'record')} over {duration(sample.seconds)}"

@@ -75,6 +75,11 @@ def test_it_waits_while_the_validator_is_late():
     assert "validator_late" in held_for(played) and played.current.version == 0
 
 
+def test_it_waits_while_another_group_is_stuck():
+    played = playback(stuck_groups=("billing",)).play(FIRST, 90)
+    assert "group_stuck" in held_for(played) and played.current.version == 0
+
+
 def test_it_waits_after_a_persons_change():
     played = playback()
     played.store([Entry(topic="t", cell=CELLS[500], by="entity", salts=(1,))])

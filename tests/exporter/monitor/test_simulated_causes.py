@@ -351,3 +351,38 @@ async def test_a_handover_pages_nobody_and_excuses_only_its_own_partition(monkey
     hang(simulation)
     last = (await simulation.run(80))[-1]
     assert (last.verdict, last.evidence.partitions) == ("stalled", [0])
+
+
+async def test_a_replay_that_steps_back_once_more_is_no_crash_loop(monkeypatch):
+    simulation = Simulation(monkeypatch, lanes(1, capacity=130))
+    [lane] = simulation.lanes
+    simulation.elapse(20_000)
+    await simulation.run(60)
+    lane.position = 0
+    await simulation.run(600)
+    lane.position -= 1500
+    assert "stalled" not in story(await simulation.run(600))
+
+
+async def test_the_capacity_of_a_passing_slowdown_is_forgotten(monkeypatch):
+    simulation = Simulation(monkeypatch, lanes(4, capacity=2000), noise=0.05)
+    await simulation.run(60)
+    for lane in simulation.lanes:
+        lane.capacity = 30
+    slow = (await simulation.run(90))[-1]
+    assert (slow.capacity or slow.partition_capacity) == pytest.approx(30, rel=0.2)
+    for lane in simulation.lanes:
+        lane.capacity = 2000
+    after = (await simulation.run(300))[-1]
+    assert (after.verdict, after.capacity, after.partition_capacity) == ("healthy", None, None)
+
+
+async def test_each_change_of_verdict_is_logged(monkeypatch, caplog):
+    caplog.set_level("INFO")
+    simulation = Simulation(monkeypatch, lanes(2))
+    await simulation.run(60)
+    hang(simulation)
+    groups = await simulation.run(300)
+    logged = [record.verdict for record in caplog.records if record.message == "verdict changed"]
+    assert logged == [verdict for verdict in story(groups) if verdict != "healthy"]
+    assert logged[-1] == "stalled"

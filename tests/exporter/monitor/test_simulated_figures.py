@@ -136,12 +136,12 @@ async def test_a_poll_loop_that_hangs_takes_its_series_off_the_page(monkeypatch)
     await simulation.run(10)
     exposition = Exposition([simulation.monitor])
     await exposition.render()
-    assert b"\ngeowatch_up 1\n" in exposition.page()
-    assert b"\nspatial_consumer_lag{" in exposition.page()
+    assert b"\ngeowatch_up 1\n" in b"".join(exposition.packed_page())
+    assert b"\nspatial_consumer_lag{" in b"".join(exposition.packed_page())
     simulation.elapse(70)
-    assert b"\ngeowatch_up 0\n" in exposition.page()
-    assert b"spatial_" not in exposition.page()
-    assert b"geowatch_last_poll_timestamp_seconds" in exposition.page()
+    assert b"\ngeowatch_up 0\n" in b"".join(exposition.packed_page())
+    assert b"spatial_" not in b"".join(exposition.packed_page())
+    assert b"geowatch_last_poll_timestamp_seconds" in b"".join(exposition.packed_page())
     assert not simulation.monitor.fresh
 
 

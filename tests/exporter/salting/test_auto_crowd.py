@@ -26,7 +26,7 @@ def test_a_crowd_is_followed_through_three_places_in_order(kafka, name, start_ex
         adoption = get("adoption")
         if adoption["auto"]["state"] == "stopped":
             # On a machine that stalls, a change does miss its predicted time. It must still land as planned.
-            assert "planned partitions" not in adoption["auto"]["summary"]
+            assert "is still behind" in adoption["auto"]["summary"]
             exporter.request("POST", f"/api/v1/topics/{name}/auto", {"enabled": True})
         entries = [row["entry"] for row in adoption["entries"] if row["state"] == "full"]
         divided = [entry["cell"] for entry in entries if len(entry["salts"]) > 1]

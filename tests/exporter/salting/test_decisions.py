@@ -12,7 +12,7 @@ from exporter.salting.history import undo_target
 from exporter.salting.locate import keys_at
 from exporter.salting.plans import Plans
 from exporter.salting.results import Results
-from exporter.sampling.cells import TrafficView
+from exporter.sampling.cells import TrafficView, attribute_topic
 from geowatch.analysis.key_source import key_source
 from geowatch.analysis.planning.advice import VALIDATOR_LATE
 from geowatch.analysis.planning.backlog import GroupBacklog
@@ -184,8 +184,8 @@ async def test_nothing_is_planned_while_a_handover_holds_events():
 async def test_a_plan_warns_while_the_validator_is_behind_on_its_input():
     records = routed(CROWD)
     plans, view = planning(records, validator=REKEY)
-    for lag, warned in ((0, False), (500, True)):
-        _, source = planning(records, late_group(records, lag, group="geowatch-validator"))
+    for lag, verdict, warned in ((0, "healthy", False), (500, "behind", True), (500, "stalled", True)):
+        _, source = planning(records, late_group(records, lag, group="geowatch-validator", verdict=verdict))
         plans._sampling.view = {"raw": source}.get
         plan = await plans.best(view, EMPTY, PlanQuery())
         assert (VALIDATOR_LATE in plan.advice) == warned
@@ -258,3 +258,30 @@ def test_the_recovery_is_timed_until_no_group_is_late_and_nothing_is_held():
         ("events out of order", "-", "100"),
     ]
     assert not Results(start + timedelta(seconds=1)).is_open(salted)
+
+
+def test_a_stalled_group_and_a_stopped_one_that_is_protected_count_as_stuck():
+    records = routed(CROWD)
+    verdicts = {"late": "behind", "hung": "stalled", "retired": "stopped", "awaited": "stopped"}
+    groups = [late_group(records, group=name, verdict=verdict) for name, verdict in verdicts.items()]
+    plans, view = planning(records, *groups, validator=REKEY, protect=["awaited"])
+    assert plans.stuck_groups(view.watched) == ["hung", "awaited"]
+
+
+def test_auto_salt_does_not_act_where_it_cannot_see_the_handover():
+    rekeyed = moved(1, topic="t", handover="ordered")
+    assert "[validator]" in planning(routed(CROWD))[0].why_not_automatic(rekeyed)
+    plans, _ = planning(routed(CROWD), validator=REKEY, handover=None)
+    assert plans.why_not_automatic(rekeyed) is None and plans.is_handing_over(rekeyed)
+
+
+@pytest.mark.parametrize("configured", [None, "crc32"])
+def test_under_rekey_the_salted_keys_do_not_hide_the_producers_partitioner(configured):
+    pairs = zip(
+        routed(CROWD, mix={"crc32": 1}), routed(CROWD, salting_hot(partitioner="murmur2")), strict=True
+    )
+    records = [new if new[1].key != old[1].key else old for old, new in pairs]
+    _, view = planning(records, partitioner=configured)
+    view.watched.epoch = 0
+    contents = SimpleNamespace(sample=lambda: view.traffic.sample)
+    assert attribute_topic(view.watched, contents, Places(), 5, rekeyed=True).traffic.mix == {"crc32": 1}
