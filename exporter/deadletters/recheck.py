@@ -44,6 +44,8 @@ class Checked(NamedTuple):
     status: Status
     reason: str | None = None
     """Why the event is invalid or unrepairable."""
+    unmoved: ReplayRecord | None = None
+    """For an event that is still invalid after a repair has moved it: the same without the move."""
 
     @property
     def is_known_valid(self) -> bool:

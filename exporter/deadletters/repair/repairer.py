@@ -49,7 +49,8 @@ class Repairer:
             invalid = [index for index, result in enumerate(results) if not result.is_known_valid]
             moved = self._attempt([records[index] for index in invalid], repairs)
             for index, result in zip(invalid, moved, strict=True):
-                results[index] = result
+                unmoved = results[index].record if result.status == "invalid" else None
+                results[index] = result._replace(unmoved=unmoved)
         return results
 
     def _attempt(self, records: Sequence[ReplayRecord], repairs: Sequence[Repair]) -> list[Checked]:
@@ -100,8 +101,8 @@ class Repairer:
         )
         try:
             event = decoder.decode(value, headers)
-            if exact and value and decoder.describe(value, headers) is None:
-                event = _decode_exactly(value.removeprefix(codecs.BOM_UTF8))
+            if exact and value and (start := decoder.json_start(value, headers)) is not None:
+                event = _decode_exactly(value[start:].removeprefix(codecs.BOM_UTF8))
         except InvalidEvent as error:
             raise CannotRepair(error.failure.reason) from None
         except (ValueError, ArithmeticError):
@@ -117,9 +118,10 @@ class Repairer:
             record.event.headers,
         )
         try:
-            if value and decoder.describe(value, headers) is not None:
-                return decoder.encode(event, value, headers)
-            return _encode_exactly(event)
+            start = decoder.json_start(value, headers) if value else 0
+            if start is None:
+                return decoder.encode(event, value or b"", headers)
+            return (value or b"")[:start] + _encode_exactly(event)
         except InvalidEvent as error:
             raise CannotRepair(error.failure.reason) from None
         except UnicodeError:

@@ -112,7 +112,8 @@ class Triage:
             if result.status == "unrepairable":
                 report.count_unrepairable(result.reason)
             elif result.status == "valid" or request.include_failing:
-                sendable.append(result.record)
+                # Nothing shows that a move was right if the event still fails, and it cannot be taken back.
+                sendable.append(result.unmoved or result.record)
             else:
                 report.skipped[Skip.STILL_FAILING if result.status == "invalid" else Skip.UNCHECKED] += 1
             if request.dry_run:

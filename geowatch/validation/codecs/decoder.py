@@ -17,7 +17,7 @@ from geowatch.config.registry import RegistrySettings
 from geowatch.config.rules import PARSE, RuleSettings, schema_format
 from geowatch.errors import BadInput
 from geowatch.validation.codecs.codec import FORMAT_NAMES, Codec, load_format
-from geowatch.validation.codecs.json import PLAIN_JSON, check_size
+from geowatch.validation.codecs.json import PLAIN_JSON, JsonCodec, check_size
 from geowatch.validation.codecs.registry import Registry, SchemaId
 from geowatch.validation.rules import InvalidEvent
 
@@ -84,6 +84,11 @@ class Decoder:
         """Encode a changed copy of a record's event, with the schema and the framing of that record."""
         codec, start, _ = self._frame(check_size(value, self.settings), headers)
         return value[:start] + codec.encode(event, value[start:], self.settings)
+
+    def json_start(self, value: bytes, headers: Headers | None = None) -> int | None:
+        """Return where a record's JSON starts, after any framing. Return None for a binary format."""
+        codec, start, _ = self._frame(check_size(value, self.settings), headers)
+        return start if isinstance(codec, JsonCodec) else None
 
     def describe(self, value: bytes | None, headers: Headers | None = None) -> str | None:
         """Name a record's format and schema, or return None for plain JSON."""

@@ -98,6 +98,7 @@ class Registry:
         self._schemas: dict[SchemaId, RegisteredSchema] = {}
         self._unknown: OrderedDict[SchemaId, float] = OrderedDict()
         """When the registry last said that it has no schema with each id."""
+        self._to_recheck: OrderedDict[SchemaId, None] = OrderedDict()
         self._allowance, self._allowance_at = float(UNKNOWN_BURST), time.monotonic()
         self._recheck_at = self._retry_at = 0.0
         self._problem = ""
@@ -120,21 +121,24 @@ class Registry:
         if isinstance(schema_id, int) and schema_id > _MAX_ID:
             return None
         with self._lock:
-            if schema_id not in self._schemas and self._needs_request(schema_id):
+            if schema_id in self._unknown:
+                self._recheck(schema_id)
+            elif schema_id not in self._schemas:
+                self._check_allowance()
                 self._look_up(schema_id)
             return self._schemas.get(schema_id)
 
-    def _needs_request(self, schema_id: SchemaId) -> bool:
+    def _recheck(self, schema_id: SchemaId) -> None:
+        """Ask again for one unknown id. They take turns, so that a wrong id cannot hide a new schema."""
         now = time.monotonic()
-        if schema_id in self._unknown and now < max(
-            self._unknown[schema_id] + RECHECK_SECONDS, self._recheck_at
-        ):
-            return False
-        if now < self._retry_at:
-            raise Unavailable(self._problem)
-        if schema_id in self._unknown:
+        if now >= self._unknown[schema_id] + RECHECK_SECONDS:
+            self._to_recheck.setdefault(schema_id)
+        if self._to_recheck and now >= self._recheck_at:
             self._recheck_at = now + RECHECK_SECONDS
-            return True
+            self._look_up(self._to_recheck.popitem(last=False)[0])
+
+    def _check_allowance(self) -> None:
+        now = time.monotonic()
         earned = (now - self._allowance_at) * UNKNOWN_PER_SECOND
         self._allowance, self._allowance_at = min(UNKNOWN_BURST, self._allowance + earned), now
         if self._allowance < 1:
@@ -142,9 +146,10 @@ class Registry:
                 f"Many records name schemas that the registry does not have. To protect it, only "
                 f"{UNKNOWN_PER_SECOND} such ids are looked up each second. Find the producer that sends them."
             )
-        return True
 
     def _look_up(self, schema_id: SchemaId) -> None:
+        if time.monotonic() < self._retry_at:
+            raise Unavailable(self._problem)
         was_unknown = self._unknown.pop(schema_id, None) is not None
         try:
             if answer := self._get_by_id(schema_id):
@@ -159,7 +164,7 @@ class Registry:
         self._allowance -= not was_unknown
         self._unknown[schema_id] = time.monotonic()
         if len(self._unknown) > MAX_UNKNOWN_IDS:
-            self._unknown.popitem(last=False)
+            self._to_recheck.pop(self._unknown.popitem(last=False)[0], None)
 
     def _get_by_id(self, schema_id: SchemaId) -> _Answer | None:
         by_guid = isinstance(schema_id, UUID)

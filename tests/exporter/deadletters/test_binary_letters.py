@@ -102,3 +102,14 @@ async def test_a_registry_that_is_down_is_named_and_nothing_is_skipped(scene, br
             await pass_through(harness.admin, scene.dlq, ReplayRequest(), "cat")
         job = await harness.replay()
         assert (job.state, job.sent, job.skipped, "registry" in job.error) == ("failed", 0, {}, True)
+
+
+async def test_a_repair_of_framed_json_keeps_every_digit_of_other_numbers(scene, broker, registry):
+    prefix = registry.add("{}", "JSON")
+    text = b'{"event_id":"e0","lng":%s,"lat":%s,"fare":12345678901234567.89}'
+    await broker.write(scene.dlq, [scene.letter(0, value=prefix + text % (b"50.5", b"10.5"))])
+    async with scene.harness(registry=registry, **RULES) as harness:
+        assert (await harness.replay(repairs=parse_repairs("swap_axes"))).repaired == 1
+    assert [found.value for _, found in await contents(broker, scene.raw)] == [
+        prefix + text % (b"10.5", b"50.5")
+    ]

@@ -198,3 +198,12 @@ async def test_the_first_release_can_read_the_new_ledger(scene, broker):
         [b"claim", b"sent", b"dismissed"], 1
     )
     assert msgspec.json.decode(values[b"sent"], type=ReleasedSent).letters[0][:3] == (scene.raw, 0, "0")
+
+
+@on_one_broker
+async def test_an_event_that_still_fails_is_sent_without_the_move(scene, broker):
+    value = changed(0, without=["event_id"], geometry=HERE)
+    await broker.write(scene.dlq, [scene.letter(0, value=value)])
+    async with scene.harness() as harness:
+        assert (await harness.replay(repairs=SWAP, include_failing=True)).sent == 1
+    assert [record.value for _, record in await contents(broker, scene.raw)] == [value]

@@ -304,3 +304,13 @@ def test_a_missing_extra_gives_its_install_command(registry, tmp_path, monkeypat
     (tmp_path / file).touch()
     with pytest.raises(BadInput, match=command):
         Decoder(RuleSettings(schema_file=tmp_path / file))
+
+
+def test_a_wrong_id_does_not_hide_a_schema_that_is_registered_late(registry, clock):
+    checker, batch = checker_for(registry), [framed(999), framed(1)]
+    assert all(checker.check(batch).failures)
+    registry.add(POSITION)
+    for _ in range(2):
+        clock.now += client.RECHECK_SECONDS
+        wrong, late = checker.check(batch).failures
+    assert wrong and not late
