@@ -38,6 +38,8 @@ metadata:
 spec:
   serviceName: geowatch
   replicas: 1
+  # Otherwise a pod that cannot reach its broker would never be replaced by a corrected one.
+  podManagementPolicy: Parallel
   selector:
     matchLabels:
       app.kubernetes.io/name: geowatch

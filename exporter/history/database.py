@@ -6,10 +6,14 @@ No fault of the file or the disk leaves this module as anything but `Unavailable
 import asyncio
 import logging
 import sqlite3
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
+
+import msgspec
+from pydantic import ValidationError
 
 from geowatch.errors import Unavailable
 
@@ -42,6 +46,8 @@ COMMIT;
 """
 
 _DAMAGED = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
+_UNREADABLE_ROW = (ValidationError, msgspec.DecodeError, zlib.error)
+"""SQLite does not notice damage inside a value."""
 
 Result = TypeVar("Result")
 
@@ -79,6 +85,11 @@ class Database:
             connection = self._connection or self._connect()
             with connection:
                 return work(connection)
+        except _UNREADABLE_ROW as error:
+            if isinstance(error, ValidationError) and error.errors()[0]["type"] != "json_invalid":
+                raise
+            self._set_aside()
+            raise Unavailable(f"The history in {self.path or 'memory'} has a damaged row.") from None
         except (sqlite3.Error, OSError) as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
                 self._set_aside()

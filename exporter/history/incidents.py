@@ -181,15 +181,20 @@ def _events_around(
 def read_events(
     db: sqlite3.Connection, topic: str | None, group: str | None, start: float, end: float
 ) -> list[IncidentEvent]:
+    """Of more than `MAX_EVENTS`, only the first and the last are read."""
+    chosen = "SELECT rowid FROM events WHERE topic IS ?1 AND consumer_group IS ?2 AND at BETWEEN ?3 AND ?4"
     query = (
         "SELECT at, kind, text, who, why, results FROM events "
-        "WHERE topic IS ? AND consumer_group IS ? AND at BETWEEN ? AND ? ORDER BY at"
+        f"WHERE rowid IN ({chosen} ORDER BY at LIMIT ?5) OR rowid IN ({chosen} ORDER BY at DESC LIMIT ?5) "
+        "ORDER BY at, rowid"
     )
     return [
         IncidentEvent(
             at=moment(at), kind=kind, text=text, who=who, why=why, results=_RESULTS.validate_json(results)
         )
-        for at, kind, text, who, why, results in db.execute(query, (topic, group, start, end))
+        for at, kind, text, who, why, results in db.execute(
+            query, (topic, group, start, end, MAX_EVENTS // 2)
+        )
     ]
 
 

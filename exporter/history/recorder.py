@@ -17,6 +17,7 @@ from geowatch.api.salting import Adoption
 from geowatch.api.state import State
 from geowatch.config.daemon import HistorySettings
 from geowatch.keys.salted import SaltedSet
+from geowatch.keys.stored import StoredSet
 from geowatch.text import counted
 
 POLLS_PER_POINT = 3
@@ -26,6 +27,7 @@ _MEASURED_SECONDS = 600
 _DETAILED_AFTER_START = 3600
 _CELL_SECONDS = 300
 _PRUNE_SECONDS = 600
+_MAX_MISSED_VERSIONS = 20
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Observation:
     salted: Mapping[str, SaltedSet] = field(default_factory=dict)
     adoptions: Sequence[Adoption] = ()
     jobs: Sequence[Job] = ()
+    stored_sets: Mapping[str, Sequence[StoredSet]] = field(default_factory=dict)
+    """The versions of each set that has changed since the last recorded poll, newest first."""
 
 
 class Recorder:
@@ -52,6 +56,9 @@ class Recorder:
         self._detailed_until: dict[str, float] = {}
         self._maps = MapRecorder()
         self._last_point = self._last_cells = self._last_prune = 0.0
+
+    def has_recorded(self, salted: SaltedSet) -> bool:
+        return (known := self._versions.get(salted.topic)) is not None and known.version == salted.version
 
     def record(self, db: sqlite3.Connection, seen: Observation, now: float) -> None:
         """Deleting comes first, so that a full disk gets some room."""
@@ -67,7 +74,9 @@ class Recorder:
         if seen.state.broker.up:
             self._record_poll(db, seen, retention)
         db.commit()
-        self._started, self._said, self._versions = None, said, dict(seen.salted)
+        self._started, self._said = None, said
+        if seen.state.broker.up:
+            self._versions = dict(seen.salted)
 
     def _record_poll(self, db: sqlite3.Connection, seen: Observation, retention: float) -> None:
         state, at = seen.state, seen.state.generated_at.timestamp()
@@ -120,28 +129,37 @@ class Recorder:
         for topic, salted in seen.salted.items():
             if not salted.version:
                 continue
-            when, before = salted.when.timestamp() if salted.when else at, self._versions.get(topic)
+            before = self._versions.get(topic)
+            for missed in _between(before, salted, seen.stored_sets.get(topic, ())):
+                yield _change_event(missed, before, at)
+                before = missed
+            when = salted.when.timestamp() if salted.when else at
             is_measured = at - when < _MEASURED_SECONDS or topic in in_trouble
-            if is_measured or before is None or before.version != salted.version:
+            if is_measured or not self.has_recorded(salted):
                 self._keep_detail(topic, when + _MEASURED_SECONDS)
-                adoption = adoptions.get(topic)
-                results = (
-                    _results(adoption)
-                    if is_measured and adoption and adoption.version == salted.version
-                    else []
-                )
-                identity = f"change/{topic}/{salted.version}/{salted.when}"
-                yield NewEvent(
-                    when,
-                    "change",
-                    _describe(salted, before),
-                    topic,
-                    None,
-                    salted.who,
-                    salted.why,
-                    results,
-                    identity,
-                )
+                event, adoption = _change_event(salted, before, at), adoptions.get(topic)
+                if is_measured and adoption and adoption.version == salted.version:
+                    event = event._replace(results=_results(adoption))
+                yield event
+
+
+def _between(before: SaltedSet | None, newest: SaltedSet, stored: Sequence[StoredSet]) -> Iterator[SaltedSet]:
+    """Yield the versions that no poll saw, oldest first: those of quick changes, or from before the start."""
+    first = max(before.version if before else 0, newest.version - _MAX_MISSED_VERSIONS)
+    missed = (record for record in reversed(stored) if first < (record.version or 0) < newest.version)
+    return filter(None, map(StoredSet.parse, missed))
+
+
+def _change_event(salted: SaltedSet, before: SaltedSet | None, now: float) -> NewEvent:
+    return NewEvent(
+        salted.when.timestamp() if salted.when else now,
+        "change",
+        _describe(salted, before),
+        salted.topic,
+        who=salted.who,
+        why=salted.why,
+        identity=f"change/{salted.topic}/{salted.version}/{salted.when}",
+    )
 
 
 def _describe(salted: SaltedSet, before: SaltedSet | None) -> str:

@@ -127,13 +127,16 @@ class HistoryService(Service):
         def cells(topic: str, limit: int) -> Cells:
             return cells_of(views[topic], limit) if topic in views else Cells(topic=topic, cells=[])
 
+        sets = {name: salted for name in snapshot.topics if (salted := self._salting.known(name))}
+        changed = [name for name, salted in sets.items() if not self._recorder.has_recorded(salted)]
         return Observation(
             snapshot.outline,
             {name: watched.report.partitions.rate for name, watched in snapshot.topics.items()},
             cells,
-            {name: salted for name in snapshot.topics if (salted := self._salting.known(name))},
+            sets,
             self._salting.adoptions,
             self._dead_letters.jobs,
+            {name: self._salting.versions(name) for name in changed},
         )
 
     @property

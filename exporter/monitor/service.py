@@ -186,6 +186,7 @@ class Monitor(Service):
             await asyncio.sleep(0)
         outline = State(
             generated_at=datetime.fromtimestamp(poll.wall_time, UTC),
+            cluster=config.name,
             interval=config.monitor.interval,
             broker=self._broker_state(),
             notes=poll.notes,
@@ -219,7 +220,11 @@ class Monitor(Service):
         if self.snapshot is not None:
             return replace(self.snapshot, outline=self.snapshot.outline.model_copy(update={"broker": broker}))
         outline = State(
-            generated_at=datetime.now(UTC), interval=self.config.monitor.interval, broker=broker, topics=[]
+            generated_at=datetime.now(UTC),
+            cluster=self.config.name,
+            interval=self.config.monitor.interval,
+            broker=broker,
+            topics=[],
         )
         return Snapshot(time.monotonic(), outline, {}, {})
 

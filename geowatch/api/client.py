@@ -23,7 +23,7 @@ from geowatch.api.salting import (
 from geowatch.api.state import History, State
 from geowatch.api.transport import Transport
 from geowatch.api.validator import Refresh, ValidatorState
-from geowatch.errors import BadInput
+from geowatch.errors import BadInput, Conflict
 from geowatch.keys.salted import HandoverMode, Require
 
 
@@ -35,7 +35,9 @@ class Client(Transport):
     async def whoami(self) -> Identity:
         """Also ties this client to the exporter's cluster, if that has a name."""
         identity = await self.call(Identity, "GET", "/whoami")
-        self.cluster = self.cluster or identity.cluster
+        if self.cluster not in (None, identity.cluster):  # An older exporter does not check the name itself.
+            raise Conflict(f"{self.endpoint.url} is not the exporter of {self.cluster}: check the URL.")
+        self.cluster = identity.cluster
         return identity
 
     async def state(

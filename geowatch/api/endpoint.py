@@ -53,6 +53,8 @@ def find_endpoint(
     if not url:
         context = context or os.environ.get("GEOWATCH_CONTEXT")
         context = context or (None if os.environ.get("GEOWATCH_URL") else saved.context)
+    if context and url == "":
+        raise BadInput(f"--url is empty. To use the context {printable(context, 40)}, leave it out.")
     if context:
         return _from_context(saved, context, token_file)
     address = _normalize_url(url or os.environ.get("GEOWATCH_URL") or saved.url)

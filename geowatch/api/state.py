@@ -256,6 +256,8 @@ class State(Reply):
     """When the topics were last polled. It does not advance while the broker is down."""
     age_seconds: float = 0
     """The time from `generated_at` to this response, by the exporter's clock."""
+    cluster: str | None = None
+    """The config's `name`."""
     interval: float
     broker: BrokerState
     notes: list[str] = []

@@ -90,9 +90,12 @@ class Transport:
         return self._session
 
     def _why_unreachable(self, method: str, error: Exception) -> str:
-        url = self.endpoint.url
+        url, context = self.endpoint.url, self.endpoint.context
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            return f"The certificate of {url} is not trusted: name its CA in GEOWATCH_CA_FILE."
+            setting = f"the ca_file of the context {context}" if context else "GEOWATCH_CA_FILE"
+            return f"The certificate of {url} is not trusted: name its CA in {setting}."
+        if isinstance(error, aiohttp.ClientConnectorError) and context:
+            return f"No exporter answers at {url}: start one, or correct the context {context}."
         if isinstance(error, aiohttp.ClientConnectorError):
             return (
                 f"No exporter answers at {url}: start one, name another with --url, or try `geowatch demo`."

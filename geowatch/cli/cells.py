@@ -3,9 +3,8 @@
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -148,9 +147,8 @@ def _lags(destination: "Destination") -> str | None:
     return ", ".join(f"{group} {UNKNOWN if lag is None else f'{lag:,}'}" for group, lag in lags) or None
 
 
-class Format(StrEnum):
-    html = "html"
-    geojson = "geojson"
+Format = Literal["html", "geojson", "svg"]
+_FORMAT_BY_SUFFIX: dict[str, Format] = {".geojson": "geojson", ".json": "geojson", ".svg": "svg"}
 
 
 @map_app.command(epilog="Example: geowatch map --topic spatial.validated --output hot-cells.html")
@@ -170,15 +168,15 @@ def export_map(
     url: options.Url = None,
     token_file: options.TokenFile = None,
 ) -> None:
-    """Write the hot cells as a web page or as GeoJSON."""
+    """Write the hot cells as a web page, GeoJSON or an SVG picture."""
     from geowatch.api.export import new_file, unused_path
 
-    by_ending = Format.geojson if output and output.suffix.lower() in (".geojson", ".json") else Format.html
-    kind = (format or by_ending).value
+    by_ending = _FORMAT_BY_SUFFIX.get(output.suffix.lower() if output else "", "html")
+    kind = format or by_ending
 
     async def fetch(client: "Client") -> tuple[str, bytes]:
         name = await options.choose_topic(client, topic)
-        return name, await client.map(name, "html" if kind == "html" else "geojson")
+        return name, await client.map(name, kind)
 
     name, content = options.with_client(url, token_file, fetch)
     if output == Path("-"):

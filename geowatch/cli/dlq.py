@@ -149,7 +149,7 @@ def replay(
     body = options.request(ReplayRequest, rate=rate, why=why, repairs=repairs, **chosen, **flags)
     raise typer.Exit(
         options.with_client(
-            url, token_file, lambda client: work.replay(client, topic, body, command, as_json)
+            url, token_file, lambda client: work.replay(client, topic, body, command, as_json), changes=True
         )
     )
 
@@ -179,7 +179,9 @@ def dismiss(
     chosen = _chosen(letters, (rule, since, until, key, text), everything=everything, dry_run=dry_run)
     body = options.request(DismissRequest, dry_run=dry_run, why=why, **chosen)
     raise typer.Exit(
-        options.with_client(url, token_file, lambda client: work.dismiss(client, topic, body, as_json))
+        options.with_client(
+            url, token_file, lambda client: work.dismiss(client, topic, body, as_json), changes=True
+        )
     )
 
 

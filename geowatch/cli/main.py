@@ -77,7 +77,7 @@ def geowatch(
 ) -> None:
     """Find the place that overloads a partition, and fix it. With no command, open the dashboard."""
     given = {"url": url, "token_file": token_file, "context": context_name}
-    options.global_flags = {name: str(value) for name, value in given.items() if value}
+    options.global_flags = {name: str(value) for name, value in given.items() if value is not None}
     if context.invoked_subcommand is not None:
         if read_only:
             raise BadInput("--read-only is for the dashboard: to limit commands, use a read-only token.")

@@ -1,5 +1,7 @@
 """The options that several commands share, and helpers that parse them."""
 
+import shlex
+import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -7,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from geowatch.errors import BadInput, NotFound, Unavailable
+from geowatch.text import printable
 
 if TYPE_CHECKING:
     from geowatch.api.client import Client
@@ -71,22 +74,40 @@ def endpoint(url: str | None, token_file: Path | None) -> "Endpoint":
 
     file = token_file or global_flags.get("token_file")
     return find_endpoint(
-        url or global_flags.get("url"), Path(file) if file else None, global_flags.get("context")
+        url or global_flags.get("url", url), Path(file) if file else None, global_flags.get("context")
     )
 
 
 def with_client(
-    url: str | None, token_file: Path | None, work: "Callable[[Client], Awaitable[Result]]"
+    url: str | None,
+    token_file: Path | None,
+    work: "Callable[[Client], Awaitable[Result]]",
+    *,
+    changes: bool = False,
 ) -> Result:
+    """Run `work`. With `changes`, first check which cluster answers, and name it on standard error."""
     import asyncio
 
     from geowatch.api.client import Client
 
     async def run() -> Result:
         async with Client(endpoint(url, token_file)) as client:
+            if changes and (cluster := (await client.whoami()).cluster or client.endpoint.context):
+                print(f"Cluster: {printable(cluster, 80)}", file=sys.stderr)
             return await work(client)
 
     return asyncio.run(run())
+
+
+def program(client: "Client", url: str | None) -> str:
+    """Return the start of a command that reaches the same exporter, for hints that the user may paste."""
+    if context := client.endpoint.context:
+        return shlex.join(["geowatch", "--context", context])
+    return (
+        shlex.join(["geowatch", "--url", client.endpoint.url])
+        if url or global_flags.get("url")
+        else "geowatch"
+    )
 
 
 async def validator_of(client: "Client") -> "ValidatorState | None":

@@ -83,9 +83,9 @@ def plan(
         name = await topic_to_salt(client, topic or (reviewed.topic if reviewed else None))
         chosen = reviewed or await client.plan(name, require, handover, balance)
         salted = await client.apply(name, chosen, why) if apply else None
-        show_outcome(chosen, salted, as_json, "add --apply to do it")
+        show_outcome(chosen, salted, as_json, "add --apply to do it", options.program(client, url))
 
-    options.with_client(url, token_file, work)
+    options.with_client(url, token_file, work, changes=apply)
 
 
 def _read_plan(path: Path) -> "Plan":
@@ -140,9 +140,7 @@ def add(
     crowd = _crowd(at, ring, rate, until)
     promote = dict.fromkeys(cells or (), promotion)
     proposal = options.request(Proposal, promote=promote, crowd=crowd, handover=handover)
-    options.with_client(
-        url, token_file, lambda client: _change(client, topic, proposal, why, dry_run, as_json)
-    )
+    _change(url, token_file, topic, proposal, why, dry_run, as_json)
 
 
 @salt_app.command(epilog='Example: geowatch salt remove 872a100d2ffffff --why "the concert is over"')
@@ -160,9 +158,7 @@ def remove(
     from geowatch.api.salting import Proposal
 
     proposal = options.request(Proposal, demote=cells, handover=handover)
-    options.with_client(
-        url, token_file, lambda client: _change(client, topic, proposal, why, dry_run, as_json)
-    )
+    _change(url, token_file, topic, proposal, why, dry_run, as_json)
 
 
 @salt_app.command(epilog="Example: geowatch salt undo --dry-run")
@@ -179,9 +175,7 @@ def undo(
     from geowatch.api.salting import Proposal
 
     proposal = Proposal(undo=True, handover=handover)
-    options.with_client(
-        url, token_file, lambda client: _change(client, topic, proposal, why, dry_run, as_json)
-    )
+    _change(url, token_file, topic, proposal, why, dry_run, as_json)
 
 
 @salt_app.command("list", epilog="Example: geowatch salt list --topic spatial.validated")
@@ -230,30 +224,39 @@ def auto(
         switch = AutoSwitch(enabled=state == "on", why=why)
         return await client.switch_auto(await salted_topic(client, topic), switch)
 
-    status = options.with_client(url, token_file, work)
+    status = options.with_client(url, token_file, work, changes=True)
     if as_json:
         print_json(status)
     else:
         say(status.summary)
 
 
-async def _change(
-    client: "Client", topic: str | None, proposal: "Proposal", why: str | None, dry_run: bool, as_json: bool
+def _change(
+    url: str | None,
+    token_file: Path | None,
+    topic: str | None,
+    proposal: "Proposal",
+    why: str | None,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     from geowatch.api.salting import Undo
 
-    choose = salted_topic if proposal.undo or proposal.demote else topic_to_salt
-    name = await choose(client, topic)
-    plan = await client.preview(name, proposal)
-    if dry_run:
-        salted = None
-    elif proposal.undo:
-        salted = await client.undo(
-            name, Undo(base_version=plan.base_version, handover=plan.handover, why=why)
-        )
-    else:
-        salted = await client.apply(name, plan, why)
-    show_outcome(plan, salted, as_json, "leave out --dry-run to do it", undone=proposal.undo)
+    async def work(client: "Client") -> None:
+        choose = salted_topic if proposal.undo or proposal.demote else topic_to_salt
+        name = await choose(client, topic)
+        plan = await client.preview(name, proposal)
+        if dry_run:
+            salted = None
+        elif proposal.undo:
+            undo = Undo(base_version=plan.base_version, handover=plan.handover, why=why)
+            salted = await client.undo(name, undo)
+        else:
+            salted = await client.apply(name, plan, why)
+        program = None if proposal.undo else options.program(client, url)
+        show_outcome(plan, salted, as_json, "leave out --dry-run to do it", program)
+
+    options.with_client(url, token_file, work, changes=True)
 
 
 def parse_until(text: str, now: datetime) -> datetime:

@@ -16,17 +16,20 @@ _SALTS_SHOWN = 8
 
 
 def show_outcome(
-    plan: "Plan", salted: "Salted | None", as_json: bool, how_to_apply: str, *, undone: bool = False
+    plan: "Plan", salted: "Salted | None", as_json: bool, how_to_apply: str, program: str | None
 ) -> None:
-    """Print a plan and its result. `salted` is the new set, or None if the plan was not applied."""
+    """Print a plan and its result. `salted` is the new set, or None if the plan was not applied.
+
+    `program` starts the commands in the hint on what to do next. With None, there is no such hint.
+    """
     if as_json:
         print_json(salted or plan)
         return
     _show_plan(plan)
     if salted is not None and salted.version != plan.base_version:
         say(f"\nStored as version {salted.version}, with {counted(len(salted.entries), 'salted cell')}.")
-        if not undone:
-            say("`geowatch salt list` shows whether it is followed; `geowatch salt undo` reverts it.")
+        if program:
+            say(f"`{program} salt list` shows whether it is followed; `{program} salt undo` reverts it.")
     elif plan.changes or plan.removals:
         say(f"\nNothing was changed: {how_to_apply}.")
 

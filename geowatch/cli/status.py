@@ -144,6 +144,8 @@ def _is_selected(pipeline: Pipeline, topic: str | None, group: str | None) -> bo
 
 
 def _print_state(state: State, *, partitions: bool, all_evidence: bool) -> None:
+    if state.cluster:
+        say(f"Cluster: {_plain(state.cluster)}")
     if not state.broker.up and state.topics:
         say(f"The figures below are {duration(state.age_seconds)} old.")
     for note in state.notes:

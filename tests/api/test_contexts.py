@@ -3,9 +3,10 @@
 import pytest
 
 from geowatch.api.endpoint import Endpoint, find_endpoint
-from geowatch.api.salting import Undo
+from geowatch.api.salting import Proposal, Undo
 from geowatch.errors import BadInput, Conflict
 from tests.support.exporter import geowatch
+from tests.support.salting import CELL
 from tests.support.waiting import eventually
 
 
@@ -27,6 +28,8 @@ def test_a_context_has_only_its_own_token(client_toml, monkeypatch):
     assert find_endpoint("elsewhere:1") == Endpoint("http://elsewhere:1", "other")
     with pytest.raises(BadInput, match="no context asia: it has eu, us"):
         find_endpoint(context="asia")
+    with pytest.raises(BadInput, match="--url is empty"):
+        find_endpoint("")
 
 
 async def test_a_request_for_another_cluster_is_refused(redis, name, start_exporter, client_toml):
@@ -42,11 +45,18 @@ async def test_a_request_for_another_cluster_is_refused(redis, name, start_expor
     assert geowatch("--context", "eu", "salt", "history", env=env).returncode == 0
     wrong = geowatch("salt", "undo", "--topic", name, "--context", "us", env=env)
     assert wrong.returncode == 2 and "for cluster us, but this exporter watches eu" in wrong.stderr
+    added = geowatch("salt", "add", CELL, "--salts", "1", "--context", "eu", env=env)
+    assert added.stderr == "Cluster: eu\n" and "`geowatch --context eu salt undo`" in added.stdout
+    assert "\nCluster: eu\n" in geowatch("status", "--context", "eu", env=env).stdout
 
     async with exporter.client() as client:
+        plan = await client.preview(name, Proposal(demote=[CELL]))
         assert (await client.whoami()).cluster == "eu"
         exporter.write_config(f'name = "us"\n{stream}')
         exporter.reload()
         await eventually(lambda: exporter.get("/whoami")["cluster"] == "us")
         with pytest.raises(Conflict, match="for cluster eu"):
             await client.undo(name, Undo())
+    async with exporter.client() as client:
+        with pytest.raises(Conflict, match="This plan is for cluster eu"):
+            await client.apply(name, plan)

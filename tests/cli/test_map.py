@@ -29,3 +29,6 @@ async def test_maps_are_written_by_their_extension_and_replace_no_file_without_f
     assert [feature["properties"]["cell"] for feature in json.loads(file.read_text())["features"]] == [
         CELLS[0]
     ]
+
+    assert exporter.cli("map", "-o", tmp_path / "cells.svg").returncode == 0
+    assert (tmp_path / "cells.svg").read_text().startswith("<svg")

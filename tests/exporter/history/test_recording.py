@@ -14,6 +14,7 @@ from exporter.history.recorder import Recorder
 from exporter.history.service import read_report
 from geowatch.config.daemon import HistorySettings
 from geowatch.keys.salted import Entry, SaltedSet
+from geowatch.keys.stored import StoredSet, encode
 from geowatch.reports.render import render_html, render_markdown
 from tests.support.history import MIDTOWN, START, cells_around, connect, poll
 
@@ -183,3 +184,33 @@ async def test_a_full_disk_costs_only_the_polls_of_that_time(tmp_path):
     assert await database.write(add_poll(40, "healthy"))
     (incident,) = await database.read(lambda db: read_incidents(db, START + 50, 10))
     assert incident.verdict == "skewed" and incident.ended_at
+
+
+async def test_a_damaged_row_is_reported_as_a_damaged_file_is(tmp_path):
+    database, recorder = Database(tmp_path / "history"), Recorder(HistorySettings(), START)
+    add_change = partial(recorder.record, seen=poll(125, salted=salted()), now=START + 125)
+    assert await database.write(add_change)
+    await database.write(lambda db: db.execute("UPDATE events SET results = '[{'"))
+    assert not await database.write(add_change)
+    assert "damaged" in database.problem
+    assert await database.write(add_change)
+
+
+def test_changes_between_two_polls_are_all_recorded():
+    first = salted()["t"]
+    second, third = (first.model_copy(update={"version": n, "why": f"reason {n}"}) for n in (2, 3))
+    stored = [StoredSet.read(n, *encode(version)) for n, version in enumerate([third, second, first])]
+    polls = [
+        poll(125, "skewed", salted={"t": first}),
+        poll(130, "skewed", salted={"t": third}, stored_sets={"t": stored}),
+    ]
+    (incident,) = record(connect(), polls)
+    reasons = [event.why for event in incident.events if event.kind == "change"]
+    assert reasons == ["A crowd", "reason 2", "reason 3"]
+
+
+def test_of_many_events_an_incident_shows_the_first_and_the_last():
+    polls = [poll(5 * n, ("behind", "draining")[n % 2], summary=f"Poll {n}.") for n in range(300)]
+    (incident,) = record(connect(), polls)
+    texts = [event.text for event in incident.events if event.kind == "verdict"]
+    assert (len(incident.events), texts[0], texts[-1]) == (200, "behind: Poll 0.", "draining: Poll 299.")

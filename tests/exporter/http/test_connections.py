@@ -14,6 +14,7 @@ import pytest
 from aiohttp import web
 
 from exporter.http import connections
+from exporter.http.packed import PackedBody, PackedResponse
 from exporter.http.server import Listener
 from geowatch.config.daemon import HttpSettings
 from tests.support.waiting import eventually, until
@@ -63,15 +64,19 @@ def test_half_sent_requests_harm_neither_health_nor_workers(redis, name, start_e
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shared", [True, False], ids=["one page", "a new page each time"])
-async def test_clients_that_do_not_read_take_bounded_memory(shared, monkeypatch):
+@pytest.mark.parametrize("kind", ["one page", "a new page each time", "a packed page"])
+async def test_clients_that_do_not_read_take_bounded_memory(kind, monkeypatch):
     monkeypatch.setattr(connections, "MAX_UNSENT_BYTES", 30 << 20)
     size, served = 10 << 20, []
-    page = b"x" * size
+    page, packed = b"x" * size, PackedBody()
+    for _ in range(40):
+        packed.append(b"x" * (size // 40))
 
     async def metrics(request):
         served.append(request.path)
-        return web.Response(body=page if shared else b"x" * size)
+        if kind == "a packed page":
+            return PackedResponse(packed, "text/plain")
+        return web.Response(body=page if kind == "one page" else b"x" * size)
 
     app = web.Application()
     app.router.add_get("/metrics", metrics)
