@@ -131,11 +131,15 @@ async def _processed(letter: ExportedLetter, command: str, *, force: bool) -> _L
 async def _run(command: str, value: bytes, name: str) -> bytes:
     """Return what the command prints for one value. Its errors go to the user's terminal."""
     pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_shell(command, stdin=pipe, stdout=pipe, process_group=0)
-    assert process.stdin is not None
-    assert process.stdout is not None
+    starting = asyncio.create_task(
+        asyncio.create_subprocess_shell(command, stdin=pipe, stdout=pipe, process_group=0)
+    )
     problem = None
     try:
+        # asyncio can wait for ever if it is cancelled while it connects a process's pipes.
+        process = await asyncio.shield(starting)
+        assert process.stdin is not None
+        assert process.stdout is not None
         async with asyncio.timeout(COMMAND_SECONDS):
             process.stdin.write(value)
             process.stdin.close()
@@ -149,6 +153,7 @@ async def _run(command: str, value: bytes, name: str) -> bytes:
     except TimeoutError:
         problem = f"did not end within {COMMAND_SECONDS} s"
     finally:
+        process = await starting
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
