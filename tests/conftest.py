@@ -1,4 +1,4 @@
-"""Fixtures for the real servers. Under CI, a test may skip only because the public data is absent."""
+"""Fixtures for the real servers. Under CI, a test may skip only without the public data or git history."""
 
 import os
 import uuid
@@ -6,7 +6,7 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.machine import NO_DATA
+from tests.support.machine import NO_DATA, NO_HISTORY
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -38,7 +38,7 @@ def pytest_make_collect_report():
 
 
 def _fail_if_skipped(report):
-    if UNDER_CI and report.skipped and NO_DATA not in str(report.longrepr):
+    if UNDER_CI and report.skipped and not any(why in str(report.longrepr) for why in (NO_DATA, NO_HISTORY)):
         report.outcome = "failed"
         report.longrepr = f"skipped under CI: {report.longrepr}"
     return report

@@ -21,6 +21,7 @@ from tests.support.exporter import Exporter
 from tests.support.kafka import Kafka, KafkaCluster
 from tests.support.machine import ROOT
 from tests.support.pipeline import Pipeline, store_salted
+from tests.support.release import released_exporter
 from tests.support.stage import consumer, producer
 from tests.support.waiting import eventually
 
@@ -88,7 +89,7 @@ def kafka_streams(exactly_once=False):
     return _rival(command, guarantee="exactly_once_v2" if exactly_once else "at_least_once")
 
 
-def geowatch(entries=None, **settings):
+def geowatch(entries=None, *, released=False, **settings):
     """A real exporter with one worker. `entries(topic)` gives a salted set to rekey by."""
 
     @contextlib.asynccontextmanager
@@ -97,7 +98,7 @@ def geowatch(entries=None, **settings):
             await store_salted(pipeline, tuple(entries(pipeline.output)))
         config = pipeline.config(areas=ZONES, area_id="OBJECTID", rekey=bool(entries), **settings)
         config = config.replace("interval = 0.5", "interval = 5").replace("sample = false", "")
-        exporter = Exporter(directory / pipeline.output, config).start()
+        exporter = (released_exporter if released else Exporter)(directory / pipeline.output, config).start()
         try:
             daemon = psutil.Process(exporter.process.pid)
             [worker] = await eventually(daemon.children, lambda: exporter.log)

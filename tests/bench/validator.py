@@ -4,7 +4,8 @@ Each contender works off the same backlog of taxi events on 12 partitions, and c
 zones. It is measured from outside, over the second half of the backlog, so that the JVM is warm. Outcomes are
 the end offsets of its two topics. CPU time is that of all its threads; for geowatch it is that of one worker
 and its daemon, which monitors and samples the output. Memory is the worker's peak resident size. The brokers'
-own CPU time is not counted.
+own CPU time is not counted. On Kafka the contenders take turns, and a figure is the median of three runs.
+Rekeying salts 60% of the events, with the ordered handover on and no change pending.
 
 The rival on Kafka is rivals/StreamsValidator.java: Jackson, JTS with indexed polygons, zstd, batches of
 512 KiB, one stream thread, the parallel collector and a commit every second.
@@ -16,10 +17,12 @@ span two zones, and geowatch does the extra work to accept them.
 
 import argparse
 import asyncio
+import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from tests.bench.contest import PARTITIONS, Contest, geowatch, kafka_streams, python_rival, start_kafka
+from tests.bench.contest import PARTITIONS, Contest, Speed, geowatch, kafka_streams, python_rival, start_kafka
 from tests.bench.taxis import Taxis, hexagon
 from tests.support.redis import RedisServer
 
@@ -52,18 +55,31 @@ def at_least(what, ours, theirs, ratio):
     verdict(f"{what}, at least {ratio:g}×", f"{ours / theirs:.2f}×", ours >= ratio * theirs)
 
 
+async def take_turns(contest, contenders, backlog, runs):
+    """Return each contender's medians."""
+    speeds = {name: [] for name in contenders}
+    for _ in range(runs):
+        for name, contender in contenders.items():
+            speeds[name].append(await contest.speed(contender, backlog))
+    return {name: Speed(*map(statistics.median, zip(*own, strict=True))) for name, own in speeds.items()}
+
+
 async def on_kafka(contest, quick):
-    events, seconds = (300_000, 1) if quick else (4_000_000, 4)
-    taxis, speeds, p99 = Taxis(), {}, {}
-    heading(f"Kafka, {events:,} points")
+    events, seconds, runs = (300_000, 1, 1) if quick else (4_000_000, 4, 3)
+    taxis = Taxis()
+    hot = partial(taxis.hot_entries, share=REKEYED_SHARE)
+    others = {
+        "geowatch, rekeying": geowatch(hot),
+        "the last release": geowatch(released=True),
+        "the last release, rekeying": geowatch(hot, released=True),
+    }
     async with contest.backlog(taxis, events) as backlog:
-        for name, contender in KAFKA.items():
-            speed = await contest.speed(contender, backlog)
-            if name.startswith("geowatch") or not quick:
-                p99[name] = await contest.p99(contender, taxis, seconds)
-            speeds[name] = row(name, speed, p99.get(name))
-        rekeying = geowatch(lambda topic: taxis.hot_entries(topic, REKEYED_SHARE))
-        rekeyed = row(f"geowatch, rekeying {REKEYED_SHARE:.0%}", await contest.speed(rekeying, backlog))
+        speeds = await take_turns(contest, KAFKA | others, backlog, runs)
+    modes = [name for name in KAFKA if name.startswith("geowatch")]
+    p99 = {name: await contest.p99(KAFKA[name], taxis, seconds) for name in (modes if quick else KAFKA)}
+    heading(f"Kafka, {events:,} points")
+    for name, speed in speeds.items():
+        row(name, speed, p99.get(name))
     if not quick:
         async with contest.backlog(taxis, events // 10) as backlog:
             row("geowatch, a tenth of the backlog", await contest.speed(KAFKA["geowatch"], backlog))
@@ -73,14 +89,19 @@ async def on_kafka(contest, quick):
                 row(name, await contest.speed(KAFKA[name], backlog))
 
     print("\nThe JVM is not warm in a quick run, so these ratios are too high." if quick else "")
-    streams, ours, streams_once, ours_once = (speed.per_cpu_second for speed in speeds.values())
-    at_least("per CPU-second against Kafka Streams", ours, streams, 1.75)
-    at_least("the same, both exactly once", ours_once, streams_once, 1.5)
-    at_least("per CPU-second with rekey against without", rekeyed.per_cpu_second, ours, 0.75)
-    modes = [name for name in KAFKA if name.startswith("geowatch")]
+    for ours, theirs, ratio in [
+        ("geowatch", "Kafka Streams", 1.75),
+        ("geowatch, exactly once", "Kafka Streams, exactly once", 1.5),
+        ("geowatch, rekeying", "geowatch", 0.75),
+        ("geowatch", "the last release", 1),
+        ("geowatch, rekeying", "the last release, rekeying", 0.95),
+    ]:
+        at_least(
+            f"{ours} against {theirs}", speeds[ours].per_cpu_second, speeds[theirs].per_cpu_second, ratio
+        )
     for name in modes:
         verdict(f"{name}: p99 under 250 ms", f"{p99[name]:.0f} ms", p99[name] < 250)
-    peak = max(rekeyed.megabytes, *(speeds[name].megabytes for name in modes))
+    peak = max(speed.megabytes for name, speed in speeds.items() if name.startswith("geowatch"))
     verdict(f"a worker under 300 MB on {events:,} events", f"{peak:.0f} MB", peak < 300)
 
 

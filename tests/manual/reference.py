@@ -241,6 +241,7 @@ def metric_row(family):
         [family] = text_string_to_metric_families(b"".join(family.text(family.rows)).decode())
     labels = {label for sample in family.samples for label in sample.labels}
     labels.update(getattr(family, "_labelnames", ()))
+    labels.update(["le"] * (family.type == "histogram"))
     name = family.name + "_total" * (family.type == "counter")
     return f"`{name}`", family.type.replace("unknown", "untyped"), code(sorted(labels)), family.documentation
 

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 CACHE = ROOT / ".cache"
 DATA = ROOT.parent / "shared" / "data"
 NO_DATA = "the public data is absent"
+NO_HISTORY = "this clone does not hold the last release"
 
 _PORTS = range(20000, 32000)
 

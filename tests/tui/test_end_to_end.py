@@ -14,7 +14,7 @@ from geowatch.tasks import cancel_and_wait
 from geowatch.tui.session import Host
 from tests.support.pipeline import PLACES, SIDE, WEST, Pipeline, event, number_of, write_areas
 from tests.support.waiting import eventually
-from tests.tui.driver import open_dashboard
+from tests.tui.driver import LARGE, open_dashboard
 from tests.tui.incident import MIDTOWN
 
 LIVE = Host(poll_seconds=(0.5, 0.5))
@@ -65,7 +65,7 @@ async def test_a_skewed_stream_is_fixed_by_its_plan_and_undo_brings_the_skew_bac
     """)
     async with (
         skewed_producers(backend, broker, topic, salted),
-        open_dashboard(exporter.client(), host=LIVE) as ui,
+        open_dashboard(exporter.client(), LARGE, host=LIVE) as ui,
     ):
 
         async def shows_skew(low, high):

@@ -85,12 +85,12 @@ async def test_whatever_comes_after_the_screens_are_closed_does_nothing():
     async with open_dashboard(client) as ui:
         await ui.press("a")
         await ui.wait_for("Predicted")
-        dialog = ui.app.screen
+        main, dialog = ui.main_screen, ui.app.screen
     asked = len(client.calls)
     for event in (events.Key("a", "a"), events.Paste("a")):
         await ui.app.on_event(event)
-    await ui.main_screen.action_press("2")
-    for late in (ui.main_screen.tick, ui.main_screen.on_changed, dialog.on_changed, dialog.action_close):
+    await main.action_press("2")
+    for late in (main.tick, main.on_changed, dialog.on_changed, dialog.action_close):
         late()
     ui.session.state.poll_now()
     await yield_to_loop(5)

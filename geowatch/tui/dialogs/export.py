@@ -98,7 +98,8 @@ def export_report(session: Session, incident: Incident) -> ExportDialog:
 
     kind = f"incident-{incident.id}"
     path = unused_path(session.host.directory(), incident.topic, kind, ".html", session.host.now())
-    return ExportDialog(session, f"Export report · incident {incident.id}", path, page, document="the report")
+    title = f"Export report {incident.id} · {incident.topic}"
+    return ExportDialog(session, title, path, page, document="the report")
 
 
 def export_letters(

@@ -94,7 +94,7 @@ def test_the_manual_lists_every_key_and_its_examples_are_valid():
     settings = reference.partition("## `[kafka]`")[2].partition("\n## ")[0]
     assert re.findall(r"^\| `(\w+)` \|", settings, re.MULTILINE) == list(KafkaSettings.model_fields)
     examples = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
-    assert len([KafkaSettings(**tomllib.loads(example)["kafka"]) for example in examples]) == 5
+    assert len([KafkaSettings(**tomllib.loads(example)["kafka"]) for example in examples]) == 6
 
 
 async def test_the_check_asks_for_the_documented_rights_and_no_others(secured, problems):

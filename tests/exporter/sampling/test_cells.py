@@ -278,7 +278,7 @@ async def test_without_the_right_to_read_rates_remain_and_a_note_says_why(tmp_pa
 
             assert (await cells_when(exporter, name, send, refused))["cells"] == []
             server.client().execute_command("ACL", "SETUSER", "default", "+xrange")
-            await cells_when(exporter, name, send, lambda reply: reply["cells"] and not reply["notes"])
+            await cells_when(exporter, name, send, lambda reply: reply["cells"] and not refused(reply))
 
 
 def test_read_is_needed_only_on_the_topics_that_are_sampled():

@@ -84,7 +84,7 @@ async def test_a_recreated_topic_is_read_from_its_start_although_new_groups_star
     await pipeline.create().send(30)
     async with working(pipeline, start="latest") as worker:
         await pipeline.drained()
-        pipeline.backend.delete_topic(pipeline.input)
+        await pipeline.broker.delete_topic(pipeline.input)
         pipeline.backend.create_topic(pipeline.input, 3)
         await pipeline.send(100)
 

@@ -1,17 +1,12 @@
 """Workers that share a Kafka group: with each rebalance protocol, and with a worker of the last release."""
 
-import subprocess
-
 import pytest
 
-from tests.support.exporter import Exporter
-from tests.support.machine import ROOT
+from tests.support.release import released_exporter
 from tests.support.waiting import eventually
 from tests.support.worker import working
 
 pytestmark = pytest.mark.parametrize("backend", ["kafka"], indirect=True)
-
-RELEASE = "0507ada"
 
 
 async def send_until(pipeline, condition):
@@ -62,14 +57,7 @@ async def test_a_paused_worker_does_not_hold_up_a_rebalance(pipeline):
 
 
 async def test_a_worker_of_the_last_release_shares_its_group_with_a_new_one(pipeline, tmp_path):
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "geowatch", "exporter"], cwd=ROOT, capture_output=True, check=True
-    )
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
-    config = pipeline.create(partitions=4).config()
-    old = Exporter(
-        tmp_path / "run", config, env={"PYTHONPATH": str(tmp_path)}, program=("-P", "-m", "exporter")
-    ).start()
+    old = released_exporter(tmp_path, pipeline.create(partitions=4).config()).start()
 
     async def share_the_work(new):
         async def both_work():

@@ -23,7 +23,7 @@ class StoredCommit(NamedTuple):
     position: LogPosition
     text: str
     source: str
-    """`CLUSTER/TOPIC`, both as ids. Other programs' commits have neither, and old brokers give no topic id."""
+    """`CLUSTER/TOPIC`, both as ids. Other programs' commits have neither. Old brokers give no topic id."""
 
     @property
     def metadata(self) -> str:
