@@ -101,8 +101,15 @@ def geowatch(entries=None, *, released=False, **settings):
         exporter = (released_exporter if released else Exporter)(directory / pipeline.output, config).start()
         try:
             daemon = psutil.Process(exporter.process.pid)
-            [worker] = await eventually(daemon.children, lambda: exporter.log)
-            yield Running(worker, daemon)
+
+            def worker_pid():
+                return next(
+                    (own["pid"] for own in (exporter.get("/validator") or {}).get("workers", ())), None
+                )
+
+            yield Running(psutil.Process(await eventually(worker_pid, lambda: exporter.log)), daemon)
+        except psutil.NoSuchProcess:
+            raise AssertionError(f"the worker ended:\n{exporter.log}") from None
         finally:
             exporter.discard()
 

@@ -194,7 +194,11 @@ async def test_foreign_events_are_placed_and_their_bytes_are_counted(watching, p
     }
     assert any(note.startswith("Found the position in lng and lat") for note in reply["notes"])
     assert watching.get(f"/topics/{topic}/cells")["cells"][0]["cell"] == HOT
-    assert watching.metric("spatial_cell_byte_rate", topic=topic, cell=heavy) > 0
+
+    def exported(_):
+        return watching.metric("spatial_cell_byte_rate", topic=topic, cell=heavy)
+
+    await cells_when(watching, topic, lambda: by_confluent(topic, records), exported)
 
 
 async def test_metrics_and_the_command_show_the_hottest_cells(watching, prefix, by_confluent):
