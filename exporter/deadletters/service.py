@@ -18,10 +18,10 @@ from exporter.deadletters.recheck import Recheck
 from exporter.deadletters.repair.edits import to_wgs84
 from exporter.deadletters.repair.repairer import Repairer
 from exporter.deadletters.replay.job import Dismiss, LetterJob, Replay
-from exporter.deadletters.replay.jobs import Outcome, ReplayJobs
+from exporter.deadletters.replay.jobs import JobCounter, ReplayJobs
 from exporter.deadletters.replay.ledger import Ledger
 from exporter.deadletters.replay.report import Skip
-from exporter.deadletters.replay.selection import Selection
+from exporter.deadletters.replay.selection import LetterSelection
 from exporter.deadletters.replay.triage import ReplayContext
 from exporter.http.route import ApiRequest, Caller, Empty, RawResponse, Route
 from exporter.monitor.service import Monitor
@@ -109,9 +109,9 @@ def metric_families(
             written.add_metric([topic], sum(marks.end for marks in stats.watermarks.values()))
             if stats.newest_ms is not None:
                 newest.add_metric([topic], stats.newest_ms / 1000)
-        sent.add_metric([topic], totals[topic, Outcome.SENT])
-        repaired.add_metric([topic], totals[topic, Outcome.REPAIRED])
-        dismissed.add_metric([topic], totals[topic, Outcome.DISMISSED])
+        sent.add_metric([topic], totals[topic, JobCounter.SENT])
+        repaired.add_metric([topic], totals[topic, JobCounter.REPAIRED])
+        dismissed.add_metric([topic], totals[topic, JobCounter.DISMISSED])
         for cause in Skip:
             skipped.add_metric([topic, cause.value], totals[topic, cause])
         running.add_metric([topic], jobs.sending(topic))
@@ -248,11 +248,11 @@ class DeadLetters(Service):
 
     async def _job_inputs(
         self, call: ApiRequest[Empty, api.ReplayRequest] | ApiRequest[Empty, api.DismissRequest]
-    ) -> tuple[ReplayContext, Selection]:
+    ) -> tuple[ReplayContext, LetterSelection]:
         settings, request = self._topic_settings(call), call.body
         letter_filter = LetterFilter(request, call.caller, self._payloads.as_json)
         watermarks = await read_watermarks(self.broker, settings.topic)
-        selection = Selection(self.broker, settings.topic, watermarks, letter_filter, request.records)
+        selection = LetterSelection(self.broker, settings.topic, watermarks, letter_filter, request.records)
         repairer = Repairer(self._payloads, Recheck(self.config.validator, self._validator.checker()))
         context = ReplayContext(
             self.broker, self._ledger, self._monitor, self.config.dead_letters, settings, repairer

@@ -50,7 +50,7 @@ def _pieces(body: bytes | PackedBody) -> Iterable[bytes]:
     return (body[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES))
 
 
-class Connections:
+class ClientConnections:
     def __init__(self) -> None:
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._limit = MAX_CONNECTIONS if files < 0 else min(MAX_CONNECTIONS, files // 2)

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from aiohttp import web
 
 from exporter.http.api import Api
-from exporter.http.connections import Connections
+from exporter.http.connections import ClientConnections
 from exporter.http.packed import PackedBody, PackedResponse
 from geowatch.config.daemon import HttpSettings
 from geowatch.errors import BadInput
@@ -76,7 +76,7 @@ class Listener:
     @contextlib.asynccontextmanager
     async def serving(self, app: web.Application) -> AsyncIterator[str]:
         """Serve `app` and yield its URL, with the port that was bound."""
-        connections = Connections()
+        connections = ClientConnections()
         app.middlewares.insert(0, connections.middleware)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=3, auto_decompress=False)
         await runner.setup()

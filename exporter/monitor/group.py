@@ -13,7 +13,7 @@ from geowatch.analysis.lag.members import Activity, MemberHistory
 from geowatch.analysis.lag.offsets import Thresholds
 from geowatch.analysis.lag.summary import Details, gather_evidence, summarise
 from geowatch.analysis.lag.table import LagFigures, LagTable, Signals
-from geowatch.analysis.lag.verdict import Finding, GroupFacts, TopicFacts, judge
+from geowatch.analysis.lag.verdict import Diagnosis, GroupFacts, TopicFacts, judge
 from geowatch.api.state import Evidence, GroupState, level_of
 from geowatch.brokers.arrays import CommitArrays
 
@@ -65,7 +65,7 @@ class GroupTracker:
             share_group=self._share_group,
         )
 
-    def conclude(self, now: float, group: GroupFacts, explain: Callable[[Finding], Details]) -> GroupState:
+    def conclude(self, now: float, group: GroupFacts, explain: Callable[[Diagnosis], Details]) -> GroupState:
         """Return the group's state, without its partitions. `explain` adds what the offsets cannot show."""
         previous = self._confirmation.verdict
         finding = self._confirmation.confirm(now, judge(group, previous), group)
@@ -96,7 +96,7 @@ class GroupTracker:
             partitions_omitted=True,
         )
 
-    def _publish(self, group: GroupFacts, finding: Finding, details: Details, previous: str) -> None:
+    def _publish(self, group: GroupFacts, finding: Diagnosis, details: Details, previous: str) -> None:
         self._capacity.update(group, finding)
         self._useful_members = self._capacity.useful_members(group, finding)
         details = details._replace(useful_members=self._useful_members)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from exporter.monitor.facts import HotCell, PartitionSample
 from exporter.monitor.poller import PolledTopic
-from geowatch.analysis.lag.summary import Source
+from geowatch.analysis.lag.summary import TrafficSource
 from geowatch.text import printable
 
 ADOPTED = 0.9
@@ -15,21 +15,23 @@ FASTER = "make that partition's consumer faster"
 
 def find_source(
     polled: PolledTopic, sample: PartitionSample, salted: Collection[str], in_bytes: bool
-) -> Source:
+) -> TrafficSource:
     """`salted` holds the cells that have an entry in the topic's salted set."""
     if not in_bytes and sample.key is not None and sample.key.share >= LARGE_SHARE:
         key, share = printable(sample.key.key, 80), sample.key.share
         step = f"check why that key sends so much, divide it in the producer, or {FASTER}"
-        return Source(step, f"Key {key} is {share:.0%} of its traffic.", "hot_key", key=key, share=share)
+        return TrafficSource(
+            step, f"Key {key} is {share:.0%} of its traffic.", "hot_key", key=key, share=share
+        )
     hot = sample.byte_cell if in_bytes else sample.cell
     step = _step(polled, hot, salted)
     if hot is None:
-        return Source(step)
+        return TrafficSource(step)
     place = printable(hot.place, 80)
     name = f"{place[0].upper()}{place[1:]} ({hot.cell})" if place else f"Cell {hot.cell}"
     sentence = f"{name} is {hot.share:.0%} of its {'bytes' if in_bytes else 'traffic'}."
     cause = "hot_cell" if hot.share >= LARGE_SHARE else None
-    return Source(step, sentence, cause, hot.cell, place or None, share=hot.share)
+    return TrafficSource(step, sentence, cause, hot.cell, place or None, share=hot.share)
 
 
 def _step(polled: PolledTopic, hot: HotCell | None, salted: Collection[str]) -> str:

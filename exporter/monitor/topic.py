@@ -20,7 +20,7 @@ from geowatch.analysis.lag.summary import Details, name_partitions
 from geowatch.analysis.lag.table import LagFigures, LagMeter, Reading
 from geowatch.analysis.lag.timeline import Timeline
 from geowatch.analysis.lag.transactions import Transactions
-from geowatch.analysis.lag.verdict import Finding, Load, TopicFacts
+from geowatch.analysis.lag.verdict import Diagnosis, Load, TopicFacts
 from geowatch.api.state import GroupState, TopicState
 from geowatch.brokers import BrokerError, Partition, Topic
 from geowatch.config.daemon import Config
@@ -210,7 +210,7 @@ class TopicTracker:
             self._transactions.usual_seconds,
         )
 
-    def _explain(self, lookups: Lookups, finding: Finding) -> Details:
+    def _explain(self, lookups: Lookups, finding: Diagnosis) -> Details:
         if finding.verdict == "skewed":
             sample = self._samples().get(self._topic.partitions[finding.partitions[0]], PartitionSample())
             salted = self._facts.salted.get(self._topic.name, ())

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from exporter.sampling.cells import TrafficView
 from exporter.validator.handover.groups import by_number
 from exporter.validator.handover.overtaken import OvertakenMeter
-from exporter.validator.handover.protocol import Progress
+from exporter.validator.handover.protocol import GroupPositions
 from exporter.validator.handover.status import MEASURED_GROUPS
 from exporter.validator.handover.versions import changed_cells
 from geowatch.api.handover import Overtaken
@@ -72,11 +72,11 @@ class ProducerMeters:
             )
         return meters
 
-    async def _progress(self, topic: str, group: str) -> Progress:
+    async def _progress(self, topic: str, group: str) -> GroupPositions:
         started = time.time()
         watermarks = by_number(await self._broker.watermarks([topic]), topic)
         commits = by_number(await self._broker.commits(group, [topic]), topic)
         ends = {number: marks.end_position for number, marks in watermarks.items()}
-        return Progress(
+        return GroupPositions(
             started, ends, {group: {number: commit.position for number, commit in commits.items()}}
         )

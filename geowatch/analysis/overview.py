@@ -17,39 +17,39 @@ def rank(group: GroupState) -> tuple[int, int]:
     return LEVELS.index(group.level), len(SEVERITY) if group.left else SEVERITY.index(group.verdict)
 
 
-class Finding(NamedTuple):
+class OverallStatus(NamedTuple):
     level: Level
     headline: str
 
 
-def worst_finding(state: State) -> Finding:
+def worst_finding(state: State) -> OverallStatus:
     """A known problem ranks above unknown, and groups that left a topic are ignored.
 
     The pipeline comes before a group of the same level, because it affects every group after the validator.
     """
     if not state.broker.up:
-        return Finding(
+        return OverallStatus(
             "unknown", f"The broker at {state.broker.address} cannot be read. {state.broker.error}"
         )
     groups = [(topic, group) for topic in state.topics for group in topic.groups if not group.left]
     groups.sort(key=lambda pair: rank(pair[1]))
     found = []
     if state.pipeline and state.pipeline.level != "ok":
-        found.append(Finding(state.pipeline.level, state.pipeline.summary))
+        found.append(OverallStatus(state.pipeline.level, state.pipeline.summary))
     found += [_group_finding(topic, group) for topic, group in groups if group.level != "ok"]
-    found += [Finding("unknown", note) for note in state.notes]
+    found += [OverallStatus("unknown", note) for note in state.notes]
     if not groups:
-        found.append(Finding("unknown", "No consumer group is seen, so the lag is unknown."))
+        found.append(OverallStatus("unknown", "No consumer group is seen, so the lag is unknown."))
     headline = f"{counted(sum(group.verdict == 'healthy' for _, group in groups), 'group')} keeping up."
     if state.pipeline and state.pipeline.cause:
         headline += f" {state.pipeline.summary}"
-    found.append(Finding("ok", headline))
+    found.append(OverallStatus("ok", headline))
     return min(found, key=lambda finding: LEVELS.index(finding.level))
 
 
-def _group_finding(topic: TopicState, group: GroupState) -> Finding:
+def _group_finding(topic: TopicState, group: GroupState) -> OverallStatus:
     condition = "has lost records" if group.cause == "records_lost" else f"is {group.verdict}"
-    return Finding(group.level, f"{group.group} on {topic.topic} {condition}. {group.summary}")
+    return OverallStatus(group.level, f"{group.group} on {topic.topic} {condition}. {group.summary}")
 
 
 def lag_is_lower_bound(group: GroupState) -> bool:

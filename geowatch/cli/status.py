@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from geowatch.analysis import overview
-from geowatch.analysis.overview import Finding
+from geowatch.analysis.overview import OverallStatus
 from geowatch.api.contexts import configured_names, read_context
 from geowatch.api.state import (
     LEVELS,
@@ -33,7 +33,7 @@ EXIT_CODES: dict[Level, int] = {"ok": 0, "warning": 1, "critical": 2, "unknown":
 class ContextResult(NamedTuple):
     context: str
     cluster: str | None
-    finding: Finding
+    finding: OverallStatus
 
 
 class _PluginCommand(TyperCommand):
@@ -104,7 +104,7 @@ async def _check_contexts(topic: str | None, group: str | None) -> list[ContextR
             cluster, state = await read_context(name)
             return ContextResult(name, cluster, overview.worst_finding(_filter_state(state, topic, group)))
         except GeowatchError as error:
-            return ContextResult(name, None, Finding("unknown", str(error)))
+            return ContextResult(name, None, OverallStatus("unknown", str(error)))
 
     results = await asyncio.gather(*map(check, configured_names()))
     return sorted(results, key=lambda result: (LEVELS.index(result.finding.level), result.context))

@@ -144,7 +144,7 @@ _GEOMETRY: Kind = (lambda value: type(value) in (str, dict), "a GeoJSON object, 
 _ANYTHING: Kind = (lambda _: True, "")
 
 
-class Schema:
+class RequiredFields:
     """Checks the required fields."""
 
     def __init__(self, settings: RuleSettings) -> None:

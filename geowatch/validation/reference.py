@@ -16,7 +16,7 @@ from geowatch.validation import rules
 from geowatch.validation.areas.index import Areas
 from geowatch.validation.codecs.decoder import Decoder, Headers
 from geowatch.validation.codecs.json import PLAIN_JSON
-from geowatch.validation.fields import Schema, entity_of, find, is_wgs84, other_crs
+from geowatch.validation.fields import RequiredFields, entity_of, find, is_wgs84, other_crs
 from geowatch.validation.geometry import shapes
 from geowatch.validation.geometry.antimeridian import spans_over_180_degrees, unwrapped
 from geowatch.validation.geometry.encodings import place_of
@@ -58,7 +58,7 @@ class ReferenceChecker:
         self.decoder = Decoder(settings, registry)
         self._settings = settings
         self._areas = areas
-        self._schema = Schema(settings)
+        self._schema = RequiredFields(settings)
         self._entities = entities or entity_field is not None
         self._entity_field = entity_field
 

@@ -22,7 +22,7 @@ from exporter.deadletters.recheck import ReplayRecord
 from exporter.deadletters.replay import ledger as stored
 from exporter.deadletters.replay.lease import ReplayLease
 from exporter.deadletters.replay.report import ReplayReport, Skip
-from exporter.deadletters.replay.selection import Selection
+from exporter.deadletters.replay.selection import LetterSelection
 from exporter.deadletters.replay.sender import Sender, Throttle
 from exporter.deadletters.replay.triage import ReplayContext, Triage
 from geowatch.api.deadletters import DismissRequest, Job, Position, ReplayRequest
@@ -44,7 +44,11 @@ class LetterJob(ABC):
     action: str
 
     def __init__(
-        self, context: ReplayContext, selection: Selection, request: ReplayRequest | DismissRequest, who: str
+        self,
+        context: ReplayContext,
+        selection: LetterSelection,
+        request: ReplayRequest | DismissRequest,
+        who: str,
     ) -> None:
         self._context, self._selection = context, selection
         self.job = Job(
@@ -168,7 +172,7 @@ class Dismiss(LetterJob):
     action = "dismiss"
 
     def __init__(
-        self, context: ReplayContext, selection: Selection, request: DismissRequest, who: str
+        self, context: ReplayContext, selection: LetterSelection, request: DismissRequest, who: str
     ) -> None:
         super().__init__(context, selection, request, who)
         self._seen = stored.LetterIdSet()
@@ -200,7 +204,7 @@ class Replay(LetterJob):
     action = "replay"
 
     def __init__(
-        self, context: ReplayContext, selection: Selection, request: ReplayRequest, who: str
+        self, context: ReplayContext, selection: LetterSelection, request: ReplayRequest, who: str
     ) -> None:
         super().__init__(context, selection, request, who)
         self.job = self.job.model_copy(update={"repairs": request.repairs or []})

@@ -18,7 +18,7 @@ MAX_DRY_RUNS = 4
 _STOP_SECONDS = 15
 
 
-class Outcome(StrEnum):
+class JobCounter(StrEnum):
     SENT = "letters_sent"
     REPAIRED = "letters_repaired"
     DISMISSED = "letters_dismissed"
@@ -76,7 +76,7 @@ class ReplayJobs:
         return sum((job.topic, job.action, job.dry_run) == (topic, "replay", False) for job in jobs)
 
     def totals(self) -> Counter[tuple[str, str]]:
-        """Count letters by topic and by outcome: a `Skip` of a replay, or one of the three in `Outcome`."""
+        """Count letters by topic and by outcome: a `Skip` of a replay, or a `JobCounter`."""
         return sum(map(_counts, self._running), self._totals)
 
     async def stop(self) -> None:
@@ -110,9 +110,9 @@ def _counts(replay: LetterJob) -> Counter[tuple[str, str]]:
         return Counter()
     report = replay.report
     counts: dict[str, int] = {
-        Outcome.SENT: report.sent,
-        Outcome.REPAIRED: report.repaired,
-        Outcome.DISMISSED: report.dismissed,
+        JobCounter.SENT: report.sent,
+        JobCounter.REPAIRED: report.repaired,
+        JobCounter.DISMISSED: report.dismissed,
     }
     if replay.job.action == "replay":
         counts |= report.skipped.items()

@@ -29,7 +29,7 @@ class _Fetch(NamedTuple):
     expired: int
 
 
-class Selection:
+class LetterSelection:
     """Reads the letters of a job. It stops at the job's first watermarks, so a replay cannot loop."""
 
     def __init__(

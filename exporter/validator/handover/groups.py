@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TypeVar
 
-from exporter.validator.handover.pacing import Load, ReadRate, rooms
+from exporter.validator.handover.pacing import ReadRate, ReleaseInputs, rooms
 from exporter.validator.handover.policy import HandoverPolicy
-from exporter.validator.handover.protocol import Progress
+from exporter.validator.handover.protocol import GroupPositions
 from geowatch.brokers import Broker, BrokerError, Commit, Denied, Partition, Unsupported, Watermarks
 from geowatch.config.validator import ValidatorSettings
 
@@ -79,7 +79,7 @@ class ProtectedGroups:
 
     async def read(
         self, policy: HandoverPolicy, fenced: frozenset[int] | None, discover_after: float
-    ) -> tuple[Progress, Load]:
+    ) -> tuple[GroupPositions, ReleaseInputs]:
         """Read the ends and the commits.
 
         Transaction markers and gaps are skipped only on the `fenced` partitions, because that takes a fetch;
@@ -118,7 +118,9 @@ class ProtectedGroups:
                 room[number] = min(own, room.get(number, own))
         ends = {number: marks.end_position for number, marks in output.items()}
         input_ends = {number: marks.end for number, marks in inputs.items()}
-        return Progress(started, ends, positions), Load(started, room, input_ends, await self._lags(inputs))
+        return GroupPositions(started, ends, positions), ReleaseInputs(
+            started, room, input_ends, await self._lags(inputs)
+        )
 
     async def _discover(self, policy: HandoverPolicy) -> list[str]:
         names = {name for stream in policy.streams for name in stream.groups or ()}

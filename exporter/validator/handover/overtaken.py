@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from h3.api.basic_int import latlng_to_cell
 
 from exporter.validator.handover.groups import for_each
-from exporter.validator.handover.protocol import Progress
+from exporter.validator.handover.protocol import GroupPositions
 from exporter.validator.handover.versions import changed_cells, find_cell
 from geowatch.api.handover import Overtaken
 from geowatch.brokers import Broker, Partition, Record
@@ -60,7 +60,7 @@ class OvertakenMeter:
             self.result = self.result.model_copy(update={"final": True, "complete": False})
         self._on_new_route.clear()
 
-    async def update(self, progress: Progress, switched: bool) -> None:
+    async def update(self, progress: GroupPositions, switched: bool) -> None:
         """`switched` says that nothing has been written by the old routes since before `progress` began."""
         positions = progress.groups.get(self.result.group)
         if positions is None:

@@ -52,7 +52,7 @@ def rooms(rates: Mapping[int, ReadRate], ends: Mapping[int, int], now: float) ->
     return {partition: allowed - rates[partition].lag(now, end) for partition, end in ends.items()}
 
 
-class Load(NamedTuple):
+class ReleaseInputs(NamedTuple):
     """What the release of every input partition depends on, as numbers of records."""
 
     started: float
@@ -90,7 +90,7 @@ class Pacer:
         self._for_arrivals = max(0, self._for_arrivals - counts.total())
         self._valid_after = math.inf
 
-    def update(self, load: Load | None, now: float) -> None:
+    def update(self, load: ReleaseInputs | None, now: float) -> None:
         """Renew the allowance. Call it only while no write is in flight."""
         self._valid_after = min(self._valid_after, now)
         if load is None or load.started <= self._valid_after:

@@ -73,7 +73,7 @@ class Marker(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="geowatc
         return None if self.target is None else "waiting"
 
 
-class Progress(NamedTuple):
+class GroupPositions(NamedTuple):
     """How far the protected groups have read the output topic, as positions."""
 
     started: float
@@ -104,7 +104,7 @@ class Goal(NamedTuple):
 
 
 @dataclass(frozen=True)
-class State:
+class HandoverState:
     """A worker may act on a state only after it has committed the state's marker."""
 
     marker: Marker
@@ -126,7 +126,9 @@ class State:
         """Whether the events of changed cells must be held."""
         return self.marker.target is not None and not self.marker.abandoned
 
-    def advance(self, goal: Goal, progress: Progress | None, now: float, timeout: float) -> "State":
+    def advance(
+        self, goal: Goal, progress: GroupPositions | None, now: float, timeout: float
+    ) -> "HandoverState":
         """Return the next state. Call it only while no write is in flight."""
         marker = self.marker
         if goal.version == marker.version and marker.target is None:
@@ -147,7 +149,7 @@ class State:
             state = replace(state._marked(now, awaited=awaited), fence=fence)
         return state._check_timeout(goal, now, timeout)
 
-    def polled(self, held: bool, now: float) -> "State":
+    def polled(self, held: bool, now: float) -> "HandoverState":
         """Note that records were polled, and whether one of them belongs to a changed cell."""
         if held:
             return replace(self._marked(now, holding=True), paused=True)
@@ -156,10 +158,10 @@ class State:
             return self._marked(now, holding=False, releasing=True)
         return self
 
-    def released(self, now: float) -> "State":
+    def released(self, now: float) -> "HandoverState":
         return self._marked(now, releasing=False)
 
-    def _check_timeout(self, goal: Goal, now: float, timeout: float) -> "State":
+    def _check_timeout(self, goal: Goal, now: float, timeout: float) -> "HandoverState":
         if self.marker.holding and now - self.marker.since > timeout:
             if not goal.can_stay:
                 return self._switch(goal.version, now)
@@ -169,16 +171,16 @@ class State:
             return self._restart(now)
         return self
 
-    def _switch(self, version: Version, now: float) -> "State":
+    def _switch(self, version: Version, now: float) -> "HandoverState":
         releasing = self.marker.holding or self.marker.releasing
         flags = {"holding": False, "releasing": releasing, "abandoned": False}
         return self._restart(now, version=version, target=None, awaited=None, **flags)
 
-    def _restart(self, now: float, **changes: object) -> "State":
+    def _restart(self, now: float, **changes: object) -> "HandoverState":
         """Change the marker, drop the fence and end the pause."""
-        return State(self._marked(now, **changes).marker, fence_after=now)
+        return HandoverState(self._marked(now, **changes).marker, fence_after=now)
 
-    def _marked(self, now: float, **changes: object) -> "State":
+    def _marked(self, now: float, **changes: object) -> "HandoverState":
         marker = msgspec.structs.replace(self.marker, **changes)
         if marker.phase != self.marker.phase:
             marker = msgspec.structs.replace(marker, since=round(now, 3) if marker.phase else 0)

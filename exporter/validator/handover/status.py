@@ -18,7 +18,7 @@ from exporter.monitor.watchlist import Watchlist
 from exporter.validator.handover.groups import ProtectedGroups, by_number, clock, input_lags
 from exporter.validator.handover.overtaken import OvertakenMeter
 from exporter.validator.handover.policy import HandoverPolicy
-from exporter.validator.handover.protocol import Marker, Phase, Progress
+from exporter.validator.handover.protocol import GroupPositions, Marker, Phase
 from exporter.validator.handover.versions import changed_cells, version_of
 from geowatch.api.handover import Handover, PartitionHandover
 from geowatch.brokers import Broker, Denied
@@ -123,7 +123,9 @@ class _Pipeline:
         self._salted = new
         return new
 
-    def _start_meters(self, config: Config, progress: Progress, change: tuple[SaltedSet, SaltedSet]) -> None:
+    def _start_meters(
+        self, config: Config, progress: GroupPositions, change: tuple[SaltedSet, SaltedSet]
+    ) -> None:
         def distance(group: str) -> int:
             return sum(
                 progress.ends[number] - position for number, position in progress.groups[group].items()

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from exporter.validator.handover.groups import ProtectedGroups, clock
-from exporter.validator.handover.pacing import Load, Pacer
+from exporter.validator.handover.pacing import Pacer, ReleaseInputs
 from exporter.validator.handover.policy import HandoverPolicy
-from exporter.validator.handover.protocol import Goal, Marker, Progress, State, Version
+from exporter.validator.handover.protocol import Goal, GroupPositions, HandoverState, Marker, Version
 from exporter.validator.messages import WorkerConfig
 from exporter.validator.worker.output import OutputTopic, ValidatedBatch
 from exporter.validator.worker.rekey import (
@@ -23,7 +23,7 @@ from exporter.validator.worker.rekey import (
     add_source_headers,
     apply_salts,
 )
-from exporter.validator.worker.versions import Change, SaltedVersions
+from exporter.validator.worker.versions import RouteChange, SaltedVersions
 from geowatch.brokers import Batch, Broker, GroupConsumer, ProducerRecord
 from geowatch.errors import GeowatchError
 from geowatch.tasks import cancel_and_wait
@@ -43,13 +43,13 @@ class _Input:
     """An input partition, during one epoch of the consumer."""
 
     epoch: int
-    state: State
+    state: HandoverState
     committed: Marker | None = None
-    change: Change | None = None
+    change: RouteChange | None = None
     pacer: Pacer | None = None
 
 
-class Handover:
+class WorkerHandover:
     """Keeps each input partition on a version of the salted set, and holds records while that changes."""
 
     def __init__(self, broker: Broker, consumer: GroupConsumer, config: WorkerConfig) -> None:
@@ -58,8 +58,8 @@ class Handover:
         self._policy = config.handover
         self._inputs: dict[int, _Input] = {}
         self._groups = ProtectedGroups(broker, config.settings)
-        self._progress: Progress | None = None
-        self._load: Load | None = None
+        self._progress: GroupPositions | None = None
+        self._load: ReleaseInputs | None = None
         self._groups_problem: str | None = None
         self._look_now = asyncio.Event()
         self._watching = asyncio.create_task(self._watch_groups())
@@ -158,7 +158,9 @@ class Handover:
             await self.versions.include({version for pair in named for version in pair if version})
             newest = self._newest(output)
             for partition, marker in markers.items():
-                self._inputs[partition] = _Input(epochs[partition], State.resumed(marker, newest, clock()))
+                self._inputs[partition] = _Input(
+                    epochs[partition], HandoverState.resumed(marker, newest, clock())
+                )
         # The group may have moved a partition while its marker was read.
         epochs = dict(self._consumer.assignment())
         self._inputs = {
@@ -233,7 +235,7 @@ class Rekeying:
     def __init__(self, broker: Broker, consumer: GroupConsumer, config: WorkerConfig) -> None:
         self._settings = config.settings
         self._spell_position = broker.spell_position
-        self._handover = Handover(broker, consumer, config) if config.settings.rekey else None
+        self._handover = WorkerHandover(broker, consumer, config) if config.settings.rekey else None
         self._cell_keys: CellKeys | None = None
 
     @property

@@ -27,7 +27,7 @@ FOLLOW_SECONDS = 2
 RETRY_SECONDS = 0.5
 
 
-class Change:
+class RouteChange:
     """The cells that must keep their order between two versions, and the partitions that they leave."""
 
     def __init__(
@@ -93,7 +93,7 @@ class SaltedVersions:
         self._output: OutputTopic | None = None
         self._newest: Routes | None = None
         self._routes: dict[Version, Routes | None] = {}
-        self._changes: dict[tuple[Version, Version, str], Change] = {}
+        self._changes: dict[tuple[Version, Version, str], RouteChange] = {}
         self.problem: str | None = None
         self._following = asyncio.create_task(self._follow())
 
@@ -142,7 +142,7 @@ class SaltedVersions:
             self._routes[version] = None if salted is None else Routes(salted, self._output.partitions)
         return self._routes[version]
 
-    def change(self, version: Version, policy: HandoverPolicy) -> Change:
+    def change(self, version: Version, policy: HandoverPolicy) -> RouteChange:
         """Return the change from a version to the one that `newest` last returned."""
         assert self._newest is not None and self._output is not None
         new, key = self._newest.salted, (version, self._newest.version, policy.mode)
@@ -152,7 +152,7 @@ class SaltedVersions:
                 cells = ordered_cells(old.salted, new, sets_between(self._log, old.salted, new), policy.mode)
             elif (new.handover or policy.mode) == "immediate":
                 old = self._newest
-            self._changes[key] = Change(old, cells, self._output, self._by_position)
+            self._changes[key] = RouteChange(old, cells, self._output, self._by_position)
         return self._changes[key]
 
     async def close(self) -> None:

@@ -6,7 +6,7 @@ from statistics import median
 import numpy as np
 
 from geowatch.analysis.lag.arrays import Indexes
-from geowatch.analysis.lag.verdict import Finding, GroupFacts, sharing_a_consumer
+from geowatch.analysis.lag.verdict import Diagnosis, GroupFacts, sharing_a_consumer
 
 TARGET_LOAD = 0.8
 """Members are planned to work at this part of their capacity, so that a backlog can drain."""
@@ -23,7 +23,7 @@ class Capacity:
         self._proven = 0.0
         """The most that the average member has committed while the group was healthy."""
 
-    def update(self, group: GroupFacts, finding: Finding) -> None:
+    def update(self, group: GroupFacts, finding: Diagnosis) -> None:
         members = group.members.size
         if finding.verdict == "healthy":
             if members:
@@ -33,7 +33,7 @@ class Capacity:
         elif finding.verdict in ("skewed", "under_scaled", "slow_consumer") or finding.cause == "backlog":
             self._measure(group, typical=finding.verdict != "slow_consumer")
 
-    def useful_members(self, group: GroupFacts, finding: Finding) -> int | None:
+    def useful_members(self, group: GroupFacts, finding: Diagnosis) -> int | None:
         """Return more than the present count only if that would help, and fewer only if they could cope."""
         members = group.members.size
         if members is None or (members == 0 and group.members.empty_for is None) or group.members.left:
@@ -56,7 +56,7 @@ class Capacity:
         return int(min(wanted, most))
 
     @staticmethod
-    def _is_even(group: GroupFacts, finding: Finding) -> bool:
+    def _is_even(group: GroupFacts, finding: Diagnosis) -> bool:
         """Whether a backlog is on most partitions of a topic without skew."""
         skews = group.topic.records.skew, group.topic.bytes.skew
         skewed = any(skew is not None and skew.exceeds() for skew in skews)

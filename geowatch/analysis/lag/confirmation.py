@@ -3,7 +3,7 @@
 import numpy as np
 
 from geowatch.analysis.lag.arrays import Floats
-from geowatch.analysis.lag.verdict import Finding, GroupFacts
+from geowatch.analysis.lag.verdict import Diagnosis, GroupFacts
 from geowatch.api.state import Verdict
 
 CONFIRMING_POLLS = 3
@@ -25,7 +25,7 @@ class Confirmation:
         self._backlogs: list[Floats] = []
         """The backlogs at the polls that found growth, while it is not yet confirmed."""
 
-    def confirm(self, now: float, finding: Finding, group: GroupFacts) -> Finding | None:
+    def confirm(self, now: float, finding: Diagnosis, group: GroupFacts) -> Diagnosis | None:
         """Return the finding to publish, or None if the previous one stays for now."""
         if self.verdict in _GROWTH and finding.cause == "commit_overdue":
             return None  # A restart does not end an overload. If no commit comes, a stall follows.
@@ -39,14 +39,14 @@ class Confirmation:
             if recent and self.verdict == "healthy":
                 return None
             if recent and self.verdict == "unknown":
-                return Finding("unknown", "learning", finding.partitions)
-            finding = Finding("behind", "backlog", finding.partitions)
+                return Diagnosis("unknown", "learning", finding.partitions)
+            finding = Diagnosis("behind", "backlog", finding.partitions)
         if self.verdict not in (finding.verdict, "unknown") and self._doubts < CONFIRMING_POLLS:
             return None
         self.verdict, self._doubts = finding.verdict, 0
         return finding
 
-    def _growth_lasts(self, now: float, finding: Finding, group: GroupFacts) -> bool:
+    def _growth_lasts(self, now: float, finding: Diagnosis, group: GroupFacts) -> bool:
         """A trend takes several polls to turn, so it still shows growth after a burst has ended."""
         if not self._backlogs:
             self._growing_since = now

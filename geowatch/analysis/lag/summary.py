@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geowatch.analysis.lag.arrays import Indexes, optional, total
-from geowatch.analysis.lag.verdict import Finding, GroupFacts, sharing_a_consumer
+from geowatch.analysis.lag.verdict import Diagnosis, GroupFacts, sharing_a_consumer
 from geowatch.api.state import Evidence
 from geowatch.brokers.types import OpenTransaction
 from geowatch.text import compact, counted, duration, printable
@@ -15,7 +15,7 @@ NAMED_PARTITIONS = 4
 LISTED_PARTITIONS = 10
 
 
-class Source(NamedTuple):
+class TrafficSource(NamedTuple):
     """Where the traffic of an overloaded partition comes from, and what to do about it."""
 
     step: str = "apply the plan"
@@ -31,7 +31,7 @@ class Source(NamedTuple):
 class Details(NamedTuple):
     """What is known of a finding beyond the offsets."""
 
-    source: Source = Source()
+    source: TrafficSource = TrafficSource()
     transaction: OpenTransaction | None = None
     validator: str | None = None
     """The validator's own account of its pause or handover."""
@@ -41,7 +41,7 @@ class Details(NamedTuple):
 
 class _Case(NamedTuple):
     group: GroupFacts
-    finding: Finding
+    finding: Diagnosis
     details: Details
 
     @property
@@ -80,7 +80,7 @@ class _Case(NamedTuple):
         return f"No commit on {self.named()} for {duration(seconds)}, and {self.waiting}."
 
 
-def summarise(group: GroupFacts, finding: Finding, details: Details) -> str:
+def summarise(group: GroupFacts, finding: Diagnosis, details: Details) -> str:
     sentences = _WORDS[finding.cause](_Case(group, finding, details))
     if group.recently_lost and not group.members.left:
         loss = f"Retention has deleted {counted(group.recently_lost, 'record')} unread."
@@ -330,7 +330,7 @@ _WORDS: dict[str | None, Callable[[_Case], list[str]]] = {
 }
 
 
-def gather_evidence(group: GroupFacts, finding: Finding, details: Details) -> Evidence:
+def gather_evidence(group: GroupFacts, finding: Diagnosis, details: Details) -> Evidence:
     topic, columns, source = group.topic, finding.partitions, details.source
     chosen = columns if len(columns) else slice(None)
     offsets = topic.transaction_offset if finding.cause == "open_transaction" else group.figures.committed

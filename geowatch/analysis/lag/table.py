@@ -10,7 +10,7 @@ from geowatch.analysis.lag.offsets import Commits, Logs, Scope, ThresholdColumns
 from geowatch.analysis.lag.progress import Cadence, CommitInterval, Movement, Progress, Rewinds, ShareProgress
 from geowatch.analysis.lag.retention import Deletions, Losses
 from geowatch.analysis.lag.timeline import AgeRange, Flow, Timeline
-from geowatch.analysis.lag.trend import Points
+from geowatch.analysis.lag.trend import CommitPoints
 
 
 class LagFigures(NamedTuple):
@@ -98,7 +98,7 @@ class LagMeter:
         self._cadence = Cadence(0, partitions)
         self._rewinds = Rewinds(0, partitions)
         self._losses = Losses(0, partitions)
-        self._points = Points(0, partitions)
+        self._points = CommitPoints(0, partitions)
         self._last_poll: float | None = None
         self._reading: Reading
         self.positions: Positions

@@ -18,7 +18,7 @@ _CHUNK = 10_000
 """Slopes are computed for this many partitions at a time, which limits the temporary arrays."""
 
 
-class Points(GroupArrays):
+class CommitPoints(GroupArrays):
     """The last points, oldest first. Times and counts are relative to now, so single precision is enough."""
 
     def __init__(self, groups: int, partitions: int) -> None:

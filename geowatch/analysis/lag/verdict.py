@@ -96,85 +96,85 @@ class GroupFacts(NamedTuple):
         return self.quiet_for is None and bool(np.isnan(self.figures.committed).all())
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     verdict: Verdict
     cause: str | None = None
     partitions: Indexes = np.empty(0, np.intp)
     """The columns that the verdict is about, worst first."""
 
 
-def judge(group: GroupFacts, previous: Verdict = "unknown") -> Finding:
+def judge(group: GroupFacts, previous: Verdict = "unknown") -> Diagnosis:
     """Apply the first check that finds something. Facts that explain a symptom come before the symptom."""
     for check in _CHECKS:
         if finding := check(group, previous):
             return finding
-    return Finding("healthy")
+    return Diagnosis("healthy")
 
 
-def _absent(group: GroupFacts, _: Verdict) -> Finding | None:
+def _absent(group: GroupFacts, _: Verdict) -> Diagnosis | None:
     if np.isnan(group.figures.lag).all():
-        return Finding("unknown", "unreadable")
-    return Finding("unknown", "left_topic") if group.members.left else None
+        return Diagnosis("unknown", "unreadable")
+    return Diagnosis("unknown", "left_topic") if group.members.left else None
 
 
-def _cannot_progress(group: GroupFacts, _: Verdict) -> Finding | None:
+def _cannot_progress(group: GroupFacts, _: Verdict) -> Diagnosis | None:
     signals = group.signals
     if group.paused and signals.waits.any():
-        return Finding("stalled", "breaker", group.worst_first(signals.waits))
+        return Diagnosis("stalled", "breaker", group.worst_first(signals.waits))
     if signals.skipping.any():
-        return Finding("stalled", "commit_past_end", group.worst_first(signals.skipping))
+        return Diagnosis("stalled", "commit_past_end", group.worst_first(signals.skipping))
     if signals.looping.any():
-        return Finding("stalled", "rewinding", group.worst_first(signals.looping))
+        return Diagnosis("stalled", "rewinding", group.worst_first(signals.looping))
     return None
 
 
-def _not_committing(group: GroupFacts, _: Verdict) -> Finding | None:
+def _not_committing(group: GroupFacts, _: Verdict) -> Diagnosis | None:
     signals, members, stall_after = group.signals, group.members, group.thresholds.stall_after
     if signals.still_for.max() < stall_after:
         return None
     if members.abandoned:
-        return Finding("stopped", "topic_abandoned", group.worst_first(signals.waits))
+        return Diagnosis("stopped", "topic_abandoned", group.worst_first(signals.waits))
     stuck = signals.still_for >= signals.stall_limit
     all_stuck = stuck.any() and group.quiet_since(stuck)
     if (members.empty_for or 0) >= stall_after or (members.size == 0 and all_stuck):
-        return Finding("stopped", "no_members", group.worst_first(signals.waits))
+        return Diagnosis("stopped", "no_members", group.worst_first(signals.waits))
     if not stuck.any():
         return None
     columns = group.worst_first(stuck)
     if group.never_committed:
-        return Finding("stalled", "never_committed", columns)
+        return Diagnosis("stalled", "never_committed", columns)
     if np.isnan(group.figures.committed[stuck]).all() and group.owners(columns) == {None}:
-        return Finding("stalled", "unread_partitions", columns)
+        return Diagnosis("stalled", "unread_partitions", columns)
     whole_group = all_stuck and signals.waits.sum() > 1
-    return Finding("stalled", "no_commits" if whole_group else "stuck_partition", columns)
+    return Diagnosis("stalled", "no_commits" if whole_group else "stuck_partition", columns)
 
 
-def _hung_transaction(group: GroupFacts, _: Verdict) -> Finding | None:
+def _hung_transaction(group: GroupFacts, _: Verdict) -> Diagnosis | None:
     thresholds = group.thresholds
     timeout = thresholds.transaction_timeout or TRANSACTION_TIMEOUT * thresholds.stall_after
     return _blocked(group, "stalled", timeout)
 
 
-def _long_transaction(group: GroupFacts, _: Verdict) -> Finding | None:
+def _long_transaction(group: GroupFacts, _: Verdict) -> Diagnosis | None:
     return _blocked(
         group, "behind", max(LONG_TRANSACTION * group.topic.transaction_seconds, group.thresholds.stall_after)
     )
 
 
-def _blocked(group: GroupFacts, verdict: Verdict, seconds: float) -> Finding | None:
+def _blocked(group: GroupFacts, verdict: Verdict, seconds: float) -> Diagnosis | None:
     blocked = group.signals.blocked & (group.topic.transaction_open_for >= seconds)
-    return Finding(verdict, "open_transaction", group.worst_first(blocked)) if blocked.any() else None
+    return Diagnosis(verdict, "open_transaction", group.worst_first(blocked)) if blocked.any() else None
 
 
-def _restarting(group: GroupFacts, previous: Verdict) -> Finding | None:
+def _restarting(group: GroupFacts, previous: Verdict) -> Diagnosis | None:
     if previous != "healthy" or group.members.size != 0:
         return None
     # A group that reads without joining is always empty, so only its commits can show that it is away.
     waiting = group.signals.overdue if group.members.empty_for is None else group.signals.waits
-    return Finding("healthy", "restarting", group.worst_first(waiting)) if waiting.any() else None
+    return Diagnosis("healthy", "restarting", group.worst_first(waiting)) if waiting.any() else None
 
 
-def _too_early(group: GroupFacts, previous: Verdict) -> Finding | None:
+def _too_early(group: GroupFacts, previous: Verdict) -> Diagnosis | None:
     """A first verdict waits for a commit, and for a short time also for the trend of large backlogs."""
     signals = group.signals
     if not signals.waits.any() or (previous != "unknown" and not group.never_committed):
@@ -184,10 +184,10 @@ def _too_early(group: GroupFacts, previous: Verdict) -> Finding | None:
         early = 2 * judged <= large and group.watched_for < group.thresholds.stall_after
     else:
         early = group.quiet_for is None
-    return Finding("unknown", "learning", group.worst_first(signals.waits)) if early else None
+    return Diagnosis("unknown", "learning", group.worst_first(signals.waits)) if early else None
 
 
-def _large_lag(group: GroupFacts, previous: Verdict) -> Finding | None:
+def _large_lag(group: GroupFacts, previous: Verdict) -> Diagnosis | None:
     figures, signals = group.figures, group.signals
     if not signals.large.any():
         return None
@@ -196,33 +196,33 @@ def _large_lag(group: GroupFacts, previous: Verdict) -> Finding | None:
     if (falling := figures.falling_behind & moving).any():
         return _overload(group, falling, previous)
     if overdue.any():
-        return Finding("behind", "commit_overdue", group.worst_first(overdue))
+        return Diagnosis("behind", "commit_overdue", group.worst_first(overdue))
     shrinking, steady = moving & (figures.direction < 0), moving & (figures.direction == 0)
     if figures.lag[shrinking].sum() > figures.lag[steady].sum():
-        return Finding("draining", "backlog", group.worst_first(shrinking))
-    return Finding("behind", "backlog", group.worst_first(steady if steady.any() else moving))
+        return Diagnosis("draining", "backlog", group.worst_first(shrinking))
+    return Diagnosis("behind", "backlog", group.worst_first(steady if steady.any() else moving))
 
 
-def _overload(group: GroupFacts, falling: Flags, previous: Verdict) -> Finding:
+def _overload(group: GroupFacts, falling: Flags, previous: Verdict) -> Diagnosis:
     """Find out why some partitions fall behind: skew, one slow member, or too little capacity in all."""
     seconds = group.figures.lag_seconds
     falling = falling & ~(seconds < MINOR_LAG * np.fmax.reduce(seconds[falling]))
     columns, topic = group.worst_first(falling), group.topic
     if group.share_group:
-        return Finding("under_scaled", "too_few_consumers", columns)
+        return Diagnosis("under_scaled", "too_few_consumers", columns)
     for load, cause in ((topic.records, "hot_partition"), (topic.bytes, "bytes")):
         if load.skew is not None and load.skew.exceeds(STILL_SKEWED if previous == "skewed" else 1):
             hot = _overloaded_by_skew(group, falling, load.busy)
             if len(hot):
                 shared = load is topic.records and len(sharing_a_consumer(group, hot[0]))
-                return Finding("skewed", "shared_consumer" if shared else cause, hot)
+                return Diagnosis("skewed", "shared_consumer" if shared else cause, hot)
     owners = group.owners(columns)
     one_member = len(owners) == 1 and None not in owners and len(set(group.members.owners.values())) > 1
     active = ((topic.records.rates > 0) | group.signals.waits) & ~group.figures.not_assigned
     if one_member or 2 * len(columns) <= active.sum():
-        return Finding("slow_consumer", "slow_member", columns)
+        return Diagnosis("slow_consumer", "slow_member", columns)
     at_limit = (group.members.size or 1) >= (~group.figures.not_assigned).sum()
-    return Finding("under_scaled", "partition_limit" if at_limit else "too_few_consumers", columns)
+    return Diagnosis("under_scaled", "partition_limit" if at_limit else "too_few_consumers", columns)
 
 
 def _overloaded_by_skew(group: GroupFacts, falling: Flags, busy: Flags) -> Indexes:
@@ -245,24 +245,24 @@ def sharing_a_consumer(group: GroupFacts, worst: int) -> Indexes:
     return sharing if len(sharing) > 1 and enough else sharing[:0]
 
 
-def _held(group: GroupFacts, _: Verdict) -> Finding | None:
+def _held(group: GroupFacts, _: Verdict) -> Diagnosis | None:
     held = group.figures.held & (group.figures.lag > 0)
-    return Finding("behind", "handover", group.worst_first(held)) if held.any() else None
+    return Diagnosis("behind", "handover", group.worst_first(held)) if held.any() else None
 
 
-def _unclear(group: GroupFacts, _: Verdict) -> Finding | None:
+def _unclear(group: GroupFacts, _: Verdict) -> Diagnosis | None:
     """All that can be judged is well, but something cannot be judged."""
     figures = group.figures
     if group.signals.past_end.any():
-        return Finding("unknown", "commit_past_end", group.signals.past_end.nonzero()[0])
+        return Diagnosis("unknown", "commit_past_end", group.signals.past_end.nonzero()[0])
     if (unreadable := np.isnan(figures.lag) & ~figures.not_assigned).any():
-        return Finding("unknown", "unreadable", unreadable.nonzero()[0])
+        return Diagnosis("unknown", "unreadable", unreadable.nonzero()[0])
     if figures.no_commit.any() and group.never_committed:
-        return Finding("unknown", "never_committed", group.worst_first(figures.no_commit))
+        return Diagnosis("unknown", "never_committed", group.worst_first(figures.no_commit))
     return None
 
 
-_CHECKS: tuple[Callable[[GroupFacts, Verdict], Finding | None], ...] = (
+_CHECKS: tuple[Callable[[GroupFacts, Verdict], Diagnosis | None], ...] = (
     _absent,
     _cannot_progress,
     _not_committing,

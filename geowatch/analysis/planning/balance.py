@@ -27,7 +27,7 @@ _SLACK = 1.04
 
 
 @dataclass(frozen=True)
-class Selection:
+class ChosenSalts:
     choices: dict[str, SaltChoice] = field(default_factory=dict)
     capped: bool = False
     """Whether more changes were wanted than a plan may hold."""
@@ -38,7 +38,7 @@ def overloaded(loads: PartitionLoads, constraints: Constraints) -> bool:
     return bool((loads.load - loads.margin > constraints.target * loads.mean).any())
 
 
-def select(loads: PartitionLoads, constraints: Constraints) -> Selection:
+def select(loads: PartitionLoads, constraints: Constraints) -> ChosenSalts:
     """Return the changes to make. `loads` is not changed."""
     best = _even(loads, constraints)
     # No salts can clear the backlog of a group that is too slow for the whole topic.
@@ -46,7 +46,7 @@ def select(loads: PartitionLoads, constraints: Constraints) -> Selection:
     if not constraints.spare_late or not any(group.lag.any() for group in groups):
         return best
 
-    def seconds(selection: Selection) -> float:
+    def seconds(selection: ChosenSalts) -> float:
         rerouting = constraints.rerouting(loads, selection.choices)
         return rerouting.recovery(groups, constraints.handover, constraints.source).seconds or 0
 
@@ -62,19 +62,19 @@ def select(loads: PartitionLoads, constraints: Constraints) -> Selection:
     return best
 
 
-def _even(loads: PartitionLoads, constraints: Constraints) -> Selection:
+def _even(loads: PartitionLoads, constraints: Constraints) -> ChosenSalts:
     if not overloaded(loads, constraints):
-        return Selection()
+        return ChosenSalts()
     limit, tried = constraints.target * loads.mean, loads.copy()
     selection = _search(tried, constraints, limit)
     before, after = excess(loads.load, limit), excess(tried.load, limit)
     least = max(float(loads.margin[loads.load.argmax()]), _MIN_GAIN * loads.mean)
-    return Selection() if after > 0 and before - after < least else selection
+    return ChosenSalts() if after > 0 and before - after < least else selection
 
 
 def _sparing(
     loads: PartitionLoads, constraints: Constraints, groups: list[GroupBacklog]
-) -> Iterator[Selection]:
+) -> Iterator[ChosenSalts]:
     """Yield plans that give the late partitions ever less, while the others can take the rest."""
     fastest = max(float(waits.max()) for group in groups if (waits := group.waits) is not None)
     safe = NEAR_CAPACITY * np.min([group.allowance(math.inf) for group in groups], axis=0)
@@ -90,7 +90,7 @@ def _sparing(
         tried.load += np.maximum(limit - allowed, 0)
         selection = _search(tried, constraints, limit)
         spared = np.flatnonzero(late & (allowed < loads.mean)).tolist()
-        yield Selection(selection.choices, selection.capped, spared)
+        yield ChosenSalts(selection.choices, selection.capped, spared)
 
 
 def _level(allowed: Floats, total: float) -> float:
@@ -104,8 +104,8 @@ def _level(allowed: Floats, total: float) -> float:
 
 
 def _sharing_held(
-    loads: PartitionLoads, constraints: Constraints, groups: list[GroupBacklog], even: Selection
-) -> Iterator[Selection]:
+    loads: PartitionLoads, constraints: Constraints, groups: list[GroupBacklog], even: ChosenSalts
+) -> Iterator[ChosenSalts]:
     """Yield plans that divide the late partitions' traffic ever more widely.
 
     An ordered handover holds that traffic, so a late partition needs no sparing. What is held must be read
@@ -122,7 +122,7 @@ def _sharing_held(
             yield selection
 
 
-def _search(loads: PartitionLoads, constraints: Constraints, limit: float) -> Selection:
+def _search(loads: PartitionLoads, constraints: Constraints, limit: float) -> ChosenSalts:
     fixed = {cell for cell, entry in loads.entries.items() if entry.pinned(constraints.now)}
     fixed |= loads.unpredictable | constraints.resting
     most = min(constraints.max_changes, MAX_ENTRIES - len(loads.entries))
@@ -130,4 +130,4 @@ def _search(loads: PartitionLoads, constraints: Constraints, limit: float) -> Se
     kept = {cell: SaltChoice.of(entry) for cell, entry in loads.entries.items()}
     hottest_first = sorted(found, key=lambda cell: (-loads.cell_traffic(cell).rate, cell))
     new = [cell for cell in hottest_first if not (cell in kept and kept[cell].same_keys(found[cell]))]
-    return Selection({cell: found[cell] for cell in new}, len(found) >= most)
+    return ChosenSalts({cell: found[cell] for cell in new}, len(found) >= most)

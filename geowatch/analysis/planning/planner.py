@@ -17,7 +17,7 @@ from geowatch.analysis.planning.advice import (
     too_few_partitions,
     unit,
 )
-from geowatch.analysis.planning.balance import Selection, overloaded, select
+from geowatch.analysis.planning.balance import ChosenSalts, overloaded, select
 from geowatch.analysis.planning.loads import SMALLEST_CELL, Hashing, PartitionLoads
 from geowatch.analysis.planning.model import Constraints, Effect, Forecast, PlanResult, new_routes, peak
 from geowatch.api.plan import Outcome
@@ -147,7 +147,7 @@ def remove_unneeded(loads: PartitionLoads, constraints: Constraints, kept: Colle
 
 
 def _why_no_change(
-    loads: PartitionLoads, constraints: Constraints, selection: Selection
+    loads: PartitionLoads, constraints: Constraints, selection: ChosenSalts
 ) -> tuple[Outcome, str]:
     if selection.spared:
         return "waiting", "No change is planned until the backlog is read: an even load would delay that."
@@ -160,7 +160,7 @@ def _why_no_change(
     return "cannot_help", f"Salting cannot help: {busiest}, and no allowed change lowers that."
 
 
-def _advice(loads: PartitionLoads, constraints: Constraints, selection: Selection) -> Iterator[str]:
+def _advice(loads: PartitionLoads, constraints: Constraints, selection: ChosenSalts) -> Iterator[str]:
     traffic, changes = loads.traffic, selection.choices
     if selection.spared:
         yield sparing(selection.spared, uneven=overloaded(loads, constraints))

@@ -7,7 +7,7 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from geowatch.analysis.overview import Finding, worst_finding
+from geowatch.analysis.overview import OverallStatus, worst_finding
 from geowatch.api import contexts
 from geowatch.api.state import LEVELS
 from geowatch.tui.commands import priority_bindings
@@ -20,14 +20,14 @@ from geowatch.tui.session import Session
 from geowatch.tui.widgets.canvas import Canvas
 from geowatch.tui.widgets.table import Table
 
-_NO_ANSWER_YET = Finding("unknown", "Waiting for the exporter…")
+_NO_ANSWER_YET = OverallStatus("unknown", "Waiting for the exporter…")
 
 
 @dataclass(frozen=True)
 class ContextRow:
     name: str
     cluster: str | None
-    finding: Finding
+    finding: OverallStatus
 
 
 async def _read_row(name: str) -> ContextRow:
@@ -83,7 +83,7 @@ class ContextsDialog(Modal):
         rows = []
         for name, poll in self._polls.items():
             if poll.error:
-                rows.append(ContextRow(name, None, Finding("unknown", str(poll.error))))
+                rows.append(ContextRow(name, None, OverallStatus("unknown", str(poll.error))))
             else:
                 rows.append(poll.value or ContextRow(name, None, _NO_ANSWER_YET))
         return sorted(rows, key=lambda row: (LEVELS.index(row.finding.level), row.name))

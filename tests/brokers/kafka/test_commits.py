@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from geowatch.brokers.arrays import from_arrays
 from geowatch.brokers.kafka.protocol.commits import CommitMetadataCall, OffsetFetchCall
-from geowatch.brokers.kafka.protocol.wire import Decoder, Encoder
+from geowatch.brokers.kafka.protocol.wire import Encoder, WireDecoder
 
 METADATA = st.sampled_from(["", "a", "b", "é" * 100])
 ROW = st.tuples(st.integers(-1, 2**62), METADATA, st.sampled_from([0, 0, 0, 29]))
@@ -30,7 +30,7 @@ def reply_with(topics, version):
                 out.row("i", -1)
             out.text(metadata).row("h", error).end_struct()
         out.end_struct()
-    return Decoder(bytes(out.row("h", 0).end_struct().data), flexible=out.flexible)
+    return WireDecoder(bytes(out.row("h", 0).end_struct().data), flexible=out.flexible)
 
 
 @given(TOPICS, st.sampled_from([4, 8]))

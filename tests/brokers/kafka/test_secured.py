@@ -20,7 +20,7 @@ from geowatch.brokers import (
     ProducerRecord,
     RequiredAccess,
 )
-from geowatch.brokers.kafka.rdkafka.client import NativeClient, Throttle, wait_until_closed
+from geowatch.brokers.kafka.rdkafka.client import NativeClient, QuotaDelays, wait_until_closed
 from geowatch.config.kafka import KafkaSettings
 from tests.support.oauth import token_server
 from tests.support.secured import LOGIN_SECONDS, PASSWORD, SecuredKafka, pkcs8, unsigned_token
@@ -201,7 +201,7 @@ async def test_librdkafka_refuses_a_bad_login_too(secured, tmp_path, mistake):
         "other host name": ({"listener": "MISNAMED"}, "verify failed"),
         "wrong password": ({"password_file": saved(tmp_path / "wrong", WRONG)}, "check username"),
     }[mistake]
-    client = NativeClient(KafkaSettings(**secured.keys(**keys)), Throttle("quota"))
+    client = NativeClient(KafkaSettings(**secured.keys(**keys)), QuotaDelays("quota"))
     try:
         await client.open(Producer, {})
         await eventually(lambda: client.native.poll(0) is None or client.login_error)

@@ -17,7 +17,7 @@ from geowatch.brokers.arrays import CommitArrays
 from geowatch.brokers.errors import BrokerDown, BrokerError, Unsupported
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.offsets import LAYOUT_FRESH_SECONDS, PartitionNumbers
-from geowatch.brokers.kafka.client.retry import Answer, RetriableError, retry, timely_answers
+from geowatch.brokers.kafka.client.retry import Answer, RetriableError, gather_answers, retry
 from geowatch.brokers.kafka.protocol.commits import (
     CommitMetadataCall,
     CommittedOffsets,
@@ -66,7 +66,7 @@ class Groups:
         nodes = (await self._cluster.describe([])).nodes
         requests = {node: self._names_on(node) for node in nodes}
         grace = None if complete else self._cluster.settings.straggler_wait
-        answers, failures = await timely_answers(requests, grace)
+        answers, failures = await gather_answers(requests, grace)
         if failures and (complete or not answers):
             raise next(iter(failures.values()))
         kept = self._listed if len(answers) < len(nodes) else set()
@@ -202,7 +202,7 @@ class Coordinators:
             else:
                 by_address[found].append(group)
         requests = {address: self._ask_one(address, own, ask) for address, own in by_address.items()}
-        answers, failures = await timely_answers(requests, self._cluster.settings.straggler_wait)
+        answers, failures = await gather_answers(requests, self._cluster.settings.straggler_wait)
         for address, own in by_address.items():
             failure = failures.get(address) or BrokerDown(f"Kafka at {address} did not answer in time.")
             results |= dict.fromkeys(own, failure) | answers.get(address, {})

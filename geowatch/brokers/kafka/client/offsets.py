@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from geowatch.brokers.kafka.client.cluster import Cluster
-from geowatch.brokers.kafka.client.retry import retry, timely_answers
+from geowatch.brokers.kafka.client.retry import gather_answers, retry
 from geowatch.brokers.kafka.protocol.metadata import TopicMetadata
 from geowatch.brokers.kafka.protocol.transactions import DescribeProducersCall, ListTransactionsCall
-from geowatch.brokers.kafka.protocol.wire import Decoder, Encoder, KafkaRequest
+from geowatch.brokers.kafka.protocol.wire import Encoder, KafkaRequest, WireDecoder
 from geowatch.brokers.types import OpenTransaction, Partition, Watermarks
 
 EARLIEST, LATEST = -2, -1
@@ -39,7 +39,7 @@ class ListOffsetsCall(KafkaRequest[Offsets]):
             out.text(topic).count(len(numbers))
             out.data += b"".join([_REQUEST_ROW.pack(number, self._timestamp) for number in numbers])
 
-    def decode(self, reply: Decoder, version: int) -> Offsets:
+    def decode(self, reply: WireDecoder, version: int) -> Offsets:
         reply.int32()  # throttle time
         return {reply.text(): list(reply.rows(_REPLY_ROW)) for _ in range(reply.count())}
 
@@ -47,7 +47,7 @@ class ListOffsetsCall(KafkaRequest[Offsets]):
 async def watermarks(cluster: Cluster, topics: Collection[str]) -> dict[Partition, Watermarks]:
     by_leader = _by_leader(await cluster.layouts(topics, LAYOUT_FRESH_SECONDS))
     requests = {node: _watermarks_on(cluster, node, by_leader[node]) for node in by_leader}
-    answers, failures = await timely_answers(requests, cluster.settings.straggler_wait)
+    answers, failures = await gather_answers(requests, cluster.settings.straggler_wait)
     for node in by_leader.keys() - answers.keys():
         for topic in by_leader[node]:
             cluster.forget(topic)
@@ -64,7 +64,7 @@ async def _watermarks_on(
 ) -> dict[Partition, Watermarks]:
     """Request starts and ends together. Leave out a partition if retention moved its start past that end."""
     requests = {edge: cluster.ask(node, ListOffsetsCall(partitions, edge)) for edge in (EARLIEST, LATEST)}
-    replies, failures = await timely_answers(requests, None)
+    replies, failures = await gather_answers(requests, None)
     if failures:
         raise next(iter(failures.values()))
     starts, ends = replies[EARLIEST], replies[LATEST]
@@ -107,7 +107,7 @@ async def open_transactions(
         return {}
     call = ListTransactionsCall({producer.id for _, producer in oldest.values()})
     requests = {node: cluster.ask(node, call) for node in cluster.nodes}
-    listings, _ = await timely_answers(requests, cluster.settings.straggler_wait)
+    listings, _ = await gather_answers(requests, cluster.settings.straggler_wait)
     names = {producer: name for listing in listings.values() for producer, name in listing.items()}
     return {
         partition: OpenTransaction(producer, start, last_write_ms, names.get(producer), node)
@@ -136,7 +136,7 @@ async def _ask_leaders(
     """Send each leader one request about its partitions. A leader that fails or is late is left out."""
     by_leader = _by_leader(await cluster.layouts(topics), only)
     requests = {node: cluster.ask(node, call(own)) for node, own in by_leader.items()}
-    return (await timely_answers(requests, cluster.settings.straggler_wait))[0]
+    return (await gather_answers(requests, cluster.settings.straggler_wait))[0]
 
 
 async def offset_at(cluster: Cluster, partition: Partition, timestamp: int) -> int:

@@ -12,7 +12,7 @@ from geowatch.brokers.interface import READ_BYTES
 from geowatch.brokers.kafka.client.admin import limits
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.offsets import EARLIEST, LATEST, ListOffsetsCall, Offsets, offset_at
-from geowatch.brokers.kafka.client.retry import RetriableError, retry, timely_answers
+from geowatch.brokers.kafka.client.retry import RetriableError, gather_answers, retry
 from geowatch.brokers.kafka.protocol.batches import MAX_READ_BYTES, MAX_RECORDS, decode_batches
 from geowatch.brokers.kafka.protocol.fetch import FetchCall, FetchedPartition, FetchPosition, FetchReply
 from geowatch.brokers.types import FetchResult, HeadRecord, Partition, Record, Watermarks
@@ -49,7 +49,7 @@ async def head_records(
         for partition in _within_budget(pending, budget):
             asked[leaders[partition]][partition] = pending[partition]
         requests = {node: _fetch_heads(cluster, node, asked[node]) for node in asked}
-        answers, _ = await timely_answers(requests, cluster.settings.straggler_wait)
+        answers, _ = await gather_answers(requests, cluster.settings.straggler_wait)
         for node, wanted in asked.items():
             outcomes, cost = answers.get(node, ({}, 0))
             budget -= cost

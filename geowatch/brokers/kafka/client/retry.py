@@ -63,7 +63,7 @@ async def first_answer(
     raise max(failures, key=lambda error: isinstance(error, LoginFailed))
 
 
-async def timely_answers(
+async def gather_answers(
     requests: Mapping[Key, Coroutine[Any, Any, Answer]], grace: float | None
 ) -> tuple[dict[Key, Answer], dict[Key, BrokerError]]:
     """Send all requests at once, and return the answers and the errors.

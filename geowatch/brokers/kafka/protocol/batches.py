@@ -12,7 +12,7 @@ from aiokafka.errors import CorruptRecordException
 from geowatch.brokers.errors import BrokerError, Refused, TooLarge, Unsupported
 from geowatch.brokers.interface import MAX_EXPANDED_BYTES
 from geowatch.brokers.kafka.protocol.internals import DefaultRecordBatch
-from geowatch.brokers.kafka.protocol.wire import INT16, Decoder
+from geowatch.brokers.kafka.protocol.wire import INT16, WireDecoder
 from geowatch.brokers.types import FetchResult, Partition, Record, unread
 
 GZIP, SNAPPY, LZ4, ZSTD = 1, 2, 3, 4
@@ -73,7 +73,7 @@ def _expand_snappy(data: bytes, limit: int) -> memoryview:
     """Decompress Snappy. Java writes a framed series of blocks, and librdkafka one bare block."""
     blocks = [data]
     if data.startswith(_XERIAL_MAGIC):
-        framed, blocks = Decoder(data[_XERIAL_HEADER_BYTES:]), []
+        framed, blocks = WireDecoder(data[_XERIAL_HEADER_BYTES:]), []
         while framed.at < len(framed.data):
             blocks.append(framed.blob())
     if sum(map(cramjam.snappy.decompress_raw_len, blocks)) > limit:
@@ -206,7 +206,7 @@ def _limit_headers(records: Iterable[Any]) -> Iterator[Any]:
 
 
 def _has_large_record(header: BatchHeader, plain: bytes) -> bool:
-    body = Decoder(plain)
+    body = WireDecoder(plain)
     body.at = HEADER.size
     for _ in range(header.records):
         if (length := body.varint() >> 1) > _SMALL_BYTES:
@@ -219,7 +219,7 @@ def _has_large_record(header: BatchHeader, plain: bytes) -> bool:
 
 def plain_records(plain: bytes, position: int = 0) -> Iterator[Record]:
     """Decode an uncompressed batch in Python. This is slow, but accepts what aiokafka rejects."""
-    body = Decoder(plain)
+    body = WireDecoder(plain)
     header = BatchHeader._make(body.row(HEADER))
 
     def number() -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from geowatch.brokers.arrays import UNKNOWN, CommitArrays, Integers
 from geowatch.brokers.kafka.protocol.metadata import Address
-from geowatch.brokers.kafka.protocol.wire import Decoder, Encoder, KafkaRequest
+from geowatch.brokers.kafka.protocol.wire import Encoder, KafkaRequest, WireDecoder
 
 _GROUP_KEY = 0
 _COMMIT = struct.Struct(">iq")
@@ -35,7 +35,7 @@ class FindCoordinatorsCall(KafkaRequest[dict[str, Coordinator]]):
         else:
             out.row("b", _GROUP_KEY).texts(self._groups)
 
-    def decode(self, reply: Decoder, version: int) -> dict[str, Coordinator]:
+    def decode(self, reply: WireDecoder, version: int) -> dict[str, Coordinator]:
         reply.int32()  # throttle time
         if version < 4:
             error, _message, _node = reply.int16(), reply.text(), reply.int32()
@@ -102,7 +102,7 @@ class OffsetFetchCall(KafkaRequest[dict[str, CommittedOffsets]]):
         for topic, numbers in (self._named or {}).items():
             out.text(topic).count(len(numbers)).row(f"{len(numbers)}i", *numbers).end_struct()
 
-    def decode(self, reply: Decoder, version: int) -> dict[str, CommittedOffsets]:
+    def decode(self, reply: WireDecoder, version: int) -> dict[str, CommittedOffsets]:
         reply.int32()  # throttle time
         if version < 8:
             group = _only(self._wanted)
@@ -114,7 +114,7 @@ class OffsetFetchCall(KafkaRequest[dict[str, CommittedOffsets]]):
             reply.end_struct()
         return found
 
-    def _group(self, reply: Decoder, fixed: struct.Struct, wanted: Collection[str]) -> CommittedOffsets:
+    def _group(self, reply: WireDecoder, fixed: struct.Struct, wanted: Collection[str]) -> CommittedOffsets:
         errors, topics, metadata, topic_count = set(), {}, {}, reply.count()
         for _ in range(topic_count):
             topic = reply.text()
@@ -131,18 +131,18 @@ class OffsetFetchCall(KafkaRequest[dict[str, CommittedOffsets]]):
         errors.add(reply.int16())
         return CommittedOffsets(errors - {0}, topics, topic_count > 0, metadata)
 
-    def _topic(self, reply: Decoder, fixed: struct.Struct, count: int) -> _Rows:
+    def _topic(self, reply: WireDecoder, fixed: struct.Struct, count: int) -> _Rows:
         return _uniform_rows(reply, fixed, count) or _rows(reply, fixed, count)._replace(metadata={})
 
 
 class CommitMetadataCall(OffsetFetchCall):
     """Reads commits with their metadata."""
 
-    def _topic(self, reply: Decoder, fixed: struct.Struct, count: int) -> _Rows:
+    def _topic(self, reply: WireDecoder, fixed: struct.Struct, count: int) -> _Rows:
         return _rows(reply, fixed, count)
 
 
-def _rows(reply: Decoder, fixed: struct.Struct, count: int) -> _Rows:
+def _rows(reply: WireDecoder, fixed: struct.Struct, count: int) -> _Rows:
     """Decode the commits of one topic, row by row."""
     commits, errors, metadata = [], set(), {}
     for _ in range(count):
@@ -154,7 +154,7 @@ def _rows(reply: Decoder, fixed: struct.Struct, count: int) -> _Rows:
     return _Rows(numbers, offsets, errors, metadata)
 
 
-def _uniform_rows(reply: Decoder, fixed: struct.Struct, count: int) -> _Rows | None:
+def _uniform_rows(reply: WireDecoder, fixed: struct.Struct, count: int) -> _Rows | None:
     """Decode the commits of one topic without a loop, if all have the same metadata and error, as most do."""
     if not count:
         return None
@@ -186,11 +186,11 @@ class ShareOffsetsCall(KafkaRequest[dict[str, CommittedOffsets]]):
         for group in self._wanted:
             out.text(group).count(-1).end_struct()
 
-    def decode(self, reply: Decoder, version: int) -> dict[str, CommittedOffsets]:
+    def decode(self, reply: WireDecoder, version: int) -> dict[str, CommittedOffsets]:
         reply.int32()  # throttle time
         return {(group := reply.text()): self._group(reply, version, group) for _ in range(reply.count())}
 
-    def _group(self, reply: Decoder, version: int, group: str) -> CommittedOffsets:
+    def _group(self, reply: WireDecoder, version: int, group: str) -> CommittedOffsets:
         errors, topics, topic_count = set(), {}, reply.count()
         for _ in range(topic_count):
             topic, _topic_id = reply.text(), reply.take(16)
@@ -207,7 +207,7 @@ class ShareOffsetsCall(KafkaRequest[dict[str, CommittedOffsets]]):
         return CommittedOffsets(errors - {0}, topics, topic_count > 0, {})
 
 
-def _share_row(reply: Decoder, version: int) -> tuple[int, int, int, int]:
+def _share_row(reply: WireDecoder, version: int) -> tuple[int, int, int, int]:
     """Return a partition's number, start offset, lag and error code."""
     number, offset = reply.row(_COMMIT_AND_EPOCH)
     lag = reply.row(_LAG)[0] if version >= 1 else UNKNOWN

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from geowatch.brokers.kafka.protocol.wire import Decoder, Encoder, KafkaRequest
+from geowatch.brokers.kafka.protocol.wire import Encoder, KafkaRequest, WireDecoder
 from geowatch.brokers.types import Partition
 
 MAX_FETCH_BYTES = 32 << 20
@@ -59,7 +59,7 @@ class FetchCall(KafkaRequest[FetchReply]):
                 out.row("iiqqi", partition.number, -1, position, -1, min(max_bytes, total))
         out.count(0)  # forgotten topics
 
-    def decode(self, reply: Decoder, version: int) -> FetchReply:
+    def decode(self, reply: WireDecoder, version: int) -> FetchReply:
         throttle_ms, _error, _session = reply.int32(), reply.int16(), reply.int32()
         partitions = {}
         for _ in range(reply.count()):

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from geowatch.brokers.kafka.protocol.wire import Decoder, Encoder, KafkaRequest
+from geowatch.brokers.kafka.protocol.wire import Encoder, KafkaRequest, WireDecoder
 
 Assignment = list[tuple[str, Sequence[int]]]
 """Topics, each with partition numbers."""
@@ -44,7 +44,7 @@ class DescribeGroupsCall(KafkaRequest[dict[str, GroupDescription]]):
         if version >= 3:
             out.row("?", self._operations)
 
-    def decode(self, reply: Decoder, version: int) -> dict[str, GroupDescription]:
+    def decode(self, reply: WireDecoder, version: int) -> dict[str, GroupDescription]:
         reply.int32()  # throttle time
         found = {}
         for _ in range(reply.count()):
@@ -58,7 +58,7 @@ class DescribeGroupsCall(KafkaRequest[dict[str, GroupDescription]]):
         return found
 
 
-def _classic_member(reply: Decoder, version: int, protocol: str) -> Member:
+def _classic_member(reply: WireDecoder, version: int, protocol: str) -> Member:
     member, instance = reply.text(), reply.text() if version >= 4 else ""
     client, host, subscription, assignment = reply.text(), reply.text(), reply.blob(), reply.blob()
     if protocol != "consumer":
@@ -71,13 +71,13 @@ def _classic_member(reply: Decoder, version: int, protocol: str) -> Member:
 def subscribed_topics(subscription: bytes) -> list[str]:
     """Decode a member's subscription. A member may send any bytes; unknown formats give []."""
     with contextlib.suppress(ValueError, struct.error):
-        return Decoder(subscription[2:]).texts()  # after the version
+        return WireDecoder(subscription[2:]).texts()  # after the version
     return []
 
 
 def assigned_partitions(assignment: bytes) -> Assignment:
     """Decode a member's assignment. The group's leader may send any bytes; unknown formats give []."""
-    decoder = Decoder(assignment[2:])  # after the version
+    decoder = WireDecoder(assignment[2:])  # after the version
     with contextlib.suppress(ValueError, struct.error):
         return [(decoder.text(), decoder.int32s()) for _ in range(decoder.count())]
     return []
@@ -94,7 +94,7 @@ class ModernDescribeCall(KafkaRequest[dict[str, GroupDescription]]):
     def encode(self, out: Encoder, version: int) -> None:
         out.texts(self._groups).row("?", False)  # include_authorized_operations
 
-    def decode(self, reply: Decoder, version: int) -> dict[str, GroupDescription]:
+    def decode(self, reply: WireDecoder, version: int) -> dict[str, GroupDescription]:
         reply.int32()  # throttle time
         found = {}
         for _ in range(reply.count()):
@@ -106,7 +106,7 @@ class ModernDescribeCall(KafkaRequest[dict[str, GroupDescription]]):
         return found
 
     @abstractmethod
-    def _members(self, reply: Decoder) -> list[Member]: ...
+    def _members(self, reply: WireDecoder) -> list[Member]: ...
 
 
 class ConsumerGroupDescribeCall(ModernDescribeCall):
@@ -114,7 +114,7 @@ class ConsumerGroupDescribeCall(ModernDescribeCall):
 
     KEY, VERSIONS = 69, (0,)
 
-    def _members(self, reply: Decoder) -> list[Member]:
+    def _members(self, reply: WireDecoder) -> list[Member]:
         reply.text()  # assignor
         members = []
         for _ in range(reply.count()):
@@ -131,7 +131,7 @@ class ShareGroupDescribeCall(ModernDescribeCall):
 
     KEY, VERSIONS = 77, (1,)
 
-    def _members(self, reply: Decoder) -> list[Member]:
+    def _members(self, reply: WireDecoder) -> list[Member]:
         reply.text()  # assignor
         members = []
         for _ in range(reply.count()):
@@ -141,7 +141,7 @@ class ShareGroupDescribeCall(ModernDescribeCall):
         return members
 
 
-def _assignment(reply: Decoder) -> Assignment:
+def _assignment(reply: WireDecoder) -> Assignment:
     owned: Assignment = []
     for _ in range(reply.count()):
         reply.take(16)  # topic id
@@ -156,7 +156,7 @@ class StreamsGroupDescribeCall(ModernDescribeCall):
 
     KEY, VERSIONS = 89, (0,)
 
-    def _members(self, reply: Decoder) -> list[Member]:
+    def _members(self, reply: WireDecoder) -> list[Member]:
         sources = _source_topics(reply) if reply.present() else {}
         subscribed = [topic for topics in sources.values() for topic in topics]
         members = []
@@ -175,7 +175,7 @@ class StreamsGroupDescribeCall(ModernDescribeCall):
         return members
 
 
-def _source_topics(reply: Decoder) -> dict[str, list[str]]:
+def _source_topics(reply: WireDecoder) -> dict[str, list[str]]:
     """Decode a topology. Return the topics that each subtopology reads."""
     reply.int32()  # epoch
     sources = {}
@@ -188,7 +188,7 @@ def _source_topics(reply: Decoder) -> dict[str, list[str]]:
     return sources
 
 
-def _internal_topics(reply: Decoder) -> list[str]:
+def _internal_topics(reply: WireDecoder) -> list[str]:
     names = []
     for _ in range(reply.count()):
         names.append(reply.text())
@@ -198,14 +198,14 @@ def _internal_topics(reply: Decoder) -> list[str]:
     return names
 
 
-def _active_tasks(reply: Decoder) -> list[tuple[str, Sequence[int]]]:
+def _active_tasks(reply: WireDecoder) -> list[tuple[str, Sequence[int]]]:
     """Decode a member's tasks. Return the active ones, as subtopologies with partition numbers."""
     active, _standby, _warmup = _tasks(reply), _tasks(reply), _tasks(reply)
     reply.end_struct()
     return active
 
 
-def _tasks(reply: Decoder) -> list[tuple[str, Sequence[int]]]:
+def _tasks(reply: WireDecoder) -> list[tuple[str, Sequence[int]]]:
     tasks = []
     for _ in range(reply.count()):
         tasks.append((reply.text(), reply.int32s()))

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Collection
 from typing import NamedTuple
 
-from geowatch.brokers.kafka.protocol.wire import Decoder, Encoder, KafkaRequest
+from geowatch.brokers.kafka.protocol.wire import Encoder, KafkaRequest, WireDecoder
 
 TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 
@@ -56,7 +56,7 @@ class MetadataCall(KafkaRequest[Metadata]):
         if version >= 8:
             out.row("?", self._operations)
 
-    def decode(self, reply: Decoder, version: int) -> Metadata:
+    def decode(self, reply: WireDecoder, version: int) -> Metadata:
         reply.int32()  # throttle time
         nodes = {}
         for _ in range(reply.count()):
@@ -69,7 +69,7 @@ class MetadataCall(KafkaRequest[Metadata]):
         return Metadata(nodes, controller, dict(_topic(reply, version) for _ in range(reply.count())))
 
 
-def _topic(reply: Decoder, version: int) -> tuple[str, TopicMetadata]:
+def _topic(reply: WireDecoder, version: int) -> tuple[str, TopicMetadata]:
     error, name = reply.int16(), reply.text()
     identity = reply.take(16) if version >= 10 else _NO_ID
     internal = reply.take(1) != b"\0"
@@ -80,7 +80,7 @@ def _topic(reply: Decoder, version: int) -> tuple[str, TopicMetadata]:
     return name, TopicMetadata(error, leaders, known, internal, operations if operations >= 0 else None)
 
 
-def _leaders(reply: Decoder, version: int) -> dict[int, int]:
+def _leaders(reply: WireDecoder, version: int) -> dict[int, int]:
     """Decode the leaders. Replica lists are not needed, and are skipped fast if they repeat."""
     leaders = {}
     data, fixed = reply.data, _PARTITION.size + (4 if version >= 7 else 0)

@@ -2,7 +2,7 @@
 
 import struct
 
-from geowatch.brokers.kafka.protocol.wire import Decoder, Encoder, KafkaRequest
+from geowatch.brokers.kafka.protocol.wire import Encoder, KafkaRequest, WireDecoder
 from geowatch.brokers.types import Partition
 
 _EPOCH_END = struct.Struct(">h8xq")
@@ -19,7 +19,7 @@ class EpochEndCall(KafkaRequest[tuple[int, int]]):
     def encode(self, out: Encoder, version: int) -> None:
         out.count(1).text(self._partition.topic).count(1).row("iii", self._partition.number, -1, self._epoch)
 
-    def decode(self, reply: Decoder, version: int) -> tuple[int, int]:
+    def decode(self, reply: WireDecoder, version: int) -> tuple[int, int]:
         reply.take(8)  # throttle time, count of topics
         reply.text()
         error, end = next(reply.rows(_EPOCH_END))
@@ -37,7 +37,7 @@ class TransactionProbe(KafkaRequest[int]):
     def encode(self, out: Encoder, version: int) -> None:
         out.text(self._id).row("qh?", -1, -1, False)
 
-    def decode(self, reply: Decoder, version: int) -> int:
+    def decode(self, reply: WireDecoder, version: int) -> int:
         reply.int32()  # throttle time
         return reply.int16()
 
@@ -53,7 +53,7 @@ class ReplicasCall(KafkaRequest[int]):
     def encode(self, out: Encoder, version: int) -> None:
         out.count(1).text(self._topic).row("?", False)  # Naming the topic must not create it.
 
-    def decode(self, reply: Decoder, version: int) -> int:
+    def decode(self, reply: WireDecoder, version: int) -> int:
         reply.int32()  # throttle time
         for _ in range(reply.count()):
             reply.int32(), reply.text(), reply.int32(), reply.text()  # a broker: id, host, port, rack

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from geowatch.brokers.kafka.protocol.wire import Decoder, Encoder, KafkaRequest
+from geowatch.brokers.kafka.protocol.wire import Encoder, KafkaRequest, WireDecoder
 from geowatch.brokers.types import Partition
 
 _PRODUCER = struct.Struct(">q8xq4xq")
@@ -31,7 +31,7 @@ class DescribeProducersCall(KafkaRequest[dict[Partition, list[ActiveProducer]]])
         for topic, numbers in self._partitions.items():
             out.text(topic).count(len(numbers)).row(f"{len(numbers)}i", *numbers).end_struct()
 
-    def decode(self, reply: Decoder, version: int) -> dict[Partition, list[ActiveProducer]]:
+    def decode(self, reply: WireDecoder, version: int) -> dict[Partition, list[ActiveProducer]]:
         reply.int32()  # throttle time
         found: dict[Partition, list[ActiveProducer]] = {}
         for _ in range(reply.count()):
@@ -59,7 +59,7 @@ class ListTransactionsCall(KafkaRequest[dict[int, str]]):
         out.count(0)  # in any state
         out.count(len(self._producers)).row(f"{len(self._producers)}q", *self._producers)
 
-    def decode(self, reply: Decoder, version: int) -> dict[int, str]:
+    def decode(self, reply: WireDecoder, version: int) -> dict[int, str]:
         _throttle, _error, _unknown_states = reply.int32(), reply.int16(), reply.texts()
         found = {}
         for _ in range(reply.count()):

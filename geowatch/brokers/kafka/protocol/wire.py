@@ -17,7 +17,7 @@ INT32 = struct.Struct(">i")
 Answer = TypeVar("Answer")
 
 
-class Decoder:
+class WireDecoder:
     """Reads a reply front to back. Flexible versions have short lengths and tagged fields."""
 
     def __init__(self, data: bytes, *, flexible: bool = False) -> None:
@@ -149,7 +149,7 @@ class KafkaRequest(ABC, Generic[Answer]):
     def encode(self, out: Encoder, version: int) -> None: ...
 
     @abstractmethod
-    def decode(self, reply: Decoder, version: int) -> Answer: ...
+    def decode(self, reply: WireDecoder, version: int) -> Answer: ...
 
     def prepare(self, offered: Mapping[int, tuple[int, int]]) -> PreparedRequest:
         """Encode the request in the newest version that both sides support. aiokafka calls this."""
@@ -162,5 +162,5 @@ class KafkaRequest(ABC, Generic[Answer]):
         return PreparedRequest(self.KEY, version, out.flexible, bytes(out.end_struct().data))
 
     def parse(self, response: UndecodedReply) -> Answer:
-        reply = Decoder(response.data, flexible=response.version >= self.FLEXIBLE_FROM)
+        reply = WireDecoder(response.data, flexible=response.version >= self.FLEXIBLE_FROM)
         return self.decode(reply, response.version)

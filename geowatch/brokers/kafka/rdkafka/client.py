@@ -27,7 +27,7 @@ NOTICE_SECONDS = 30
 Result = TypeVar("Result")
 
 
-class Throttle:
+class QuotaDelays:
     """Records the delays that brokers impose for a quota. A deadline must not count them as silence."""
 
     def __init__(self, quota: str) -> None:
@@ -59,7 +59,7 @@ class NativeClient:
 
     native: Any = None
 
-    def __init__(self, settings: KafkaSettings, throttle: Throttle) -> None:
+    def __init__(self, settings: KafkaSettings, throttle: QuotaDelays) -> None:
         self._settings, self._throttle = settings, throttle
         self.login_error: LoginFailed | None = None
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()

@@ -14,7 +14,7 @@ from confluent_kafka import KafkaError, KafkaException
 from geowatch.brokers.consumer import Batch, ConsumerEvents, GroupConsumer
 from geowatch.brokers.errors import BrokerDown, BrokerError, LoginFailed, Refused
 from geowatch.brokers.kafka.client.cluster import Cluster
-from geowatch.brokers.kafka.rdkafka.client import NativeClient, Throttle, wait_until_closed
+from geowatch.brokers.kafka.rdkafka.client import NativeClient, QuotaDelays, wait_until_closed
 from geowatch.brokers.kafka.rdkafka.member import Cursor, GroupMember, PositionLost
 from geowatch.brokers.kafka.rdkafka.producer import KafkaProducer
 from geowatch.brokers.types import ProducerRecord
@@ -50,7 +50,7 @@ class KafkaGroupConsumer(GroupConsumer):
         self._member: GroupMember | None = None
         self._producer = KafkaProducer(cluster)
         self._topic_id: str | None = None
-        self._throttle = Throttle("consumer_byte_rate")
+        self._throttle = QuotaDelays("consumer_byte_rate")
         self._events = ConsumerEvents()
         self._limit = FIRST_POLL_RECORDS
         self._polled, self._polled_at = 0, 0.0

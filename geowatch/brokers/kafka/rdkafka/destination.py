@@ -41,7 +41,7 @@ Round = dict[int, list[int]]
 """At most one batch for each partition, as indexes of records."""
 
 
-class Destination:
+class DestinationTopic:
     """What a producer knows about one topic."""
 
     def __init__(self, cluster: Cluster, topic: str) -> None:

@@ -20,8 +20,8 @@ from geowatch.brokers.interface import MAX_EXPANDED_BYTES
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.retry import RetriableError, retry
 from geowatch.brokers.kafka.errors import Right, denied, transactional_prefix
-from geowatch.brokers.kafka.rdkafka.client import NativeClient, Throttle, wait_until_closed
-from geowatch.brokers.kafka.rdkafka.destination import BATCH_BYTES, Destination, Round, record_sizes
+from geowatch.brokers.kafka.rdkafka.client import NativeClient, QuotaDelays, wait_until_closed
+from geowatch.brokers.kafka.rdkafka.destination import BATCH_BYTES, DestinationTopic, Round, record_sizes
 from geowatch.brokers.types import ProducerRecord, Written
 
 FLUSH_SECONDS = 0.15
@@ -41,7 +41,7 @@ _NAMES_RECORDS = {KafkaError.INVALID_RECORD, KafkaError._INVALID_DIFFERENT_RECOR
 class PendingWrite:
     """The records of one write, and what has become of them."""
 
-    def __init__(self, destination: Destination, records: Sequence[ProducerRecord]) -> None:
+    def __init__(self, destination: DestinationTopic, records: Sequence[ProducerRecord]) -> None:
         self.destination, self.records = destination, records
         self.partitions, self.sizes = destination.partitions(records), record_sizes(records)
         self.refused = destination.refusals(records, self.sizes)
@@ -66,10 +66,10 @@ class KafkaProducer:
     def __init__(self, cluster: Cluster, *, offsets: bool = False) -> None:
         self.transaction: tuple[str, str] | None = None
         """A group and a member. If it is set before the first call, writes are invisible until `commit`."""
-        self.throttle = Throttle("producer_byte_rate")
+        self.throttle = QuotaDelays("producer_byte_rate")
         self._cluster, self._wants_offsets = cluster, offsets
         self._client: NativeClient | None = None
-        self._destinations: dict[str, Destination] = {}
+        self._destinations: dict[str, DestinationTopic] = {}
         self._writes: list[PendingWrite] = []
         """The finished writes of the open transaction. They are sent again if a refusal aborts it."""
         self._in_transaction = False
@@ -89,7 +89,7 @@ class KafkaProducer:
         self, topic: str, records: Sequence[ProducerRecord], *, skip_refused: bool, max_age: float = 1
     ) -> PendingWrite:
         """Write the records. Without `skip_refused`, raise Refused at the first refused batch."""
-        destination = self._destinations.setdefault(topic, Destination(self._cluster, topic))
+        destination = self._destinations.setdefault(topic, DestinationTopic(self._cluster, topic))
         if await destination.refresh(max_age):
             self._restart()  # librdkafka would need minutes to notice the change.
         write = PendingWrite(destination, records)

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from exporter.validator.handover.pacing import LAG_SECONDS, Load, Pacer, ReadRate, rooms
+from exporter.validator.handover.pacing import LAG_SECONDS, Pacer, ReadRate, ReleaseInputs, rooms
 from exporter.validator.handover.policy import HandoverPolicy
 from exporter.validator.handover.protocol import Awaited, Marker, Version
 from exporter.validator.handover.status import partition_states
 from exporter.validator.handover.versions import changed_cells, ordered_cells, version_of
 from exporter.validator.worker.output import OutputTopic
 from exporter.validator.worker.rekey import Routes
-from exporter.validator.worker.versions import Change
+from exporter.validator.worker.versions import RouteChange
 from geowatch.api.handover import Handover
 from geowatch.config.daemon import Config
 from geowatch.keys.spelling import spell
@@ -59,7 +59,7 @@ def test_a_held_event_waits_for_every_partition_that_it_may_have_gone_to(
 ):
     output, key = OutputTopic("out", tuple(range(24)), mirrors), spell(CELL, spelling, prefix) + suffix
     old = salted(1, first=salts) if salts else salted(1)
-    change = Change(Routes(old, output.partitions), frozenset([CELL]), output, by_position=False)
+    change = RouteChange(Routes(old, output.partitions), frozenset([CELL]), output, by_position=False)
     assert change.first_changed([None, OTHER_CELL.encode(), key]) == 2
     route = Routes(old, output.partitions)[key]
     used = {partition for _, partition in route.choices} if route else {output.partition(5, key)}
@@ -88,7 +88,7 @@ def release(held, arrivals, capacities, commit_every):
                 committed[number] = read[number]
             rates[number].record(now, committed[number])
         room = rooms(dict(enumerate(rates)), dict(enumerate(ends)), now)
-        pacer.update(Load(now, room, {0: input_end}, {0: input_end - written}), now)
+        pacer.update(ReleaseInputs(now, room, {0: input_end}, {0: input_end - written}), now)
     return now, worst
 
 

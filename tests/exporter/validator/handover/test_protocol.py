@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from exporter.validator.handover.protocol import Awaited, Goal, Marker, Progress, State, Version
+from exporter.validator.handover.protocol import Awaited, Goal, GroupPositions, HandoverState, Marker, Version
 from exporter.validator.handover.versions import version_of
 from geowatch.keys.salted import Entry, SaltedSet
 
@@ -50,7 +50,7 @@ class Model:
         """An answer arrives one look after it was read, so workers often see an old one."""
         self.progress = self.requested
         ends = dict(enumerate(map(len, self.outputs)))
-        self.requested = Progress(self.now, ends, {"group": dict(enumerate(self.committed))})
+        self.requested = GroupPositions(self.now, ends, {"group": dict(enumerate(self.committed))})
 
     def crashed(self, partition):
         if self.crashes and self.random.random() < 0.03:
@@ -63,7 +63,7 @@ class Model:
         if self.states[partition] is None or self.random.random() < 0.3:
             self.known[partition] = len(self.versions) - 1
         newest = Version(self.known[partition], 0)
-        state = self.states[partition] or State.resumed(Marker.decode(metadata), newest, self.now)
+        state = self.states[partition] or HandoverState.resumed(Marker.decode(metadata), newest, self.now)
         old = self.versions[state.marker.version.number]
         leaves = frozenset(old[cell] for cell in self.changed(state, newest) if self.ordered)
         state = self.states[partition] = state.advance(Goal(newest, leaves), self.progress, self.now, TIMEOUT)
@@ -130,11 +130,11 @@ def test_the_model_shows_overtaking_when_nothing_is_held():
 
 
 def progress(started, end, read):
-    return Progress(started, {0: end, 1: 500}, {"dispatch": {0: read, 1: 0}})
+    return GroupPositions(started, {0: end, 1: 500}, {"dispatch": {0: read, 1: 0}})
 
 
 def holding(goal):
-    return State(Marker(OLD), 0).advance(goal, None, 10, TIMEOUT).polled(True, 10)
+    return HandoverState(Marker(OLD), 0).advance(goal, None, 10, TIMEOUT).polled(True, 10)
 
 
 def test_the_fence_is_the_first_end_that_is_read_after_the_change_on_the_partitions_that_cells_leave():
@@ -155,14 +155,14 @@ def test_a_partition_that_does_not_answer_is_not_taken_as_passed():
 def test_a_partition_that_stops_answering_after_the_fence_is_not_taken_as_passed():
     goal = Goal(NEW, frozenset([0]))
     fenced = holding(goal).advance(goal, progress(11, end=15_000, read=10), 12, TIMEOUT)
-    silent = fenced.advance(goal, Progress(12, {1: 5}, {"dispatch": {1: 5}}), 13, TIMEOUT)
+    silent = fenced.advance(goal, GroupPositions(12, {1: 5}, {"dispatch": {1: 5}}), 13, TIMEOUT)
     assert (silent.marker.holding, silent.fence[0]) == (True, 15_000)
 
 
 def test_the_timeout_goes_on_in_the_next_worker_and_through_a_second_change():
     stored = Marker.decode(holding(Goal(NEW, frozenset([0]))).marker.encode())
     goal = Goal(Version(3, 33), frozenset([0]))
-    state = State.resumed(stored, goal.version, 69).advance(goal, None, 69, TIMEOUT)
+    state = HandoverState.resumed(stored, goal.version, 69).advance(goal, None, 69, TIMEOUT)
     assert state.marker.holding
     state = state.advance(goal, None, 71, TIMEOUT)
     assert (state.marker.phase, state.marker.version, state.guards) == ("abandoned", OLD, False)
@@ -185,7 +185,7 @@ def test_a_version_that_is_no_longer_stored_is_left_at_the_timeout():
 
 @pytest.mark.parametrize("metadata", ["", "a note", "{}", '{"geowatch_handover":2,"version":[1,11]}'])
 def test_a_commit_without_a_marker_is_routed_by_the_newest_version(metadata):
-    assert State.resumed(Marker.decode(metadata), NEW, 0).marker == Marker(NEW)
+    assert HandoverState.resumed(Marker.decode(metadata), NEW, 0).marker == Marker(NEW)
 
 
 def test_the_stored_format_is_stable_and_may_gain_fields():
