@@ -32,6 +32,7 @@ class Progress(GroupArrays):
     def __init__(self, groups: int, partitions: int) -> None:
         shape = groups, partitions
         self._committed = np.full(shape, np.nan)
+        self.first_seen_at = np.full((groups, 1), np.nan)
         self._seen_at = np.full(shape, np.nan)
         self._still_since = np.full(shape, np.nan)
         self._moved_at = np.full(shape, np.nan)
@@ -40,6 +41,7 @@ class Progress(GroupArrays):
     def update(
         self, now: float, committed: Floats, measured: Flags, waits: Flags, thresholds: ThresholdColumns
     ) -> Movement:
+        self.first_seen_at = np.fmin(self.first_seen_at, now)
         before, unseen_for = self._committed, now - self._seen_at
         moved = measured & (unseen_for >= 0) & (committed != before) & ~np.isnan(committed)
         # An outage that stopped the polls probably stopped the commits too, so that time does not count.

@@ -99,6 +99,7 @@ class LagMeter:
         self._rewinds = Rewinds(0, partitions)
         self._losses = Losses(0, partitions)
         self._points = CommitPoints(0, partitions)
+        self._first_poll = np.inf
         self._last_poll: float | None = None
         self._reading: Reading
         self.positions: Positions
@@ -118,6 +119,7 @@ class LagMeter:
         """Return where the head record is worth fetching."""
         reading = reading._replace(commits=self._share_progress.update(reading.commits, reading.logs.end))
         self._reading, thresholds = reading, reading.thresholds
+        self._first_poll = min(self._first_poll, reading.now)
         self._deletions.update(reading.now, reading.logs.start)
         self.positions = self._heads.locate(reading.logs, reading.commits, reading.scope)
         self._polled = reading.timeline.ages(self.positions.head)
@@ -216,12 +218,14 @@ class LagMeter:
     def _stall_limit(self, ages: Ages, interval: CommitInterval, quiet_for: Floats) -> Floats:
         """A backlog that is already older than the limit gets no benefit of an assumed commit interval.
 
-        Otherwise a restart of the exporter would hide a stall for many minutes.
+        Otherwise a restart of the exporter would hide a stall for many minutes. A group that appears later
+        keeps the benefit: it has just made its first commit.
         """
         reading, stall_after = self._reading, self._reading.thresholds.stall_after
         # A restart can cost two intervals: one before it, and one after. Polls overstate a short interval.
         limit = stall_after + 2 * np.maximum(interval.seconds - reading.thresholds.interval, 0)
         unproven = ~interval.known & np.isnan(quiet_for)[:, None] & ~np.isnan(reading.commits.offset)
+        unproven &= self._progress.first_seen_at - self._first_poll <= stall_after
         old = (ages.seconds >= limit) & ~(self.positions.lag < limit * reading.flow.rates)
         return np.where(unproven & old, stall_after, limit)
 

@@ -48,6 +48,19 @@ async def test_a_start_of_the_exporter_does_not_hide_an_old_stall(monkeypatch, s
     assert (await simulation.run(80))[-1].verdict == verdict
 
 
+async def test_a_new_group_with_an_old_backlog_has_time_for_its_second_commit(monkeypatch):
+    lane = SimulatedPartition(capacity=0, committed=None)
+    simulation = Simulation(monkeypatch, [lane])
+    simulation.elapse(3600)
+    for _ in range(30):
+        simulation.elapse(5)
+        await simulation.monitor.poll()
+    assert not simulation.topic.groups
+    lane.committed = 1000
+    assert "stalled" not in story(await simulation.run(600))
+    assert (await simulation.run(80))[-1].verdict == "stalled"
+
+
 @pytest.mark.parametrize(
     ("stream", "limit"),
     [
