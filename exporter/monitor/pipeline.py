@@ -86,7 +86,6 @@ def describe_pause(facts: ValidatorFacts) -> str:
 
 def describe_handover(facts: ValidatorFacts) -> str:
     held = f"An ordered handover holds input {name_partitions(facts.held_partitions)}"
-    groups = printable(", ".join(facts.awaited_groups), 250)
-    return (
-        f"{held} until the old records are read{f' by {groups}' if groups else ''}. Nothing needs to be done."
-    )
+    if groups := printable(", ".join(facts.awaited_groups), 250):
+        return f"{held} until the old records are read by {groups}. Nothing needs to be done."
+    return f"{held}, and releases the records as fast as the consumers read. Nothing needs to be done."

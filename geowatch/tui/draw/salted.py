@@ -97,15 +97,23 @@ def footnote(row: EntryAdoption, now: datetime) -> str:
     return " · ".join(filter(None, [pinned, salts]))
 
 
-def entry_columns(entities_in_order: Callable[[], bool]) -> list[Column[EntryAdoption]]:
+def entry_columns(adoption: Callable[[], Adoption | None]) -> list[Column[EntryAdoption]]:
+    def kept(row: EntryAdoption) -> str:
+        return order_kept(row.entry, (known := adoption()) is None or known.entities_in_order)
+
+    def state(row: EntryAdoption) -> tuple[str, str]:
+        handover = known.handover if (known := adoption()) else None
+        held = row.state == "idle" and handover is not None and handover.in_phase("holding")
+        return ("held", "warn") if held else _STATES[row.state]
+
     return [
         Column("PLACE", 12, lambda r: r.place, _place, grow=1, max_width=36),
         Column("CELL", 15, lambda r: r.entry.cell, lambda r: Span(r.entry.cell, "muted")),
         Column("KIND", 6, lambda r: r.entry.kind),
-        Column("ORDER KEPT", 12, lambda r: order_kept(r.entry, entities_in_order()), optional=1),
+        Column("ORDER KEPT", 12, kept, optional=1),
         Column("RATE/S", 7, lambda r: r.rate, lambda r: figure(r.rate), right=True),
         Column("SALTED", 7, lambda r: r.salted_share, lambda r: figure(r.salted_share, percent), right=True),
-        Column("STATE", 15, lambda r: _STATES[r.state][0], lambda r: Span(*_STATES[r.state])),
+        Column("STATE", 15, lambda r: state(r)[0], lambda r: Span(*state(r))),
         Column("WHY", 12, lambda r: r.entry.why or "", grow=1, optional=2),
     ]
 

@@ -26,9 +26,7 @@ class SaltedView(SaltingView):
         self.history = self.register(PolledResource[Changes](session.requests, every=2))
         self.outcome = Banner(session, self._draw_outcome, "outcome", spaced=True)
         self.switched: BackgroundCall[AutoSalt] = BackgroundCall(session.requests)
-        columns = salted.entry_columns(
-            lambda: not self.adoption.value or self.adoption.value.entities_in_order
-        )
+        columns = salted.entry_columns(lambda: self.adoption.value)
         self.entries = Table(session, columns, lambda row: row.entry.cell, "entries")
         self.changes = Table(
             session, salted.history_columns(session.host.now), lambda row: (row.version, row.when), "changes"
