@@ -19,8 +19,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.support.exporter import exporters
-from tests.support.faults import QUICK_RETURN, TWENTY_FAULTS, FaultInjector
-from tests.support.kafka import KafkaCluster
+from tests.support.faults import TWENTY_FAULTS, FaultInjector, restartable_kafka
 from tests.support.pipeline import Pipeline
 
 EVENTS_PER_FAULT = 2000
@@ -35,7 +34,7 @@ async def run(directory, count, seed, **validator):
     def show(fault):
         print(f"{time.monotonic() - started:5.0f} s  fault {next(numbers)} of {count}: {fault}", flush=True)
 
-    with KafkaCluster(directory / "kafka", properties=QUICK_RETURN) as kafka, exporters(directory) as start:
+    with restartable_kafka(directory / "kafka") as kafka, exporters(directory) as start:
         async with kafka.settings.connect() as broker:
             pipeline = Pipeline(kafka, broker, "city").create(partitions=6)
             injector = FaultInjector(pipeline, start, seed, broker_keys="timeout = 5", **validator)

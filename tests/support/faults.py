@@ -7,6 +7,7 @@ import signal
 import psutil
 
 from geowatch.brokers import BrokerError
+from tests.support.kafka import KafkaCluster
 from tests.support.waiting import eventually
 
 PROCESS_FAULTS = {"kill_workers": 6, "kill_one": 3, "end_one": 1, "kill_daemon": 2, "join": 3, "leave": 3}
@@ -17,8 +18,12 @@ TWENTY_FAULTS = PROCESS_FAULTS | {
     "kill_host": 1,
     "restart_broker": 1,
 }
-QUICK_RETURN = {"broker.session.timeout.ms": 6000, "broker.heartbeat.interval.ms": 500}
-"""Broker settings. A lone broker that was killed may register again only when its old session has ended."""
+
+
+def restartable_kafka(directory):
+    """One broker for `restart_broker`, with a controller that notices its death within seconds."""
+    properties = {"broker.session.timeout.ms": 6000, "broker.heartbeat.interval.ms": 500}
+    return KafkaCluster(directory, properties=properties, separate_controller=True)
 
 
 def is_gone(process):
@@ -122,7 +127,12 @@ class FaultInjector:
         self.exporter.reload()
 
     async def restart_broker(self):
-        self.pipeline.backend.kill()
+        """Kill the broker, and start it once it is fenced.
+
+        A broker that returns sooner coordinates transactions while its partitions lose their leader, and
+        Kafka then ends transactions without their markers (docs/failures.md). No client can mend that.
+        """
+        self.pipeline.backend.kill_and_wait_until_fenced()
         self.pipeline.backend.start()
 
         async def serves():

@@ -110,6 +110,7 @@ class KafkaCluster(Kafka):
     """A cluster of a test's own, for faults and security. Nodes count from 0.
 
     Node 0 is also the only controller: to lose a leader while the rest go on, stop another node.
+    With `separate_controller`, the controller is a process of its own, which outlives every broker.
     `listeners` maps more listener names to their protocols, as in `{"SECURE": "SASL_SSL"}`, and
     `address(name)` tells where they are. `format_args` go to the storage tool (`--add-scram`).
     """
@@ -124,6 +125,7 @@ class KafkaCluster(Kafka):
         heap="512m",
         flags=None,
         classpath=None,
+        separate_controller=False,
     ):
         self.directory = directory
         self.nodes = range(brokers)
@@ -132,6 +134,7 @@ class KafkaCluster(Kafka):
         self.processes = {}
         self._protocols = {"PLAINTEXT": "PLAINTEXT", **(listeners or {})}
         self._ports = {(name, node): free_port() for name in self._protocols for node in self.nodes}
+        self._controller_node = brokers if separate_controller else 0
         self._controller = f"127.0.0.1:{free_port()}"
         self._properties = properties or {}
         self._format_args = format_args
@@ -143,10 +146,11 @@ class KafkaCluster(Kafka):
 
     def __enter__(self):
         cluster_id = base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
-        for node in self.nodes:
+        nodes = sorted({*self.nodes, self._controller_node})
+        for node in nodes:
             self._format(node, cluster_id)
         try:
-            self.start(*self.nodes)
+            self.start(*nodes)
         except BaseException:
             self.__exit__()
             raise
@@ -159,9 +163,10 @@ class KafkaCluster(Kafka):
     def start(self, *nodes):
         """Start nodes (node 0 by default), and wait until they serve."""
         for node in nodes or [0]:
-            command = jvm.java("kafka.Kafka", self._file(node, "properties"), **self._jvm)
+            level = "warn" if node in self.nodes else "info"
+            command = jvm.java("kafka.Kafka", self._file(node, "properties"), log_level=level, **self._jvm)
             self.processes[node] = jvm.spawn(command, self._file(node, "log"), self.owner)
-        for node in nodes or [0]:
+        for node in set(nodes or [0]) & set(self.nodes):
             until(lambda node=node: self._answers(node), lambda node=node: self.log(node), timeout=240)
 
     def stop(self, node=0):
@@ -175,6 +180,14 @@ class KafkaCluster(Kafka):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+    def kill_and_wait_until_fenced(self, node=0):
+        """Kill a broker, and wait until the controller has taken its partitions away."""
+        log = self._file(self._controller_node, "log")
+        fenced = f"Fencing broker {node} ".encode()
+        self.kill(node)
+        known = log.stat().st_size
+        until(lambda: fenced in log.read_bytes()[known:], lambda: self.log(self._controller_node))
 
     def freeze(self, node=0):
         """The node keeps its connections and answers nothing, until `thaw`."""
@@ -190,14 +203,19 @@ class KafkaCluster(Kafka):
         return self.directory / f"kafka-{node}.{suffix}"
 
     def _format(self, node, cluster_id):
-        listeners = [f"{name}://{self.address(name, node)}" for name in self._protocols]
+        roles, listeners = [], []
+        if node in self.nodes:
+            roles.append("broker")
+            listeners += [f"{name}://{self.address(name, node)}" for name in self._protocols]
+        if node == self._controller_node:
+            roles.append("controller")
+            listeners.append(f"CONTROLLER://{self._controller}")
         protocols = {**self._protocols, "CONTROLLER": "PLAINTEXT"}
         properties = PROPERTIES | {
             "node.id": node,
-            "process.roles": "broker" if node else "broker,controller",
-            "controller.quorum.voters": f"0@{self._controller}",
-            "listeners": ",".join(listeners if node else [*listeners, f"CONTROLLER://{self._controller}"]),
-            "advertised.listeners": ",".join(listeners),
+            "process.roles": ",".join(roles),
+            "controller.quorum.voters": f"{self._controller_node}@{self._controller}",
+            "listeners": ",".join(listeners),
             "listener.security.protocol.map": ",".join(f"{name}:{kind}" for name, kind in protocols.items()),
             "log.dirs": self._file(node, "data"),
             "offsets.topic.replication.factor": self.replicas,

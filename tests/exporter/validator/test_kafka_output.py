@@ -5,6 +5,7 @@ import struct
 import time
 
 import pytest
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from geowatch.brokers import BrokerError, BrokerSettings, ConsumerOptions, ProducerRecord
 from geowatch.brokers.kafka.client.admin import WriteRules
@@ -162,3 +163,22 @@ async def test_a_quota_slows_the_worker_and_repeats_nothing(pipeline, name, capl
     assert worker.counts.throttled_seconds > 6
     assert (await pipeline.assert_nothing_lost(), worker.counts.delivery_errors) == (0, 0)
     assert "producer_byte_rate" in caplog.text
+
+
+async def test_a_worker_says_that_a_transaction_holds_its_commits(pipeline):
+    bootstrap = pipeline.backend.bootstrap
+    await pipeline.send(20)
+    outsider = Consumer({"bootstrap.servers": bootstrap, "group.id": pipeline.group})
+    holder = Producer({"bootstrap.servers": bootstrap, "transactional.id": f"{pipeline.group}.holder"})
+    holder.init_transactions(60)
+    holder.begin_transaction()
+    offsets = [TopicPartition(pipeline.input, 0, 0)]
+    holder.send_offsets_to_transaction(offsets, outsider.consumer_group_metadata(), 60)
+    outsider.close()
+
+    settings = BrokerSettings(kafka={"bootstrap": bootstrap, "timeout": 2})
+    async with working(pipeline, settings, exactly_once=True) as worker:
+        await eventually(lambda: "an open transaction holds them" in (worker.error or ""))
+        holder.abort_transaction(60)
+        await pipeline.drained()
+    assert await pipeline.assert_nothing_lost() == 0

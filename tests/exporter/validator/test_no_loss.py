@@ -5,8 +5,7 @@ import os
 import psutil
 import pytest
 
-from tests.support.faults import PROCESS_FAULTS, QUICK_RETURN, FaultInjector
-from tests.support.kafka import KafkaCluster
+from tests.support.faults import PROCESS_FAULTS, FaultInjector, restartable_kafka
 from tests.support.pipeline import Pipeline, event, write_areas
 from tests.support.waiting import eventually, until
 from tests.support.worker import working
@@ -18,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with KafkaCluster(tmp_path_factory.mktemp("kafka"), properties=QUICK_RETURN) as cluster:
+    with restartable_kafka(tmp_path_factory.mktemp("kafka")) as cluster:
         yield cluster
 
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.support.faults import QUICK_RETURN, TWENTY_FAULTS, FaultInjector
-from tests.support.kafka import KafkaCluster
+from tests.support.faults import TWENTY_FAULTS, FaultInjector, restartable_kafka
 from tests.support.pipeline import Pipeline
 
 pytestmark = pytest.mark.timeout(900)
@@ -11,7 +10,7 @@ pytestmark = pytest.mark.timeout(900)
 
 async def test_a_committed_reader_gets_every_event_once_and_in_order(tmp_path, start_exporter):
     assert sum(TWENTY_FAULTS.values()) == 20
-    with KafkaCluster(tmp_path / "kafka", properties=QUICK_RETURN) as kafka:
+    with restartable_kafka(tmp_path / "kafka") as kafka:
         async with kafka.settings.connect() as broker:
             pipeline = Pipeline(kafka, broker, "city").create(partitions=6)
             injector = FaultInjector(

@@ -19,7 +19,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from geowatch.brokers.consumer import Batch, ConsumerEvents, ConsumerOptions
-from geowatch.brokers.errors import TooLarge
+from geowatch.brokers.errors import BrokerDown, TooLarge
 from geowatch.brokers.interface import MAX_EXPANDED_BYTES
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.offsets import watermarks
@@ -44,6 +44,8 @@ SESSION_SECONDS = 10
 LEAVE_SECONDS = 2
 RETRY_SECONDS = 0.5
 
+_COMMITS_WITHHELD = KafkaError._TIMED_OUT, KafkaError.UNSTABLE_OFFSET_COMMIT
+"""librdkafka asks again for commits that are in an open transaction, until its time is over."""
 _FIRST_CHUNK, _CHUNK_GROWTH = 32, 8
 _LARGEST_CHUNK = 1000
 """So many messages stay in the processor's cache while they are converted."""
@@ -201,7 +203,17 @@ class GroupMember:
     async def commits(self, numbers: Collection[int]) -> dict[int, StoredCommit]:
         """Read the group's commits. The broker answers once no transaction on them is open."""
         client, partitions = self.client, self._partitions(numbers)
-        stored = _raise_errors(await client.call(lambda: client.native.committed(partitions, client.timeout)))
+        try:
+            stored = _raise_errors(
+                await client.call(lambda: client.native.committed(partitions, client.timeout))
+            )
+        except KafkaException as error:
+            if error.args[0].code() not in _COMMITS_WITHHELD or client.login_error:
+                raise
+            raise BrokerDown(
+                "Kafka did not return the group's commits in time. Its coordinator is down, or an open "
+                'transaction holds them. If this lasts, see "Commits held by a transaction" in the runbook.'
+            ) from None
         found = {}
         for commit in stored:
             if commit.offset >= 0:
