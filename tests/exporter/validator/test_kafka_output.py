@@ -167,7 +167,7 @@ async def test_a_quota_slows_the_worker_and_repeats_nothing(pipeline, name, capl
 
 async def test_a_worker_says_that_a_transaction_holds_its_commits(pipeline):
     bootstrap = pipeline.backend.bootstrap
-    await pipeline.send(20)
+    await pipeline.create(1).send(20)
     outsider = Consumer({"bootstrap.servers": bootstrap, "group.id": pipeline.group})
     holder = Producer({"bootstrap.servers": bootstrap, "transactional.id": f"{pipeline.group}.holder"})
     holder.init_transactions(60)
