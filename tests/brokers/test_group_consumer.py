@@ -1,9 +1,11 @@
 """What every broker's consumer promises."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
 
 import pytest
+from confluent_kafka import Consumer
 
 from geowatch.brokers import BrokerError, NoSuchTopic, Partition, ProducerRecord
 from tests.support.waiting import eventually
@@ -218,6 +220,30 @@ async def test_the_embedded_broker_serves_one_member_also_after_an_outage(harnes
     with pytest.raises(BrokerError):
         await some(consumer)
     backend.up()
+    await harness.send(20)
+    await harness.copy_all(consumer)
+    assert await harness.arrived() == harness.everything()
+
+
+@pytest.mark.parametrize("backend", ["kafka"], indirect=True)
+async def test_a_member_that_is_fenced_during_a_rebalance_joins_again(harness, backend):
+    """The revocation and the fatal error then arrive in one poll. A freeze of one session can cause that."""
+    await harness.send(20)
+    consumer = harness.join()
+    await harness.copy_all(consumer)
+    config = {
+        "bootstrap.servers": backend.bootstrap,
+        "group.id": harness.group,
+        "partition.assignment.strategy": "roundrobin",
+        "enable.auto.commit": False,
+        "session.timeout.ms": 6000,
+    }
+    with contextlib.ExitStack() as stack:
+        for identity in ({}, {"group.instance.id": "member-0"}):
+            stack.enter_context(contextlib.closing(Consumer(config | identity))).subscribe([harness.input])
+            await asyncio.sleep(2)  # Four heartbeats. Only a poll could show what they have queued.
+    with pytest.raises(BrokerError, match="fenced"):
+        await consumer.poll(5)
     await harness.send(20)
     await harness.copy_all(consumer)
     assert await harness.arrived() == harness.everything()
