@@ -49,7 +49,9 @@ def exporter(
 
         raise typer.Exit(uvloop.run(run_check(settings)))
     from exporter.assembly import serve
+    from exporter.runtime.memory import use_one_heap
 
+    use_one_heap()
     uvloop.run(serve(sources, settings))
 
 

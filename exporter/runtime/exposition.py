@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import logging
 import math
-import operator
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from exporter.runtime.service import Service
 
 log = logging.getLogger(__name__)
 
-CHUNK_BYTES = 1 << 16
+CHUNK_BYTES = 1 << 18
 """Rendering yields to other tasks after about this much text."""
 
 
@@ -36,23 +35,30 @@ class Block(NamedTuple):
     """Which values have a series."""
 
     def text(self, name: str) -> bytes:
-        if not self.present.any():
+        values, endings = self.values[self.present].tolist(), self.endings
+        if not values:
             return b""
+        if len(values) < len(endings):
+            endings = list(itertools.compress(endings, self.present.tolist()))
         start = f"{name}{{{self.shared}".encode(errors="replace")
+        pieces = [b"\n" + start] * (3 * len(values) + 1)
+        pieces[0], pieces[-1] = start, b"\n"
+        pieces[1::3] = endings
         # Prometheus reads JSON's numbers, and msgspec formats them several times faster than `repr`.
-        numbers = msgspec.json.encode(self.values[self.present].tolist())[1:-1].split(b",")
-        endings = itertools.compress(self.endings, self.present.tolist())
-        return start + (b"\n" + start).join(map(operator.add, endings, numbers)) + b"\n"
+        pieces[2::3] = msgspec.json.encode(values)[1:-1].split(b",")
+        return b"".join(pieces)
 
 
 Rows = Iterable[tuple[str, float | None] | Block]
 """The labels of each series, as `labels` formats them, and its value. A value of None omits the series."""
 
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
-
 
 def labels(**values: str) -> str:
-    return ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in values.items())
+    return ",".join([f'{name}="{_escaped(value)}"' for name, value in values.items()])
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
 
 
 class GaugeTable(Metric):
@@ -74,18 +80,22 @@ class GaugeTable(Metric):
         # Prometheus reserves the suffix for summaries and histograms, unless the metric is untyped.
         kind = "untyped" if name.endswith("_sum") else "gauge"
         head = f"# HELP {name} {self.documentation}\n# TYPE {name} {kind}\n".encode()
-        chunk = bytearray()
+        chunk, size = [head], 0
         for row in rows:
             if isinstance(row, Block):
-                chunk += row.text(name)
-            elif row[1] is not None:
+                lines = row.text(name)
+            elif row[1] is None:
+                continue
+            else:
                 series = f"{name}{{{row[0]}}}" if row[0] else name
-                chunk += f"{series} {row[1] + 0}\n".encode(errors="replace")
-            if len(chunk) >= CHUNK_BYTES:
-                yield head + chunk
-                head, chunk = b"", bytearray()
-        if chunk:
-            yield head + chunk
+                lines = f"{series} {row[1] + 0}\n".encode(errors="replace")
+            chunk.append(lines)
+            size += len(lines)
+            if size >= CHUNK_BYTES:
+                yield b"".join(chunk)
+                chunk, size = [], 0
+        if size:
+            yield b"".join(chunk)
 
 
 @dataclass(frozen=True)

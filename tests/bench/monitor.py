@@ -8,6 +8,7 @@ have lag, and a tenth of the groups fall behind.
   medians over warm cycles. CPU time is that of all the process's threads.
 - The rival is rivals/admin_script.py, warm and in a process of its own. It lists the groups, asks for all
   commits, members and end offsets together, and writes one line for each lag. It judges nothing.
+  The two take turns, cycle by cycle.
 - Memory and response times are of a real daemon. It polls without pause until its history is full, while
   commits move and clients read /metrics and the dashboard's state. Its sampler is off, as the rival has none.
 - The embedded broker gives the other shape of cluster: 50 groups on 1,000 and on 10,000 partitions.
@@ -33,6 +34,7 @@ import uvloop
 from exporter.monitor.history import MAX_POINTS
 from exporter.monitor.service import Monitor
 from exporter.runtime.exposition import Exposition
+from exporter.runtime.memory import use_one_heap
 from geowatch.brokers import BrokerSettings
 from geowatch.config.daemon import Config
 from tests.bench.contest import peak_megabytes, start_kafka
@@ -55,7 +57,8 @@ class Cycle(NamedTuple):
     requests: float | None = None
 
 
-async def measure_cycles(fleet, count):
+async def measure_cycles(fleet, count, rival=None):
+    """Return the median cycle. A `rival` makes a cycle after each one, so both meet the same machine."""
     config = Config(kafka={"bootstrap": fleet.backend.bootstrap}, streams=fleet.streams())
     async with BrokerSettings.of(config).connect() as broker:
         monitor, connections, cycles = Monitor(config, broker), broker.cluster.connections, []
@@ -66,27 +69,35 @@ async def measure_cycles(fleet, count):
             before = time.perf_counter(), time.process_time(), connections.requests
             await monitor.poll()
             await exposition.render()
-            page = b"".join(exposition.packed_page())
+            for _piece in exposition.packed_page():  # A scrape expands and sends one piece at a time.
+                pass
             after = time.perf_counter(), time.process_time(), connections.requests
             cycles.append([end - start for start, end in zip(before, after, strict=True)])
-        assert page.count(b"\nspatial_consumer_lag{") == fleet.size
+            if rival:
+                rival.cycle()
+        assert b"".join(exposition.packed_page()).count(b"\nspatial_consumer_lag{") == fleet.size
         await monitor.stop()
+    return warm_median(cycles)
+
+
+def warm_median(cycles):
     return Cycle(*map(median, zip(*cycles[WARM_UP:], strict=True)))
 
 
-async def measure_script(fleet, count):
-    """Return the rival's cycle, and its peak memory in MB."""
-    job = json.dumps({"bootstrap": fleet.backend.bootstrap, "prefix": f"{fleet.prefix}-"})
-    command, cycles = [sys.executable, "-m", "tests.bench.rivals.admin_script", job], []
-    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as script:
-        for _ in range(1 + count):
-            await fleet.step()
-            script.stdin.write(b"\n")
-            script.stdin.flush()
-            *cycle, lags = json.loads(script.stdout.readline())
-            assert lags == fleet.size
-            cycles.append(cycle)
-        return Cycle(*map(median, zip(*cycles[1:], strict=True))), peak_megabytes(script.pid)
+class AdminScript(subprocess.Popen):
+    """The rival, in a process of its own."""
+
+    def __init__(self, fleet):
+        job = json.dumps({"bootstrap": fleet.backend.bootstrap, "prefix": f"{fleet.prefix}-"})
+        command = [sys.executable, "-m", "tests.bench.rivals.admin_script", job]
+        super().__init__(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self.cycles, self._size = [], fleet.size
+
+    def cycle(self):
+        self.stdin.write(b"\n")
+        *cycle, lags = json.loads(self.stdout.readline())
+        assert lags == self._size
+        self.cycles.append(cycle)
 
 
 async def measure_daemon(fleet, directory, polls):
@@ -138,16 +149,17 @@ def report_growth(what, small, large):
 
 async def on_kafka(kafka, directory, groups, quick):
     heading(f"Real Kafka, groups of {PARTITIONS} partitions")
-    prefix, cycles, count = f"bench{time.time_ns()}", [], 2 if quick else 5
+    prefix, cycles, count = f"bench{time.time_ns()}", [], 2 if quick else 15
     async with kafka.settings.connect() as broker, contextlib.AsyncExitStack() as cleanup:
         for size in (groups // 10, groups):
             shape = {"topics": TOPICS, "partitions": PARTITIONS, "groups": size}
             fleet = await Fleet(kafka, broker.cluster, f"{prefix}-of{size}", **shape).start()
             for topic in fleet.topics:
                 cleanup.push_async_callback(broker.delete_topic, topic)
-            cycles.append(row(f"geowatch, {size:,} groups", await measure_cycles(fleet, count)))
-        script, script_megabytes = await measure_script(fleet, count)
-        row(f"the AdminClient script, {groups:,} groups", script)
+            with AdminScript(fleet) as rival:
+                cycles.append(row(f"geowatch, {size:,} groups", await measure_cycles(fleet, count, rival)))
+                script = row(f"the AdminClient script, {size:,} groups", warm_median(rival.cycles))
+                script_megabytes = peak_megabytes(rival.pid)
         ratio = cycles[1].cpu_seconds / script.cpu_seconds
         report("a cycle costs no more CPU than the script", f"{ratio:.2f}×", ratio <= 1)
         report_growth("groups", *cycles)
@@ -204,6 +216,7 @@ def stage_incidents(kafka, directory):
 
 
 def main():
+    use_one_heap()  # As the daemon does.
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="fewer groups and polls, and no incidents")
     parser.add_argument("--groups", type=int, help="a multiple of 100 (default 1,000)")
