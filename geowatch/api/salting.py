@@ -120,6 +120,10 @@ class Adoption(Reply):
     auto: AutoSalt | None = None
     """Null unless the stream has `auto_salt`."""
 
+    def holds(self, entry: EntryAdoption) -> bool:
+        """Whether the entry has no traffic while a handover holds records."""
+        return entry.state == "idle" and self.handover is not None and bool(self.handover.in_phase("holding"))
+
 
 class Change(Reply):
     version: int

@@ -104,7 +104,7 @@ def show_adoption(report: "Adoption") -> None:
         print_table(["LAST CHANGE", ">PREDICTED", ">MEASURED"], figures)
     if report.entries:
         say()
-        rows = map(_adoption_row, report.entries)
+        rows = [_adoption_row(row, held=report.holds(row)) for row in report.entries]
         print_table(["CELL", "PLACE", "KIND", "SALTS", ">RATE", ">SALTED", "FOLLOWED", "WHO", "PINNED"], rows)
     for note in [*report.notes, *(f"{row.entry.cell}: {row.flag}" for row in report.entries if row.flag)]:
         say(f"! {note}")
@@ -126,9 +126,9 @@ def _show_held(handover: "Handover") -> None:
     print_table([">INPUT PARTITION", "PHASE", ">FOR", ">HELD", "AWAITED GROUP", ">ON PARTITION"], rows)
 
 
-def _adoption_row(adoption: "EntryAdoption") -> tuple[str | None, ...]:
+def _adoption_row(adoption: "EntryAdoption", *, held: bool) -> tuple[str | None, ...]:
     entry, rate = adoption.entry, None if adoption.rate is None else compact(adoption.rate)
-    traffic = rate, figure(adoption.salted_share, ".0%"), adoption.state
+    traffic = rate, figure(adoption.salted_share, ".0%"), "held" if held else adoption.state
     return (
         entry.cell,
         adoption.place,

@@ -39,7 +39,8 @@ _CORNERS = {
 }
 PICTURES = Path(__file__).parents[2] / "assets" / "screenshots"
 SIZE = (130, 38)
-HISTORY_SECONDS = 80
+HISTORY_SECONDS = 40
+HOLD_SECONDS = 15
 
 
 def _box(x, y, width, height, colour):
@@ -137,7 +138,11 @@ def main():
         window.take("streams", "w", "Top cells on partition")
         window.take("cells", "2", "records sampled")
         window.take("plan", "a", "Predicted")
-        window.take("dead-letters", ["Enter", "4"], "Payload")
+        window.tmux("send-keys", "Tab", "Enter")
+        window.wait_for("Cells · ")
+        time.sleep(HOLD_SECONDS)
+        window.take("handover", "3", "HANDING OVER")
+        window.take("dead-letters", "4", "Payload")
 
 
 if __name__ == "__main__":

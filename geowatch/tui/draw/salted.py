@@ -102,9 +102,7 @@ def entry_columns(adoption: Callable[[], Adoption | None]) -> list[Column[EntryA
         return order_kept(row.entry, (known := adoption()) is None or known.entities_in_order)
 
     def state(row: EntryAdoption) -> tuple[str, str]:
-        handover = known.handover if (known := adoption()) else None
-        held = row.state == "idle" and handover is not None and handover.in_phase("holding")
-        return ("held", "warn") if held else _STATES[row.state]
+        return ("held", "warn") if (known := adoption()) and known.holds(row) else _STATES[row.state]
 
     return [
         Column("PLACE", 12, lambda r: r.place, _place, grow=1, max_width=36),
