@@ -172,9 +172,9 @@ class GroupMember:
             raise kafka_exception(error) from None
         if self.client.login_error is not None:
             raise self.client.login_error
-        for error in filter(None, map(Message.error, messages)):
-            if error.code() == KafkaError._FATAL:  # It comes only once, so it must not be discarded.
-                raise KafkaException(error)
+        for problem in filter(None, map(Message.error, messages)):
+            if problem.code() == KafkaError._FATAL:  # It comes only once, so it must not be discarded.
+                raise KafkaException(problem)
         if self._rebalanced:
             # The messages may be older than the rebalance, so they are fetched again.
             self._rebalanced, self._retry_at, self.to_seek = False, 0, set(self.cursors)
