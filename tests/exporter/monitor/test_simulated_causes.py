@@ -10,6 +10,8 @@ from geowatch.brokers.arrays import CommitArrays
 from geowatch.config.monitor import StreamSettings
 from tests.support.simulation import SimulatedPartition, Simulation, lanes, story
 
+pytestmark = pytest.mark.slow
+
 VALIDATOR = {"input_topic": "t", "output_topic": "out", "dlq_topic": "dlq", "group": "g"}
 
 

@@ -10,6 +10,8 @@ from geowatch.brokers import Commit, Partition, TopicLimits
 from tests.support.machine import ROOT
 from tests.support.simulation import SimulatedPartition, Simulation
 
+pytestmark = pytest.mark.slow
+
 INTERVAL = 5
 
 

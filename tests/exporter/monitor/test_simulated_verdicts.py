@@ -6,6 +6,8 @@ from exporter.monitor.facts import HotCell, PartitionSample
 from geowatch.brokers import Membership, Partition, TopicLimits
 from tests.support.simulation import SimulatedPartition, Simulation, lanes, story
 
+pytestmark = pytest.mark.slow
+
 MIDTOWN = HotCell("872a100d6ffffff", "Midtown", 0.71)
 
 
