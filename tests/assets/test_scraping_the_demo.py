@@ -95,7 +95,9 @@ def test_the_whole_page_is_clean_and_documented(demo):
     page = demo.request("GET", "/metrics")[1]
     checked = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")
-    documented = set(METRIC.findall((ROOT / "docs/reference/metrics.md").read_text()))
+    reference = (ROOT / "docs/reference/metrics.md").read_text()
+    documented = set(METRIC.findall(reference))
+    documented |= {f"{name}_bucket" for name in re.findall(r"`(\w+)` \| histogram", reference)}
     assert set(re.findall(r"^# TYPE (\S+)", page.decode(), re.MULTILINE)) <= documented
     assert set(METRIC.findall((ROOT / "assets/prometheus/rules.yml").read_text())) <= documented
     assert set(METRIC.findall(" ".join(QUERIES))) <= documented

@@ -26,7 +26,7 @@ def is_only_parsed(line):
     """These never end, or need what only systemd or the reader has. Other tests run their like."""
     words = shlex.split(line)
     dashboard = words[0] == "geowatch" and (len(words) == 1 or words[1].startswith("-"))
-    daemon = words[0] == "geowatch-exporter" and "--check" not in words
+    daemon = words[0] == "geowatch-exporter" and not {"--check", "--init"} & set(words)
     return dashboard or daemon or bool({"demo", "--follow", "--token-file", "--url", "--cancel"} & set(words))
 
 
@@ -47,7 +47,7 @@ def demo():
 
 
 @pytest.fixture
-def workdir(tmp_path, kafka, name):
+async def workdir(tmp_path, kafka, name):
     """The files that the examples name. Their broker is the real one, with topics of this test's own."""
     rows = [f"2025-01-01T00:00:00Z,{lon},{lat},bus-{n % 7}" for n, (lon, lat) in enumerate(PLACES)]
     table = "\n".join(["ts,lon,lat,vehicle_id", *rows]).encode()
@@ -60,6 +60,8 @@ def workdir(tmp_path, kafka, name):
     topics = {"input_topic": f"{name}.raw", "output_topic": f"{name}.out", "dlq_topic": f"{name}.dlq"}
     for topic in topics.values():
         kafka.create_topic(topic, 1)
+    async with kafka.settings.connect() as broker:
+        await broker.write(topics["input_topic"], [event(number) for number in range(200)])
     keys = "".join(f'{key} = "{topic}"\n' for key, topic in topics.items())
     (tmp_path / "exporter.toml").write_text(f"{kafka.config}[validator]\n{keys}")
     return tmp_path
@@ -102,6 +104,7 @@ def test_a_pages_commands_run(page, demo, workdir, kafka, name):
             ["bash", "-o", "pipefail", "-c", line],
             cwd=workdir,
             env=environment,
+            stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
         )
