@@ -4,6 +4,7 @@ import csv
 import functools
 import gzip
 import json
+import os
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -34,7 +35,9 @@ def city_files():
     print("../shared/data is absent, so this run uses the generated city. Its figures are not the manual's.")
     files = Files(CACHE / "generated_city.csv.gz", CACHE / "generated_city.geojson")
     CACHE.mkdir(exist_ok=True)
-    with gzip.open(files.events, "wt", newline="") as file:
+    # Test processes run this at the same time, so each writes its own files and then renames them.
+    drafts = Files(*(path.with_name(f"{os.getpid()}.{path.name}") for path in files))
+    with gzip.open(drafts.events, "wt", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["ts", "lon", "lat", "entity_id"])
         for event in islice(city.traffic(), GENERATED_EVENTS):
@@ -42,5 +45,7 @@ def city_files():
     layer = city.districts_layer()
     for number, feature in enumerate(layer["features"], 1):
         feature["properties"][AREA_ID] = number
-    files.areas.write_text(json.dumps(layer))
+    drafts.areas.write_text(json.dumps(layer))
+    for draft, path in zip(drafts, files, strict=True):
+        draft.replace(path)
     return files
