@@ -4,11 +4,11 @@ import csv
 import functools
 import gzip
 import json
-import os
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from geowatch.api.export import new_file
 from geowatch.demo import city
 from tests.support.machine import CACHE, DATA
 
@@ -35,9 +35,8 @@ def city_files():
     print("../shared/data is absent, so this run uses the generated city. Its figures are not the manual's.")
     files = Files(CACHE / "generated_city.csv.gz", CACHE / "generated_city.geojson")
     CACHE.mkdir(exist_ok=True)
-    # Test processes run this at the same time, so each writes its own files and then renames them.
-    drafts = Files(*(path.with_name(f"{os.getpid()}.{path.name}") for path in files))
-    with gzip.open(drafts.events, "wt", newline="") as file:
+    # Test processes run this at the same time. With `new_file`, none reads a half-written file.
+    with new_file(files.events, overwrite=True) as packed, gzip.open(packed, "wt", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["ts", "lon", "lat", "entity_id"])
         for event in islice(city.traffic(), GENERATED_EVENTS):
@@ -45,7 +44,6 @@ def city_files():
     layer = city.districts_layer()
     for number, feature in enumerate(layer["features"], 1):
         feature["properties"][AREA_ID] = number
-    drafts.areas.write_text(json.dumps(layer))
-    for draft, path in zip(drafts, files, strict=True):
-        draft.replace(path)
+    with new_file(files.areas, overwrite=True) as file:
+        file.write(json.dumps(layer).encode())
     return files
