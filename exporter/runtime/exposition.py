@@ -41,6 +41,7 @@ class Block(NamedTuple):
         if len(values) < len(endings):
             endings = list(itertools.compress(endings, self.present.tolist()))
         start = f"{name}{{{self.shared}".encode(errors="replace")
+        # Each line has three pieces: its start, its ending from `endings`, and its number.
         pieces = [b"\n" + start] * (3 * len(values) + 1)
         pieces[0], pieces[-1] = start, b"\n"
         pieces[1::3] = endings

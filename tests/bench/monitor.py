@@ -58,7 +58,7 @@ class Cycle(NamedTuple):
 
 
 async def measure_cycles(fleet, count, rival=None):
-    """Return the median cycle. A `rival` makes a cycle after each one, so both meet the same machine."""
+    """Return the median cycle. A `rival` runs after each cycle, so host noise affects both equally."""
     config = Config(kafka={"bootstrap": fleet.backend.bootstrap}, streams=fleet.streams())
     async with BrokerSettings.of(config).connect() as broker:
         monitor, connections, cycles = Monitor(config, broker), broker.cluster.connections, []

@@ -227,7 +227,7 @@ async def test_the_embedded_broker_serves_one_member_also_after_an_outage(harnes
 
 @pytest.mark.parametrize("backend", ["kafka"], indirect=True)
 async def test_a_member_that_is_fenced_during_a_rebalance_joins_again(harness, backend):
-    """The revocation and the fatal error then arrive in one poll. A freeze of one session can cause that."""
+    """The revocation and the fatal error arrive in one poll, as they can after a worker was frozen."""
     await harness.send(20)
     consumer = harness.join()
     await harness.copy_all(consumer)
@@ -241,7 +241,7 @@ async def test_a_member_that_is_fenced_during_a_rebalance_joins_again(harness, b
     with contextlib.ExitStack() as stack:
         for identity in ({}, {"group.instance.id": "member-0"}):
             stack.enter_context(contextlib.closing(Consumer(config | identity))).subscribe([harness.input])
-            await asyncio.sleep(2)  # Four heartbeats. Only a poll could show what they have queued.
+            await asyncio.sleep(2)  # Four heartbeats. A poll would take their events too early.
     with pytest.raises(BrokerError, match="fenced"):
         await consumer.poll(5)
     await harness.send(20)

@@ -130,7 +130,7 @@ class FaultInjector:
         """Kill the broker, and start it once it is fenced.
 
         A broker that returns sooner coordinates transactions while its partitions lose their leader, and
-        Kafka then ends transactions without their markers (docs/failures.md). No client can mend that.
+        Kafka then ends transactions without their markers (docs/failures.md). No client can fix that.
         """
         self.pipeline.backend.kill_and_wait_until_fenced()
         self.pipeline.backend.start()

@@ -45,7 +45,7 @@ LEAVE_SECONDS = 2
 RETRY_SECONDS = 0.5
 
 _COMMITS_WITHHELD = KafkaError._TIMED_OUT, KafkaError.UNSTABLE_OFFSET_COMMIT
-"""librdkafka asks again for commits that are in an open transaction, until its time is over."""
+"""The errors for commits that are in an open transaction. librdkafka retries until it times out."""
 _FIRST_CHUNK, _CHUNK_GROWTH = 32, 8
 _LARGEST_CHUNK = 1000
 """So many messages stay in the processor's cache while they are converted."""
@@ -173,7 +173,7 @@ class GroupMember:
         if self.client.login_error is not None:
             raise self.client.login_error
         for problem in filter(None, map(Message.error, messages)):
-            if problem.code() == KafkaError._FATAL:  # It comes only once, so it must not be discarded.
+            if problem.code() == KafkaError._FATAL:  # librdkafka reports it only once.
                 raise KafkaException(problem)
         if self._rebalanced:
             # The messages may be older than the rebalance, so they are fetched again.
