@@ -1,6 +1,6 @@
 """Gives one interface to Kafka and Redis Streams."""
 
-from geowatch.brokers.consumer import Batch, ConsumerEvents, ConsumerOptions, GroupConsumer
+from geowatch.brokers.consumer import ConsumerEvents, ConsumerOptions, GroupConsumer
 from geowatch.brokers.deprecated import Log, Need, Outgoing, Run, Waiting
 from geowatch.brokers.errors import (
     BrokerDown,
@@ -15,6 +15,7 @@ from geowatch.brokers.errors import (
 from geowatch.brokers.interface import Broker
 from geowatch.brokers.settings import BrokerSettings
 from geowatch.brokers.types import (
+    Batch,
     Commit,
     FetchResult,
     Finding,

@@ -5,21 +5,15 @@ from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from geowatch.brokers.columns import PolledColumns, ProducerColumns
 from geowatch.brokers.deprecated import CONSUMER_METHODS, RenamedMethods
 from geowatch.brokers.errors import Refused, Unsupported
-from geowatch.brokers.types import ProducerRecord, Record
+from geowatch.brokers.types import Batch, ProducerRecord
 
 ResetReason = Literal["expired", "truncated", "past_end", "recreated"]
 """Why reading could not go on where it had stopped."""
-
-
-class Batch(NamedTuple):
-    """The records that one poll returned for one partition, oldest first."""
-
-    partition: int
-    records: list[Record]
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +108,16 @@ class GroupConsumer(RenamedMethods, ABC):
             await bisect(indexes)
             await asyncio.sleep(0)  # A refusal may need no I/O, so let other tasks run.
         return refused
+
+    async def poll_columns(self, wait: float) -> PolledColumns:
+        """Do `poll`, and return the records as columns. On Kafka this is faster."""
+        return PolledColumns.of(await self.poll(wait))
+
+    async def produce_columns(self, topic: str, columns: ProducerColumns) -> dict[int, Refused]:
+        """Do `produce_accepted` for columns. Return the refused records' errors, by row."""
+        records = dict(columns.records())
+        refused, rows = await self.produce_accepted(topic, list(records.values())), list(records)
+        return {rows[index]: refusal for index, refusal in refused.items()}
 
     def take_events(self) -> ConsumerEvents:
         """Return what has happened since the last call."""

@@ -32,6 +32,13 @@ class Record(msgspec.Struct, gc=False):
     headers: Headers = ()
 
 
+class Batch(NamedTuple):
+    """The records that one poll returned for one partition, oldest first."""
+
+    partition: int
+    records: list[Record]
+
+
 class ProducerRecord(msgspec.Struct, gc=False):
     """A record to write. Without `partition`, murmur2 of the key chooses it. A None value is a tombstone."""
 

@@ -9,7 +9,6 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from exporter.validator.handover.groups import ProtectedGroups, clock
 from exporter.validator.handover.pacing import Pacer, ReleaseInputs
@@ -24,7 +23,8 @@ from exporter.validator.worker.rekey import (
     apply_salts,
 )
 from exporter.validator.worker.versions import RouteChange, SaltedVersions
-from geowatch.brokers import Batch, Broker, GroupConsumer, ProducerRecord
+from geowatch.brokers import Broker, GroupConsumer
+from geowatch.brokers.columns import PolledColumns, ProducerColumns
 from geowatch.errors import GeowatchError
 from geowatch.tasks import cancel_and_wait
 
@@ -34,8 +34,8 @@ URGENT_LOOK_SECONDS = 0.2
 """The time between two looks at the groups while records are held or released."""
 LOOK_SECONDS = 1
 
-Validate = Callable[[list[Batch]], Awaitable[ValidatedBatch]]
-KeysOf = Callable[[Batch], Awaitable[Sequence[bytes | None]]]
+Validate = Callable[[PolledColumns], Awaitable[ValidatedBatch]]
+KeysOf = Callable[[PolledColumns], Awaitable[Sequence[bytes | None]]]
 
 
 @dataclass
@@ -98,13 +98,17 @@ class WorkerHandover:
             else:
                 self._consumer.resume(partition)
 
-    async def select(self, batches: list[Batch], keys_of: KeysOf) -> list[Batch]:
+    async def select(self, polled: PolledColumns, keys_of: KeysOf) -> PolledColumns:
         """Return the records that may be written now, and give the others back to the consumer."""
         # A poll can pass transaction markers and return no record. That commit would erase the stored marker.
         for partition in self._unknown_partitions():
             self._consumer.pause(partition)
-        selected = [await self._select(batch, keys_of) for batch in batches]
-        return [batch for batch in selected if batch.records]
+        counts = polled.counts()
+        for partition, count in counts.items():
+            counts[partition] = allowed = await self._allowed(polled, partition, count, keys_of)
+            if allowed < count:
+                self._consumer.pause(partition, polled.positions(partition)[allowed])
+        return polled.head(counts)
 
     def _unknown_partitions(self) -> list[int]:
         """List the assigned partitions whose markers are not read yet."""
@@ -114,31 +118,27 @@ class WorkerHandover:
             if partition not in self._inputs or self._inputs[partition].epoch != epoch
         ]
 
-    async def _select(self, batch: Batch, keys_of: KeysOf) -> Batch:
-        partition, records = batch
+    async def _allowed(self, polled: PolledColumns, partition: int, count: int, keys_of: KeysOf) -> int:
+        """Return how many of a partition's `count` polled records may be written now."""
         own = self._inputs.get(partition)
         if own is None or own.epoch != self._consumer.assignment().get(partition):
-            count = 0  # It was assigned during this poll, so its marker is not read yet.
-        elif own.pacer is None and not own.state.guards:
-            return batch
-        else:
-            count = min(len(records), own.pacer.allowance) if own.pacer else len(records)
-            if count and own.state.guards and own.change is not None:
-                held = own.change.first_changed(await keys_of(Batch(partition, records[:count])))
-                own.state = own.state.polled(held is not None, clock())
-                count = count if held is None else held
-        if count < len(records):
-            self._consumer.pause(partition, records[count].position)
-        return Batch(partition, records[:count])
+            return 0  # It was assigned during this poll, so its marker is not read yet.
+        count = min(count, own.pacer.allowance) if own.pacer else count
+        if count and own.state.guards and own.change is not None:
+            held = own.change.first_changed(await keys_of(polled.head({partition: count})))
+            own.state = own.state.polled(held is not None, clock())
+            return count if held is None else held
+        return count
 
-    def routes(self, partition: int, copies: list[ProducerRecord]) -> list[CellRoute | None]:
+    def routes(self, partition: int, copies: ProducerColumns, rows: slice) -> list[CellRoute | None]:
         routes = self.versions.routes(self._inputs[partition].state.marker.version)
         assert routes is not None, "`select` holds every record of a version that is not stored"
-        return routes.of(copies)
+        return routes.of(copies, rows)
 
-    def count_written(self, partition: int, copies: list[ProducerRecord]) -> None:
+    def count_written(self, partition: int, copies: ProducerColumns, rows: slice) -> None:
         if pacer := self._inputs[partition].pacer:
-            pacer.spend(copy.partition if copy.value else None for copy in copies)
+            events = zip(copies.partitions[rows], copies.values[rows], strict=True)
+            pacer.spend(destination if value else None for destination, value in events)
 
     async def close(self) -> None:
         await cancel_and_wait([self._watching])
@@ -255,50 +255,43 @@ class Rekeying:
         if self._handover is not None:
             await self._handover.advance(config.handover, output)
 
-    async def select(self, batches: list[Batch], validate: Validate) -> list[Batch]:
+    async def select(self, polled: PolledColumns, validate: Validate) -> PolledColumns:
         """Return the polled records that may be written now. The others will be polled again."""
         if self._handover is None:
-            return batches
+            return polled
 
-        async def keys_of(batch: Batch) -> list[bytes | None]:
-            keys = [record.key for record in batch.records]
+        async def keys_of(part: PolledColumns) -> list[bytes | None]:
             if self._cell_keys is None:
-                return keys
+                return part.keys
             # Only validation gives the position. So these records are validated twice, while a change waits.
-            placements = self._cell_keys.placements((await validate([batch])).outcomes)
-            return [placed[0] if placed else key for placed, key in zip(placements, keys, strict=True)]
+            placements = self._cell_keys.placements((await validate(part)).outcomes)
+            return [placed[0] if placed else key for placed, key in zip(placements, part.keys, strict=True)]
 
-        return await self._handover.select(batches, keys_of)
+        return await self._handover.select(polled, keys_of)
 
-    def apply(self, copies: list[ProducerRecord], batch: ValidatedBatch) -> list[int]:
-        """Change the copies' keys, partitions and headers. Return the indexes of those with a salted key."""
+    def apply(self, copies: ProducerColumns, batch: ValidatedBatch) -> list[int]:
+        """Give the copies new keys, partitions and headers. Return the rows of those with a salted key."""
+        copies.keys, copies.partitions, copies.headers = (
+            copies.keys[:],
+            copies.partitions[:],
+            copies.headers[:],
+        )
         changed = [] if self._cell_keys is None else self._cell_keys.apply(copies, batch.outcomes)
         salted: list[int] = []
         if (handover := self._handover) is not None:
-            by_partition = _by_partition(copies, batch.batches)
             routes: list[CellRoute | None] = []
-            for partition, own in by_partition:
-                routes += handover.routes(partition, own)
+            for partition, rows, _ in batch.polled.spans:
+                routes += handover.routes(partition, copies, rows)
             salted = apply_salts(copies, routes, batch.outcomes)
-            for partition, own in by_partition:
-                handover.count_written(partition, own)
+            for partition, rows, _ in batch.polled.spans:
+                handover.count_written(partition, copies, rows)
         if self._settings.source_header == "all":
-            changed = [index for index, copy in enumerate(copies) if copy.value]
+            changed = [row for row, value in enumerate(copies.values) if value]
         elif salted:
             changed = sorted({*changed, *salted}) if changed else salted
-        add_source_headers(copies, batch, changed, self._spell_position)
+        add_source_headers(copies, batch.polled, changed, self._spell_position)
         return salted
 
     async def close(self) -> None:
         if self._handover is not None:
             await self._handover.close()
-
-
-def _by_partition(
-    copies: list[ProducerRecord], batches: list[Batch]
-) -> list[tuple[int, list[ProducerRecord]]]:
-    ends = accumulate(len(batch.records) for batch in batches)
-    return [
-        (batch.partition, copies[end - len(batch.records) : end])
-        for batch, end in zip(batches, ends, strict=True)
-    ]

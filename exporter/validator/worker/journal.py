@@ -9,11 +9,11 @@ import logging
 import os
 import pickle
 import resource
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from geowatch.brokers import Batch
+from geowatch.brokers.columns import PolledColumns
 from geowatch.errors import GeowatchError
 
 log = logging.getLogger(__name__)
@@ -49,30 +49,26 @@ class CrashJournal:
         self._state = JournalState(suspects={**last.suspects, **last.checking}, culprits=culprits)
         self._save()
 
-    def suspects(self, batches: Sequence[Batch]) -> Iterator[tuple[EventId, int]]:
-        """Yield each event that was in hand when a worker died, and its index in the whole poll."""
-        start = 0
-        for partition, records in batches:
-            if positions := self._state.suspects.get(partition):
-                for index, record in enumerate(records, start):
-                    if record.position in positions:
-                        yield (partition, record.position), index
-            start += len(records)
+    def suspects(self, polled: PolledColumns) -> Iterator[tuple[EventId, int]]:
+        """Yield each event that was in hand when a worker died, and its row."""
+        for partition, rows, positions in polled.spans:
+            if suspected := self._state.suspects.get(partition):
+                for row, position in enumerate(positions, rows.start):
+                    if position in suspected:
+                        yield (partition, position), row
 
     def is_culprit(self, event: EventId) -> bool:
         """Whether a second worker died while it checked this event alone."""
         return event in self._state.culprits
 
     @contextlib.contextmanager
-    def checking(self, what: Sequence[Batch] | EventId) -> Iterator[None]:
+    def checking(self, what: PolledColumns | EventId) -> Iterator[None]:
         """Note a poll, or one suspect, while it is checked. An unexpected error leaves the note in place."""
         state = self._state
         if isinstance(what, tuple):
             state.isolated = what
         else:
-            state.checking = {
-                number: range(own[0].position, own[-1].position + 1) for number, own in what if own
-            }
+            state.checking = what.position_ranges()
         self._save()
         try:
             yield
@@ -81,15 +77,11 @@ class CrashJournal:
             raise
         self._clear()
 
-    def committed(self, batches: Sequence[Batch]) -> None:
+    def committed(self, polled: PolledColumns) -> None:
         """Forget the suspects of each partition whose commit has passed them all."""
         state = self._state
-        for partition, records in batches:
-            if (
-                records
-                and partition in state.suspects
-                and records[-1].position >= state.suspects[partition][-1]
-            ):
+        for partition, positions in polled.position_ranges().items():
+            if partition in state.suspects and positions.stop >= state.suspects[partition].stop:
                 del state.suspects[partition]
                 state.culprits = {event for event in state.culprits if event[0] != partition}
                 self._save()

@@ -7,7 +7,6 @@ import time
 from collections import Counter, deque
 from collections.abc import Coroutine
 from dataclasses import replace
-from itertools import chain
 from typing import Any, TypeVar
 
 from exporter.validator.messages import WorkerConfig, WorkerCounts, WorkerReport, WorkerState
@@ -18,7 +17,8 @@ from exporter.validator.worker.output import (
     ValidatedBatch,
     find_output_topics,
 )
-from geowatch.brokers import Batch, Broker, BrokerError, Record
+from geowatch.brokers import Broker, BrokerError, Headers, Record
+from geowatch.brokers.columns import PolledColumns
 from geowatch.deadletters.writing import WORKER_DIED, SourcePosition
 from geowatch.errors import GeowatchError
 from geowatch.tasks import cancel_and_wait
@@ -148,21 +148,21 @@ class WorkerLoop:
                 await self._rekeyer.close()
 
     async def _process_batch(self) -> None:
-        batches = await self._unless_stopped(self._poll())
-        if batches is None:
+        polled = await self._unless_stopped(self._poll())
+        if polled is None:
             return
-        if batches:
-            await self._deliver(await self._validate(batches))
+        if polled:
+            await self._deliver(await self._validate(polled))
         else:
             await self._consumer.produce_and_commit({})
         # After a pause the same records are polled again. An empty poll does not show that they now pass.
-        if batches or self._state != "paused" or time.monotonic() > self._paused_until:
+        if polled or self._state != "paused" or time.monotonic() > self._paused_until:
             self._state, self._error = "running", None
         if (notice := self._consumer.notice) != self._notice:
             self._notice = notice
             log.warning("%s", notice) if notice else log.info("the quota no longer slows the validator")
 
-    async def _poll(self) -> list[Batch]:
+    async def _poll(self) -> PolledColumns:
         await self._load_config()
         if not self._config.settings.shadow and time.monotonic() >= self._metadata_due:
             self._topics = await find_output_topics(self._broker, self._config.settings)
@@ -170,11 +170,11 @@ class WorkerLoop:
         if self._rekeyer is not None and self._topics is not None:
             await self._rekeyer.prepare(self._config, self._topics[0])
         await asyncio.sleep(max(0, self._next_poll - time.monotonic()))
-        batches = await self._consumer.poll(POLL_SECONDS)
+        polled = await self._consumer.poll_columns(POLL_SECONDS)
         self._heartbeat_at = time.monotonic()
-        if sum(len(batch.records) for batch in batches) < LINGER_BELOW_RECORDS:
+        if len(polled) < LINGER_BELOW_RECORDS:
             self._next_poll = time.monotonic() + LINGER_SECONDS
-        return batches if self._rekeyer is None else await self._rekeyer.select(batches, self._validate)
+        return polled if self._rekeyer is None else await self._rekeyer.select(polled, self._validate)
 
     async def _load_config(self) -> None:
         self._wake_up.clear()
@@ -194,32 +194,32 @@ class WorkerLoop:
         self._breaker = Breaker(None if settings.shadow else settings.breaker_share, settings.breaker_window)
         self._applied_config = config
 
-    async def _validate(self, batches: list[Batch]) -> ValidatedBatch:
+    async def _validate(self, polled: PolledColumns) -> ValidatedBatch:
         """Validate a poll. The events that were in hand when a worker died are first checked one by one."""
-        journal = self._journal
-        records = list(chain.from_iterable(batch.records for batch in batches))
-        culprits = []
-        for event, index in journal.suspects(batches):
+        journal, values, headers = self._journal, polled.values, polled.headers
+        culprits = set()
+        for event, row in journal.suspects(polled):
             if journal.is_culprit(event):
-                culprits.append(index)
-                records[index] = Record(event[1], None, None, None)
+                culprits.add(row)
             else:
                 with journal.checking(event):
-                    await self._check([records[index]])
-        with journal.checking(batches):
-            outcomes = await self._check(records)
-        batch = ValidatedBatch(batches, outcomes, pass_tombstones=self._config.settings.tombstones == "pass")
+                    await self._check([values[row]], [headers[row]])
+        if culprits:
+            values = [None if row in culprits else value for row, value in enumerate(values)]
+            headers = [None if row in culprits else own for row, own in enumerate(headers)]
+        with journal.checking(polled):
+            outcomes = await self._check(values, headers)
+        batch = ValidatedBatch(polled, outcomes, pass_tombstones=self._config.settings.tombstones == "pass")
         batch.failures |= dict.fromkeys(culprits, _WORKERS_DIED)
         return batch
 
-    async def _check(self, records: list[Record]) -> Outcomes:
+    async def _check(self, values: list[bytes | None], headers: list[Headers | None]) -> Outcomes:
         """Check records, with heartbeats between steps.
 
         Slow geometry would otherwise exceed the session timeout, and the same batch would be polled forever.
         """
         checker = self._checker
-        headers = [record.headers for record in records] if checker.decoder.reads_binary else None
-        for partial in checker.in_steps([record.value for record in records], headers):
+        for partial in checker.in_steps(values, headers if checker.decoder.reads_binary else None):
             outcomes = partial
             if time.monotonic() - self._heartbeat_at >= HEARTBEAT_SECONDS:
                 await self._consumer.heartbeat()
@@ -234,10 +234,10 @@ class WorkerLoop:
             await self._consumer.produce_and_commit({})
         except BrokerError:
             self._counts.delivery_errors += 1
-            for partition, _ in batch.batches:
+            for partition in batch.polled.counts():
                 self._counts.count_error(partition, "delivery")
             raise
-        self._journal.committed(batch.batches)
+        self._journal.committed(batch.polled)
         self._breaker.record(len(batch), len(batch.failures))
         self._counts += batch.count_outcomes()
 
@@ -246,7 +246,7 @@ class WorkerLoop:
         copies = batch.copies(output)
         if self._rekeyer is not None:
             batch.rekeyed = self._rekeyer.apply(copies, batch)
-        if refusals := await self._consumer.produce_accepted(output.topic, batch.valid(copies)):
+        if refusals := await self._consumer.produce_columns(output.topic, copies):
             self._counts.delivery_errors += 1
             batch.refuse(refusals)
             self._check_breaker(batch)

@@ -1,25 +1,26 @@
 """Turns validated records into records for the output topic and the dead-letter topic."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from array import array
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress, count
-from operator import attrgetter
-from typing import TypeVar
+from typing import cast
 
 import numpy as np
 
 from exporter.validator.messages import LABELLED_PARTITIONS, LATENCY_BOUNDS, WorkerCounts
 from geowatch.brokers import (
-    Batch,
     Broker,
+    Headers,
     NoSuchTopic,
     ProducerRecord,
     Record,
     Refused,
     TooLarge,
 )
+from geowatch.brokers.columns import NO_TIMESTAMP, PolledColumns, ProducerColumns
 from geowatch.brokers.types import why_unread
 from geowatch.config.rules import LIMIT
 from geowatch.config.validator import ValidatorSettings
@@ -34,8 +35,6 @@ WORKER_RULES = (REFUSED, WORKER_DIED)
 _BUCKETS = len(LATENCY_BOUNDS) + 1
 _LONGEST_CACHED_KEY = 64
 _cached_partition = lru_cache(maxsize=1 << 16)(murmur2_partition)
-_KEY, _HEADERS, _TIMESTAMP = map(attrgetter, ("key", "headers", "timestamp_ms"))
-Item = TypeVar("Item")
 Locator = Callable[[int, Record], SourcePosition]
 
 
@@ -74,59 +73,48 @@ async def find_output_topics(broker: Broker, settings: ValidatorSettings) -> tup
 
 
 class ValidatedBatch:
-    """The records of one poll as a flat list, with the outcome of each."""
+    """The records of one poll, with the outcome of each row."""
 
-    def __init__(self, batches: list[Batch], outcomes: Outcomes, *, pass_tombstones: bool = False) -> None:
-        self.batches, self.outcomes = batches, outcomes
-        self.records: list[Record] = []
-        self.partitions: list[int] = []
-        for partition, records in batches:
-            self.records += records
-            self.partitions += [partition] * len(records)
+    def __init__(self, polled: PolledColumns, outcomes: Outcomes, *, pass_tombstones: bool = False) -> None:
+        self.polled, self.outcomes = polled, outcomes
         failures = outcomes.failures
+        self.partitions = array("q")
+        for partition, _, positions in polled.spans:
+            self.partitions += array("q", [partition]) * len(positions)
         self.failures = dict(zip(compress(count(), failures), filter(None, failures), strict=True))
         self.refused: list[int] = []
-        """The indexes of valid records that the output topic refused."""
+        """The rows of valid records that the output topic refused."""
         self.pointers: set[int] = set()
-        """The indexes of failed records whose dead letters only point at the source record."""
+        """The rows of failed records whose dead letters only point at the source record."""
         self.rekeyed: list[int] = []
-        for index in [index for index in self.failures if self.records[index].value is None]:
-            if why := why_unread(self.records[index]):
-                self.failures[index] = Failure(LIMIT, why)
-                self.pointers.add(index)
-            elif pass_tombstones and self.records[index].key is not None:
-                del self.failures[index]
+        for row in [row for row in self.failures if polled.values[row] is None]:
+            if why := why_unread(polled.record(row)[1]):
+                self.failures[row] = Failure(LIMIT, why)
+                self.pointers.add(row)
+            elif pass_tombstones and polled.keys[row] is not None:
+                del self.failures[row]
 
     def __len__(self) -> int:
-        return len(self.records)
+        return len(self.polled)
 
-    def copies(self, output: OutputTopic) -> list[ProducerRecord]:
-        """Make an output record for every input record. `valid` selects those to write."""
-        partitions = self.partitions
+    def copies(self, output: OutputTopic) -> ProducerColumns:
+        """Make the output of the valid records. It shares columns with the poll, so they must not change."""
+        polled, partitions = self.polled, self.partitions
         if not output.mirrors_input:
-            partitions = list(map(output.partition, partitions, [record.key for record in self.records]))
-        keys, times = map(_KEY, self.records), map(_TIMESTAMP, self.records)
-        headers = self.outcomes.headers or map(_HEADERS, self.records)
-        return list(map(ProducerRecord, keys, self.outcomes.values, headers, times, partitions))
-
-    def valid(self, items: Iterable[Item]) -> list[Item]:
-        """Select the items of the valid records, from one item for each record."""
-        is_valid = bytearray(b"\1") * len(self)
-        for index in self.failures:
-            is_valid[index] = 0
-        return list(compress(items, is_valid))
+            partitions = array("q", list(map(output.partition, partitions, polled.keys)))
+        headers = cast("list[Headers | None]", self.outcomes.headers or polled.headers)
+        values, skipped = self.outcomes.values, set(self.failures)
+        return ProducerColumns(polled.keys, values, headers, polled.timestamps, partitions, skipped)
 
     def refuse(self, refusals: Mapping[int, Refused]) -> None:
-        """Fail the records that the output topic refused. `refusals` counts only the valid records."""
-        indexes = self.valid(range(len(self)))
-        for position, refusal in refusals.items():
-            self.failures[indexes[position]] = as_failure(refusal)
-            self.refused.append(indexes[position])
+        """Fail the rows that the output topic refused."""
+        self.failures |= {row: as_failure(refusal) for row, refusal in refusals.items()}
+        self.refused += refusals
 
-    def letter(self, index: int, dlq: OutputTopic, locate: Locator) -> ProducerRecord:
-        record, partition = self.records[index], self.partitions[index]
-        make = pointer if index in self.pointers else letter
-        made = make(record, locate(partition, record), *self.failures[index])
+    def letter(self, row: int, dlq: OutputTopic, locate: Locator) -> ProducerRecord:
+        partition, record = self.polled.record(row)
+        make = pointer if row in self.pointers else letter
+        made = make(record, locate(partition, record), *self.failures[row])
         made.partition = dlq.partition(partition, made.key)
         return made
 
@@ -144,10 +132,9 @@ class ValidatedBatch:
         return counts
 
     def _count_latencies(self, counts: WorkerCounts) -> None:
-        times = np.fromiter([record.timestamp_ms for record in self.records], np.float64, len(self))
-        numbers, lengths = zip(*((number, len(records)) for number, records in self.batches), strict=True)
-        known = ~np.isnan(times)
-        labels = np.repeat(np.minimum(numbers, LABELLED_PARTITIONS), lengths)[known]
+        times = np.array(self.polled.timestamps, np.float64)
+        known = times != NO_TIMESTAMP
+        labels = np.minimum(self.partitions, LABELLED_PARTITIONS)[known]
         latencies = np.maximum(0, time.time() - times[known] / 1000)
         cells = np.bincount(labels * _BUCKETS + np.searchsorted(LATENCY_BOUNDS, latencies))
         sums = np.bincount(labels, latencies)

@@ -11,8 +11,7 @@ from h3.api.basic_int import latlng_to_cell
 from numpy.typing import NDArray
 
 from exporter.validator.handover.versions import LONGEST_CELL_KEY, find_cell, version_of
-from exporter.validator.worker.output import ValidatedBatch
-from geowatch.brokers import ProducerRecord
+from geowatch.brokers.columns import PolledColumns, ProducerColumns
 from geowatch.keys.partitioners import PARTITIONERS, murmur2_partition
 from geowatch.keys.salted import Entry, entity_hash, id_bytes, salt_key
 from geowatch.routing import SaltedSet
@@ -78,12 +77,13 @@ class CellKeys(dict[int, Placement]):
             )
         ]
 
-    def apply(self, copies: list[ProducerRecord], outcomes: Outcomes) -> list[int]:
+    def apply(self, copies: ProducerColumns, outcomes: Outcomes) -> list[int]:
         """Change the key and partition of each valid event with a position. Return their indexes."""
         placements = self.placements(outcomes)
-        for copy, placement in zip(copies, placements, strict=True):
+        keys, partitions = copies.keys, copies.partitions
+        for index, placement in enumerate(placements):
             if placement:
-                copy.key, copy.partition = placement
+                keys[index], partitions[index] = placement
         return list(compress(range(len(copies)), placements))
 
 
@@ -128,23 +128,22 @@ class Routes(dict[bytes | None, CellRoute | None]):
         keys = [salt_key(entry.cell, salt, entry.separator, prefix) for salt in entry.salts]
         return [(key, self.partitions[choose(key, len(self.partitions))]) for key in keys]
 
-    def of(self, copies: list[ProducerRecord]) -> list[CellRoute | None]:
+    def of(self, copies: ProducerColumns, rows: slice) -> list[CellRoute | None]:
         """Return the route of each valid event in a salted cell, and None for the others."""
         if not self.entries:
-            return [None] * len(copies)
-        return [self[copy.key] if copy.value else None for copy in copies]
+            return [None] * (rows.stop - rows.start)
+        events = zip(copies.keys[rows], copies.values[rows], strict=True)
+        return [None if value is None else self[key] for key, value in events]
 
 
-def apply_salts(
-    copies: list[ProducerRecord], routes: list[CellRoute | None], outcomes: Outcomes
-) -> list[int]:
+def apply_salts(copies: ProducerColumns, routes: list[CellRoute | None], outcomes: Outcomes) -> list[int]:
     """Change the key and partition of each event that has a route. Return their indexes."""
     salted = list(compress(range(len(routes)), routes))
+    keys, partitions = copies.keys, copies.partitions
     split, by_entity = [], []
     for index, route in zip(salted, filter(None, routes), strict=True):
         if route.only is not None:
-            copy = copies[index]
-            copy.key, copy.partition = route.only
+            keys[index], partitions[index] = route.only
         elif route.split_resolution is None:
             by_entity.append(index)
         else:
@@ -152,8 +151,7 @@ def apply_salts(
     for indexes, choose in ((by_entity, _entity_hashes), (split, _children)):
         own = list(filter(None, map(routes.__getitem__, indexes)))
         for index, route, number in zip(indexes, own, choose(indexes, own, outcomes), strict=True):
-            copy, choices = copies[index], route.choices
-            copy.key, copy.partition = choices[number % len(choices)]
+            keys[index], partitions[index] = route.choices[number % len(route.choices)]
     return salted
 
 
@@ -175,8 +173,8 @@ def _children(indexes: list[int], routes: list[CellRoute], outcomes: Outcomes) -
 
 
 def add_source_headers(
-    copies: list[ProducerRecord],
-    batch: ValidatedBatch,
+    copies: ProducerColumns,
+    polled: PolledColumns,
     indexes: list[int],
     spell_position: Callable[[int], int | str],
 ) -> None:
@@ -185,15 +183,16 @@ def add_source_headers(
     The indexes must be in order.
     """
     is_offset = isinstance(spell_position(0), int)  # An offset needs no call for each record.
-    records, end, first = batch.records, 0, 0
-    for partition, polled in batch.batches:
-        end += len(polled)
-        last = bisect_left(indexes, end)
+    keys, headers = copies.keys, copies.headers
+    for partition, rows, positions in polled.spans:
         template = b"%d@%%d" % partition if is_offset else b"%d@%%b" % partition
-        for index in indexes[first:last]:
-            copy, record = copies[index], records[index]
-            position = record.position if is_offset else str(spell_position(record.position)).encode()
-            source, key = (SOURCE_POSITION, template % position), record.key
-            added = (source,) if key is None or key == copy.key else ((ORIGINAL_KEY, key), source)
-            copy.headers = [*copy.headers, *added] if copy.headers else added
-        first = last
+        first = rows.start
+        for index in indexes[bisect_left(indexes, first) : bisect_left(indexes, rows.stop)]:
+            position = positions[index - first]
+            source = (
+                SOURCE_POSITION,
+                template % (position if is_offset else str(spell_position(position)).encode()),
+            )
+            key, own = polled.keys[index], headers[index]
+            added = [source] if key is None or key == keys[index] else [(ORIGINAL_KEY, key), source]
+            headers[index] = [*own, *added] if own else added

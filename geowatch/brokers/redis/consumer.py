@@ -17,14 +17,14 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from geowatch.brokers.consumer import Batch, ConsumerEvents, GroupConsumer
+from geowatch.brokers.consumer import ConsumerEvents, GroupConsumer
 from geowatch.brokers.errors import BrokerError, NoSuchTopic, Refused
 from geowatch.brokers.redis.connection import Argument, Command, RedisConnection, script
 from geowatch.brokers.redis.entries import Entry, EntryCodec, StreamWriter, position_of, size_of
 from geowatch.brokers.redis.errors import GroupExists, StreamMissing, command_denied
 from geowatch.brokers.redis.groups import roster_key
 from geowatch.brokers.redis.topics import Catalog, TopicKeys, key_of
-from geowatch.brokers.types import ProducerRecord
+from geowatch.brokers.types import Batch, ProducerRecord
 from geowatch.text import printable
 
 _PRODUCE_AND_COMMIT = script("produce_and_commit")

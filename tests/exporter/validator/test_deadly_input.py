@@ -9,6 +9,7 @@ import pytest
 from exporter.validator.supervisor.pool import WorkerProcess
 from exporter.validator.worker.journal import CrashJournal
 from geowatch.brokers import Batch, Record
+from geowatch.brokers.columns import PolledColumns
 from geowatch.errors import Unavailable
 from tests.exporter.validator.test_kafka_input import produce, producer_for
 from tests.support.pipeline import event, headers_of, number_of
@@ -16,7 +17,9 @@ from tests.support.worker import worker_config
 
 on_kafka = pytest.mark.parametrize("backend", ["kafka"], indirect=True)
 
-POLL = [Batch(number, [Record(position, None, None, b"v") for position in (7, 8)]) for number in (0, 1)]
+POLL = PolledColumns.of(
+    [Batch(number, [Record(position, None, None, b"v") for position in (7, 8)]) for number in (0, 1)]
+)
 
 
 @contextlib.asynccontextmanager
@@ -64,11 +67,11 @@ async def test_after_running_out_of_memory_the_backlog_is_read_in_bounded_pieces
 
         journal.MEMORY_GROWTH_BYTES, kept = 60 << 20, []
 
-        def records(messages):
+        def add_messages(*_):
             kept.append(b"x" * (32 << 20))
             raise member.PositionLost
 
-        member._records = records
+        member._add_messages = add_messages
     """
     pipeline.create(2)
     produce(pipeline, producer_for(pipeline, compression_type="gzip"), range(500))

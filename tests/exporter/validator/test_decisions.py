@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from exporter.validator.messages import LATENCY_BOUNDS, WorkerCounts
 from exporter.validator.supervisor.areas import LayerComparison, added_rejection_share, fingerprint
 from exporter.validator.worker.loop import Breaker
-from exporter.validator.worker.output import ValidatedBatch
 from exporter.validator.worker.rekey import Routes, add_source_headers, apply_salts, entity_hashes
 from geowatch.brokers import Batch, ProducerRecord, Record
+from geowatch.brokers.columns import PolledColumns, ProducerColumns
 from geowatch.config.validator import ValidatorSettings
 from geowatch.deadletters import writing
 from geowatch.keys.salted import entity_hash
@@ -31,10 +31,11 @@ def test_ids_hash_in_a_batch_as_they_do_one_by_one(ids):
 
 def rekeyed(key, **entry):
     entry = Entry(topic="out", cell=CELL, **{"by": "entity", "salts": (7,)} | entry)
-    copy = ProducerRecord(key, b"{}", [("trace", b"1")], partition=0)
-    batch = ValidatedBatch([Batch(3, [Record(17, None, key, b"{}")])], Outcomes.blank(1))
-    routes = Routes(SaltedSet(topic="out", entries=(entry,)), tuple(range(12))).of([copy])
-    add_source_headers([copy], batch, apply_salts([copy], routes, batch.outcomes), int)
+    copies = ProducerColumns.of([ProducerRecord(key, b"{}", [("trace", b"1")], partition=0)])
+    polled = PolledColumns.of([Batch(3, [Record(17, None, key, b"{}")])])
+    routes = Routes(SaltedSet(topic="out", entries=(entry,)), tuple(range(12))).of(copies, slice(0, 1))
+    add_source_headers(copies, polled, apply_salts(copies, routes, Outcomes.blank(1)), int)
+    [(_, copy)] = copies.records()
     return copy
 
 

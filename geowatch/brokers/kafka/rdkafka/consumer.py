@@ -11,13 +11,14 @@ from dataclasses import replace
 
 from confluent_kafka import KafkaError, KafkaException
 
-from geowatch.brokers.consumer import Batch, ConsumerEvents, GroupConsumer
+from geowatch.brokers.columns import PolledColumns, ProducerColumns
+from geowatch.brokers.consumer import ConsumerEvents, GroupConsumer
 from geowatch.brokers.errors import BrokerDown, BrokerError, LoginFailed, Refused
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.rdkafka.client import NativeClient, QuotaDelays, wait_until_closed
 from geowatch.brokers.kafka.rdkafka.member import Cursor, GroupMember, PositionLost
 from geowatch.brokers.kafka.rdkafka.producer import KafkaProducer
-from geowatch.brokers.types import ProducerRecord
+from geowatch.brokers.types import Batch, ProducerRecord
 from geowatch.tasks import cancel_and_wait
 
 log = logging.getLogger(__name__)
@@ -57,25 +58,27 @@ class KafkaGroupConsumer(GroupConsumer):
         self._idle_tasks: list[asyncio.Task[None]] = []
 
     async def poll(self, wait: float) -> list[Batch]:
+        return (await self.poll_columns(wait)).batches()
+
+    async def poll_columns(self, wait: float) -> PolledColumns:
         if self._polled:
             await self.rewind()
         await cancel_and_wait(self._idle_tasks)
         deadline = time.monotonic() + wait
         async with self._rewind_on_error():
             while True:
-                batches = []
+                polled = PolledColumns()
                 await self._check_topic(LAYOUT_SECONDS)
                 try:
-                    batches = await (await self._joined()).poll(self._limit)
+                    polled = await (await self._joined()).poll(self._limit)
                 except PositionLost:
                     self._drop_member()
                 # librdkafka reads a recreated topic at the old offsets. Such records must not be returned.
-                if batches and await self._check_topic(0):
-                    self._polled = sum(len(batch.records) for batch in batches)
-                    self._polled_at = time.monotonic()
-                    return batches
+                if polled and await self._check_topic(0):
+                    self._polled, self._polled_at = len(polled), time.monotonic()
+                    return polled
                 if time.monotonic() >= deadline:
-                    return []
+                    return PolledColumns()
                 await asyncio.sleep(IDLE_SECONDS)
 
     async def heartbeat(self) -> None:
@@ -84,19 +87,22 @@ class KafkaGroupConsumer(GroupConsumer):
     async def produce(self, topic: str, records: Sequence[ProducerRecord]) -> None:
         if records:
             async with self._rewind_on_error(unless=Refused):
-                await self._producer.write(topic, records, skip_refused=False)
+                await self._producer.write(topic, ProducerColumns.of(records), skip_refused=False)
 
     async def produce_accepted(self, topic: str, records: Sequence[ProducerRecord]) -> dict[int, Refused]:
-        if not records:
+        return await self.produce_columns(topic, ProducerColumns.of(records))
+
+    async def produce_columns(self, topic: str, columns: ProducerColumns) -> dict[int, Refused]:
+        if len(columns) == len(columns.skipped):
             return {}
         async with self._rewind_on_error():
-            return (await self._producer.write(topic, records, skip_refused=True)).refused
+            return (await self._producer.write(topic, columns, skip_refused=True)).refused
 
     async def produce_and_commit(self, outcomes: Mapping[str, Sequence[ProducerRecord]]) -> None:
         async with self._rewind_on_error():
             for topic, records in outcomes.items():
                 if records:
-                    await self._producer.write(topic, records, skip_refused=False)
+                    await self._producer.write(topic, ProducerColumns.of(records), skip_refused=False)
             if (member := self._member) is None:
                 return
             offsets = member.uncommitted()

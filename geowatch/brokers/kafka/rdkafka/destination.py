@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from itertools import chain, count
 from operator import length_hint
@@ -11,6 +11,7 @@ import cramjam
 import numpy as np
 from numpy.typing import NDArray
 
+from geowatch.brokers.columns import ANY_PARTITION, ProducerColumns
 from geowatch.brokers.errors import Refused, TooLarge
 from geowatch.brokers.interface import MAX_EXPANDED_BYTES
 from geowatch.brokers.kafka.client.admin import WriteRules, write_rules
@@ -18,7 +19,6 @@ from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.retry import retry
 from geowatch.brokers.kafka.errors import missing
 from geowatch.brokers.kafka.protocol.batches import HEADER
-from geowatch.brokers.types import ProducerRecord
 from geowatch.keys.partitioners import murmur2_partition
 
 BATCH_BYTES = 1_000_000
@@ -37,8 +37,8 @@ _COMPRESSORS: dict[str, Callable[[bytes], cramjam.Buffer]] = {
 }
 
 Ints = NDArray[np.int64]
-Round = dict[int, list[int]]
-"""At most one batch for each partition, as indexes of records."""
+Round = dict[int, Ints]
+"""At most one batch for each partition, as rows."""
 
 
 class DestinationTopic:
@@ -70,31 +70,27 @@ class DestinationTopic:
         """Read the settings again soon, because the user may change them after a refusal."""
         self._rules_expire = min(self._rules_expire, time.monotonic() + 1)
 
-    def partitions(self, records: Sequence[ProducerRecord]) -> Ints:
-        numbers = [record.partition for record in records]
-        if None in set(numbers):
-            total, first = self.partition_count, next(self._keyless)
-            for index, record in enumerate(records):
-                if record.partition is not None:
-                    continue
-                if record.key is None:
-                    numbers[index] = (first + index) // KEYLESS_RUN % total
+    def partitions(self, records: ProducerColumns) -> Ints:
+        found, total = np.array(records.partitions), self.partition_count
+        if open_rows := np.flatnonzero(found == ANY_PARTITION).tolist():
+            first, chosen = next(self._keyless), []
+            for row in open_rows:
+                if (key := records.keys[row]) is None:
+                    chosen.append((first + row) // KEYLESS_RUN % total)
                 else:
-                    choose = (
-                        _cached_partition if len(record.key) <= _LONGEST_CACHED_KEY else murmur2_partition
-                    )
-                    numbers[index] = choose(record.key, total)
-        found = np.fromiter(numbers, np.int64, len(numbers))
-        if len(unknown := found[(found < 0) | (found >= self.partition_count)]):
+                    choose = _cached_partition if len(key) <= _LONGEST_CACHED_KEY else murmur2_partition
+                    chosen.append(choose(key, total))
+            found[open_rows] = chosen
+        if len(unknown := found[(found < 0) | (found >= total)]):
             raise missing(self.topic, int(unknown[0]))
         return found
 
-    def refusals(self, records: Sequence[ProducerRecord], sizes: Ints) -> dict[int, Refused]:
+    def refusals(self, records: ProducerColumns, times: Ints, sizes: Ints) -> dict[int, Refused]:
         """Find the records that the topic's settings forbid. A refusal by the broker costs far more."""
         rules, refused = self._rules, {}
         if self.checks_timestamps and rules.timestamp_range_ms is not None:
             now, (before, after) = time.time_ns() // 1_000_000, rules.timestamp_range_ms
-            times = np.array([record.timestamp_ms or now for record in records])
+            times = np.where(times == 0, now, times)
             error = Refused(
                 f"Topic {self.topic} refuses the record's timestamp (INVALID_TIMESTAMP): "
                 "see its message.timestamp.before.max.ms and after.max.ms."
@@ -103,17 +99,17 @@ class DestinationTopic:
             refused = dict.fromkeys(np.flatnonzero(outside).tolist(), error)
         if rules.compacted:
             error = Refused(f"Topic {self.topic} is compacted, so Kafka refuses a record without a key.")
-            refused |= {index: error for index, record in enumerate(records) if record.key is None}
+            refused |= {index: error for index, key in enumerate(records.keys) if key is None}
         limit = min(rules.max_bytes or MAX_EXPANDED_BYTES, MAX_EXPANDED_BYTES)
         for index in np.flatnonzero(sizes > limit).tolist():
             too_large_to_read = sizes[index] > MAX_EXPANDED_BYTES
-            if too_large_to_read or self._compressed_size(records[index]) > limit:
+            if too_large_to_read or self._compressed_size(records, index) > limit:
                 refused[index] = TooLarge(
                     f"A record of {sizes[index]:,} bytes is too large for topic {self.topic}, which takes "
                     f"{MAX_EXPANDED_BYTES if too_large_to_read else limit:,}: "
                     "raise the topic's max.message.bytes."
                 )
-        return refused
+        return {row: error for row, error in refused.items() if row not in records.skipped}
 
     def rounds(self, indexes: Ints, partitions: Ints, sizes: Ints) -> list[Round]:
         """Cut each partition's records into batches. A record that is larger than a batch goes alone."""
@@ -125,35 +121,33 @@ class DestinationTopic:
             for turn in count():
                 room = totals[start] - sizes[indexes[start]] + self.batch_bytes
                 stop = min(end, max(start + 1, int(totals.searchsorted(room, "right"))))
-                rounds[turn][int(numbers[start])] = indexes[start:stop].tolist()
+                rounds[turn][int(numbers[start])] = indexes[start:stop]
                 if (start := stop) == end:
                     break
         return list(rounds.values())
 
-    def _compressed_size(self, record: ProducerRecord) -> int:
+    def _compressed_size(self, records: ProducerColumns, row: int) -> int:
         """Estimate the least size of a batch with only this record. Kafka limits the compressed size."""
-        headers = (part for name, value in record.headers for part in (name.encode(), value))
-        data = b"".join(filter(None, (record.key, record.value, *headers)))
+        headers = (part for name, value in records.headers[row] or () for part in (name.encode(), value))
+        data = b"".join(filter(None, (records.keys[row], records.values[row], *headers)))
         compress = _COMPRESSORS.get(self._cluster.settings.compression)
         return len(compress(data) if compress else data)
 
 
-def record_sizes(records: Sequence[ProducerRecord]) -> Ints:
+def record_sizes(records: ProducerColumns) -> Ints:
     """Estimate each record's size in a batch before compression, a little too high."""
-    sizes = np.fromiter(
-        [len(record.value or b"") + len(record.key or b"") for record in records], np.int64, len(records)
-    )
-    if any(headers := [record.headers for record in records]):
+    sizes = _lengths(records.keys) + _lengths(records.values)
+    if any(records.headers):
         # Binary events share their lists of headers, so each list is measured once.
-        ids = np.fromiter(map(id, headers), np.uint64, len(headers))
+        ids = np.fromiter(map(id, records.headers), np.uint64, len(records))
         _, first, shared = np.unique(ids, return_index=True, return_inverse=True)
-        headers = [headers[index] for index in first.tolist()]
+        headers = [records.headers[index] or () for index in first.tolist()]
         parts = list(chain.from_iterable(chain.from_iterable(headers)))
-        "".join(parts[::2]).encode()  # type: ignore[arg-type]  # confluent-kafka crashes on a bad name.
+        "".join(parts[::2]).encode()  # confluent-kafka crashes on a bad name.
         totals = np.cumsum(np.append(0, _lengths(parts) + _HEADER_OVERHEAD // 2))
         sizes += np.diff(totals[2 * np.cumsum(_lengths(headers))], prepend=0)[shared]
     return sizes + _RECORD_OVERHEAD
 
 
-def _lengths(items: Iterable[object]) -> Ints:
-    return np.fromiter(map(length_hint, items), np.int64)  # Unlike `len`, it takes None.
+def _lengths(items: Collection[object]) -> Ints:
+    return np.fromiter(map(length_hint, items), np.int64, len(items))  # Unlike `len`, it takes None.

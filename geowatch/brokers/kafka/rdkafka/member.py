@@ -9,7 +9,7 @@ import contextlib
 import itertools
 import logging
 import time
-from collections import defaultdict
+from array import array
 from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -18,7 +18,8 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from geowatch.brokers.consumer import Batch, ConsumerEvents, ConsumerOptions
+from geowatch.brokers.columns import PolledColumns
+from geowatch.brokers.consumer import ConsumerEvents, ConsumerOptions
 from geowatch.brokers.errors import BrokerDown, TooLarge
 from geowatch.brokers.interface import MAX_EXPANDED_BYTES
 from geowatch.brokers.kafka.client.cluster import Cluster
@@ -33,7 +34,7 @@ from geowatch.brokers.kafka.rdkafka.resume import (
     find_epoch_end,
     resumption,
 )
-from geowatch.brokers.types import Partition, Record, Watermarks, unread
+from geowatch.brokers.types import Partition, Watermarks, unread
 
 log = logging.getLogger(__name__)
 
@@ -133,20 +134,20 @@ class GroupMember:
         self.cursors, self.to_seek, self._retry_at = {}, set(), 0
         self.client.native.pause(self._partitions(self._assigned))
 
-    async def poll(self, limit: int) -> list[Batch]:
+    async def poll(self, limit: int) -> PolledColumns:
         """Return the records that have arrived, up to `limit` and about `POLL_BYTES`."""
         if len(self.cursors) < len(self._assigned) and time.monotonic() >= self._retry_at:
             await self._start(self._assigned - self.cursors.keys())
             self._retry_at = time.monotonic() + RETRY_SECONDS
-        found: defaultdict[Cursor, list[Record]] = defaultdict(list)
+        found, cursors = PolledColumns(timestamps=array("q")), dict(self.cursors)
         await self._read_bounded(found, limit)
         # Only a count limits `consume`, so small chunks come first and show how large the records are.
         count, size, chunk = 0, 0, min(_FIRST_CHUNK, limit)
         while chunk > 0:
             self._seek()
-            messages = self.consume(chunk)
+            messages, has_errors = self.consume(chunk)
             for number, run in itertools.groupby(messages, Message.partition):
-                size += self._take(number, list(run), found)
+                size += self._take(number, list(run), found, has_errors)
             count += len(messages)
             if len(messages) < chunk:
                 break
@@ -156,30 +157,32 @@ class GroupMember:
                 limit - count,
                 (POLL_BYTES - size) * count // max(1, size),
             )
-        for cursor, records in found.items():
-            cursor.first_polled = records[0].position
-        return [
-            Batch(own.number, records)
-            for own, records in found.items()
-            if self.cursors.get(own.number) is own
-        ]
+        kept = {number for number, cursor in cursors.items() if self.cursors.get(number) is cursor}
+        found = found.head({number: count for number, count in found.counts().items() if number in kept})
+        for number, positions in found.position_ranges().items():
+            cursors[number].first_polled = positions.start
+        return found
 
-    def consume(self, count: int) -> list[Message]:
-        """Serve librdkafka's queue, without waiting. Rebalances happen only here."""
+    def consume(self, count: int) -> tuple[list[Message], bool]:
+        """Serve librdkafka's queue, without waiting. Rebalances happen only here.
+
+        Return the messages, and whether any of them is an error.
+        """
         try:
             messages: list[Message] = self.client.native.consume(count, 0)
         except SystemError as error:
             raise kafka_exception(error) from None
         if self.client.login_error is not None:
             raise self.client.login_error
-        for problem in filter(None, map(Message.error, messages)):
+        problems = list(filter(None, map(Message.error, messages)))
+        for problem in problems:
             if problem.code() == KafkaError._FATAL:  # librdkafka reports it only once.
                 raise KafkaException(problem)
         if self._rebalanced:
             # The messages may be older than the rebalance, so they are fetched again.
             self._rebalanced, self._retry_at, self.to_seek = False, 0, set(self.cursors)
-            return []
-        return messages
+            return [], False
+        return messages, bool(problems)
 
     def uncommitted(self) -> list[TopicPartition]:
         changed = [own for own in self.cursors.values() if own.metadata_changed or own.next != own.committed]
@@ -274,11 +277,13 @@ class GroupMember:
             native.resume(self._partitions([cursor.number for cursor in cursors]))
         self.to_seek = set()
 
-    def _take(self, number: int | None, messages: list[Message], found: dict[Cursor, list[Record]]) -> int:
+    def _take(
+        self, number: int | None, messages: list[Message], found: PolledColumns, has_errors: bool
+    ) -> int:
         """Add one partition's consecutive messages to `found`, and return their size."""
         cursor = self.cursors.get(-1 if number is None else number)
         end, undecoded = 0, None
-        if any(map(Message.error, messages)):
+        if has_errors and any(map(Message.error, messages)):
             for message in messages:
                 if (error := message.error()) is None:
                     continue
@@ -302,11 +307,10 @@ class GroupMember:
         if messages and undecoded is None:
             last = messages[-1].offset() or 0
             try:
-                records, size = _records(messages)
+                size = _add_messages(found, cursor.number, messages)
             except (SystemError, UnicodeDecodeError):  # A header's name is not UTF-8.
                 undecoded = last
             else:
-                found[cursor] += records
                 epoch = messages[-1].leader_epoch()
                 cursor.next = LogPosition(last + 1, NO_EPOCH if epoch is None else epoch)
         if undecoded is not None:
@@ -317,7 +321,7 @@ class GroupMember:
             cursor.next = LogPosition(end, max(cursor.next.epoch, reached.leader_epoch or NO_EPOCH))
         return size
 
-    async def _read_bounded(self, found: dict[Cursor, list[Record]], limit: int) -> None:
+    async def _read_bounded(self, found: PolledColumns, limit: int) -> None:
         """Read from one of the partitions that librdkafka must not read now. They take turns."""
         cursor = next((own for own in self.cursors.values() if own.is_bounded and not own.paused), None)
         if cursor is None:
@@ -339,8 +343,7 @@ class GroupMember:
             offsets = rest_of_batch(fetched.data, offset)[:limit]
             why = f"the producer's batch expands beyond {MAX_EXPANDED_BYTES >> 20} MiB, so it was not read"
             records, end = [unread(position, why) for position in offsets], offsets.stop
-        if records:
-            found[cursor] += records
+        found.add_records(cursor.number, records)
         if end > offset:
             cursor.next = LogPosition(end)
             self.to_seek.add(cursor.number)
@@ -401,24 +404,20 @@ class GroupMember:
         }
 
 
-def _records(messages: list[Message]) -> tuple[list[Record], int]:
-    """Convert messages, and return their size too. Each column is one loop in C, for speed."""
-    first, last = messages[0].offset() or 0, messages[-1].offset() or 0
-    offsets: Any = (
-        range(first, last + 1) if last - first + 1 == len(messages) else map(Message.offset, messages)
-    )
-    times: list[Any] = list(map(itemgetter(1), map(Message.timestamp, messages)))
-    if -1 in times:
-        times = [None if time_ms == -1 else time_ms for time_ms in times]
+def _add_messages(found: PolledColumns, partition: int, messages: list[Any]) -> int:
+    """Add messages, and return their size. Each column is one loop in C, for speed."""
+    headers: list[Any] = list(map(Message.headers, messages))  # It can fail, so it comes before any change.
     keys = list(map(Message.key, messages))
-    columns = [offsets, times, keys, map(Message.value, messages)]
+    offsets: Any = range(messages[0].offset(), messages[-1].offset() + 1)
+    if len(offsets) != len(messages):
+        offsets = list(map(Message.offset, messages))
+    times = array("q", list(map(itemgetter(1), map(Message.timestamp, messages))))
+    found.add(partition, offsets, times, keys, map(Message.value, messages), headers)
     size = sum(map(len, messages)) + sum(map(len, filter(None, keys)))
-    headers: list[Any] = list(map(Message.headers, messages))
     if any(headers):
-        columns.append([own or () for own in headers])
         values = list(map(itemgetter(1), itertools.chain.from_iterable(filter(None, headers))))
         size += _HEADER_BYTES * len(values) + sum(map(len, filter(None, values)))
-    return list(map(Record, *columns)), size
+    return size
 
 
 def _raise_errors(partitions: list[TopicPartition]) -> list[TopicPartition]:

@@ -10,24 +10,35 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from itertools import repeat, starmap
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
+from geowatch.brokers.columns import NO_TIMESTAMP, ProducerColumns
 from geowatch.brokers.errors import BrokerDown, BrokerError, Refused
 from geowatch.brokers.interface import MAX_EXPANDED_BYTES
 from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.retry import RetriableError, retry
 from geowatch.brokers.kafka.errors import Right, denied, transactional_prefix
 from geowatch.brokers.kafka.rdkafka.client import NativeClient, QuotaDelays, wait_until_closed
-from geowatch.brokers.kafka.rdkafka.destination import BATCH_BYTES, DestinationTopic, Round, record_sizes
+from geowatch.brokers.kafka.rdkafka.destination import (
+    BATCH_BYTES,
+    DestinationTopic,
+    Ints,
+    Round,
+    record_sizes,
+)
 from geowatch.brokers.types import ProducerRecord, Written
 
 FLUSH_SECONDS = 0.15
 TRANSACTION_TIMEOUTS = 2
 """The broker aborts a transaction that is open for this many times the request timeout, or for 10 s."""
 
+_CHUNK_ROWS = 500
+"""So many records stay in the processor's cache while they are handed over."""
 _REFUSES_BATCH = {
     KafkaError.INVALID_MSG,
     KafkaError.INVALID_TIMESTAMP,
@@ -41,20 +52,35 @@ _NAMES_RECORDS = {KafkaError.INVALID_RECORD, KafkaError._INVALID_DIFFERENT_RECOR
 class PendingWrite:
     """The records of one write, and what has become of them."""
 
-    def __init__(self, destination: DestinationTopic, records: Sequence[ProducerRecord]) -> None:
+    def __init__(self, destination: DestinationTopic, records: ProducerColumns) -> None:
         self.destination, self.records = destination, records
         self.partitions, self.sizes = destination.partitions(records), record_sizes(records)
-        self.refused = destination.refusals(records, self.sizes)
+        self.timestamps = np.array(records.timestamps, np.int64)
+        self.timestamps[self.timestamps == NO_TIMESTAMP] = 0  # librdkafka then takes the current time.
+        self.refused = destination.refusals(records, self.timestamps, self.sizes)
+        self._has_headers = any(records.headers)
         self.offsets: dict[int, int] = {}
         self.rounds: deque[Round] = deque()
         self.plan()
 
     def plan(self, indexes: Sequence[int] | None = None) -> None:
-        """Make the rounds for these records, or for all. Refused records are left out."""
+        """Make the rounds for these records, or for all. Skipped and refused records are left out."""
         wanted = np.full(len(self.records), indexes is None)
         wanted[list(indexes or ())] = True
-        wanted[list(self.refused)] = False
+        wanted[[*self.refused, *self.records.skipped]] = False
         self.rounds = deque(self.destination.rounds(np.flatnonzero(wanted), self.partitions, self.sizes))
+
+    def enqueue(self, native: Producer, partition: int, rows: Ints) -> None:
+        """Give a batch to librdkafka. The loop runs in C, and positional arguments are parsed fastest."""
+        records, topic = self.records, self.destination.topic
+        for start in range(0, len(rows), _CHUNK_ROWS):
+            chunk = rows[start : start + _CHUNK_ROWS]
+            take = itemgetter(*chunk.tolist(), chunk[0])  # For a single row it would return no tuple.
+            arguments = [repeat(topic), take(records.values), take(records.keys), repeat(partition)]
+            arguments += repeat(None), repeat(None), self.timestamps[chunk].tolist()
+            if self._has_headers:
+                arguments.append([[*own] if own else None for own in take(records.headers)])
+            deque(starmap(native.produce, zip(*arguments, strict=False)), 0)
 
 
 class KafkaProducer:
@@ -86,7 +112,7 @@ class KafkaProducer:
         return self._client
 
     async def write(
-        self, topic: str, records: Sequence[ProducerRecord], *, skip_refused: bool, max_age: float = 1
+        self, topic: str, records: ProducerColumns, *, skip_refused: bool, max_age: float = 1
     ) -> PendingWrite:
         """Write the records. Without `skip_refused`, raise Refused at the first refused batch."""
         destination = self._destinations.setdefault(topic, DestinationTopic(self._cluster, topic))
@@ -171,21 +197,8 @@ class KafkaProducer:
         with self._discard_on_error(client, topic):
             self._begin(client)
             self._reports.clear()
-            produce = client.native.produce
-            for partition, indexes in batches.items():
-                for record in map(write.records.__getitem__, indexes):
-                    headers = [*record.headers] if record.headers else None
-                    # Positional arguments are parsed much faster than keywords.
-                    produce(
-                        topic,
-                        record.value,
-                        record.key,
-                        partition,
-                        None,
-                        None,
-                        record.timestamp_ms or 0,
-                        headers,
-                    )
+            for partition, rows in batches.items():
+                write.enqueue(client.native, partition, rows)
             await self._flush(client)
             unsent = self._read_reports(client, write, batches)
         write.rounds.popleft()
@@ -214,8 +227,10 @@ class KafkaProducer:
         unsent: list[int] = []
         failure: KafkaError | None = None
         destination = write.destination
-        for partition, indexes in batches.items():
-            reports = self._reports.get(partition, [])
+        for partition, rows in batches.items():
+            if not (reports := self._reports.get(partition)):
+                continue
+            indexes = rows.tolist()
             errors = [error for report in reports if (error := report.error())]
             codes = {error.code() for error in errors}
             if not errors:
@@ -237,7 +252,7 @@ class KafkaProducer:
         if failure is not None and not (unsent and self.transaction):
             raise KafkaException(failure)
         if unsent:
-            write.refused |= destination.refusals(write.records, write.sizes)
+            write.refused |= destination.refusals(write.records, write.timestamps, write.sizes)
         return unsent
 
     @contextlib.contextmanager
@@ -309,7 +324,8 @@ class TopicWriter:
             if self._outage is not earlier_outage:
                 raise BrokerDown(str(self._outage))
             try:
-                write = await self._producer.write(self._topic, records, skip_refused=False, max_age=0)
+                columns = ProducerColumns.of(records)
+                write = await self._producer.write(self._topic, columns, skip_refused=False, max_age=0)
             except BrokerDown as error:
                 self._outage = BrokerDown(str(error))
                 raise
