@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import shapely
@@ -17,7 +17,7 @@ from geowatch.validation import rules
 from geowatch.validation.areas.index import Areas, Floats, Ints
 from geowatch.validation.codecs.decoder import Group, Headers
 from geowatch.validation.codecs.json import PLAIN_JSON, JsonCodec
-from geowatch.validation.fast import PointReader
+from geowatch.validation.fast import CHUNK_EVENTS, PointReader
 from geowatch.validation.fast_binary import BinaryPointReader
 from geowatch.validation.geometry import shapes
 from geowatch.validation.outcomes import ADDED_FIELDS, Outcomes, added_fields, added_headers
@@ -81,7 +81,7 @@ class Checker:
         headers = headers or [None] * count
         outcomes = Outcomes.blank(count)
         is_plain_json = np.ones(count, bool)
-        filled = [value or b"" for value in values]
+        filled = cast("Sequence[bytes]", values) if all(values) else [value or b"" for value in values]
         for number, rows in enumerate(self.decoder.split(filled, headers)):
             if number:
                 yield outcomes
@@ -119,11 +119,14 @@ class Checker:
             lons[[len(value) > self.settings.max_bytes for value in values]] = np.nan
         found = self._locate(lons, lats)
         if codec is PLAIN_JSON:
-            suffixes = self._suffixes[found].tolist()
-            values = [value.rstrip()[:-1] + end for value, end in zip(values, suffixes, strict=True)]
+            for first in range(0, len(rows), CHUNK_EVENTS):
+                some = slice(first, first + CHUNK_EVENTS)
+                ends = zip(values[some], self._suffixes[found[some]].tolist(), strict=True)
+                _assign(outcomes.values, rows[some], [value.rstrip()[:-1] + end for value, end in ends])
+        else:
+            _assign(outcomes.values, rows, values)
         index = _as_index(rows)
         outcomes.lons[index], outcomes.lats[index] = lons, lats
-        _assign(outcomes.values, rows, values)
         _assign(outcomes.area_ids, rows, self._area_ids[found].tolist())
         _assign(outcomes.entities, rows, entities)
         indexes = np.arange(len(outcomes))[index]

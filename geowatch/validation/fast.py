@@ -27,8 +27,9 @@ _EPOCH = Annotated[float, Meta(gt=MIN_EPOCH, lt=MAX_EPOCH)]
 _PRESENT = str | float | bool | list[Any] | dict[str, Any]
 _USUAL_CRS = Literal["EPSG:4326", "epsg:4326", "4326", "CRS84", "OGC:CRS84", 4326]
 
-DecodedBatch = tuple[list[Any], Floats, Floats]
-"""The decoded events, their longitudes and their latitudes."""
+CHUNK_EVENTS = 400
+"""So many events stay in the processor's cache from one loop to the next."""
+_LONGEST_JOINED = 10_000
 
 
 class Points(NamedTuple):
@@ -108,24 +109,25 @@ class PointReader:
         self._varied = _Decoder(_wanted(settings, entities, entity_field, str | int, str, varied))
 
     def read(self, values: Sequence[bytes]) -> Points:
-        events, lons, lats = self._decode(values)
-        return Points(lons, lats, self._entities(events) if self._has_entities else [None] * len(events))
-
-    def _decode(self, values: Sequence[bytes]) -> DecodedBatch:
         """Decode a batch. The decoder checks the usual spellings; the others get a second, slower pass."""
-        values = self._within_limits(values)
-        probes = self._usual.decode_all(values[:: len(values) // 8 + 1])
-        if all(probe is self._usual.blank for probe in probes):
-            return self._read_varied(values)
-        events, lons, lats = self._read_usual(values)
-        others = np.flatnonzero(np.isnan(lons)).tolist()
-        if others:
-            more, lons[others], lats[others] = self._read_varied([values[index] for index in others])
-            for index, event in zip(others, more, strict=True):
-                events[index] = event
-        return events, lons, lats
+        count = len(values)
+        points = Points(np.full(count, np.nan), np.full(count, np.nan), [None] * count)
+        probes = self._usual.decode_all(self._within_limits(values[:: count // 8 + 1]))
+        if any(probe is not self._usual.blank for probe in probes):
+            for start in range(0, count, CHUNK_EVENTS):
+                rows = slice(start, start + CHUNK_EVENTS)
+                points.lons[rows], points.lats[rows], points.entities[rows] = self._read_usual(values[rows])
+        others = np.flatnonzero(np.isnan(points.lons)).tolist()
+        for start in range(0, len(others), CHUNK_EVENTS):
+            some = others[start : start + CHUNK_EVENTS]
+            points.lons[some], points.lats[some], entities = self._read_varied([values[row] for row in some])
+            for row, entity in zip(some, entities, strict=True):
+                points.entities[row] = entity
+        return points
 
     def _entities(self, events: list[Any]) -> list[str | None]:
+        if not self._has_entities:
+            return [None] * len(events)
         get = self._usual.get
         ids: Iterable[Any] = map(get["id"], events)
         if "entity" in get:
@@ -133,14 +135,14 @@ class PointReader:
             ids = [event if entity is None else entity for entity, event in zip(own, ids, strict=True)]
         return [found if type(found) is str else id_text(found) for found in ids]
 
-    def _read_usual(self, values: Sequence[bytes]) -> DecodedBatch:
+    def _read_usual(self, values: Sequence[bytes]) -> Points:
         decoder = self._usual
-        events = decoder.decode_all(values)
-        return events, *split_pairs(map(decoder.position, events), len(events))
+        events = decoder.decode_all(self._within_limits(values))
+        return Points(*split_pairs(map(decoder.position, events), len(events)), self._entities(events))
 
-    def _read_varied(self, values: Sequence[bytes]) -> DecodedBatch:
+    def _read_varied(self, values: Sequence[bytes]) -> Points:
         decoder = self._varied
-        events = decoder.decode_all(values)
+        events = decoder.decode_all(self._within_limits(values))
         pairs: Iterable[tuple[float, float]] = map(decoder.position, events)
         if "geometry" in decoder.get:
             places = map(decoder.get["geometry"], events)
@@ -151,25 +153,21 @@ class PointReader:
         lons[_invalid_crs(list(map(decoder.get["crs"], events)))] = np.nan
         if "ts" in decoder.get:
             lons[_invalid_times(map(decoder.get["ts"], events))] = np.nan
-        return events, lons, lats
+        return Points(lons, lats, self._entities(events))
 
     def _within_limits(self, values: Sequence[bytes]) -> Sequence[bytes]:
         """Blank the values with a bad size, depth or encoding. The decoder ignores unknown fields."""
-        limits = self._settings
-        safe_length = min(2 * limits.max_depth, limits.max_bytes)
-        return [
-            value if (len(value) <= safe_length and value.isascii()) or self._is_within_limits(value) else b""
-            for value in values
-        ]
+        limits, longest = self._settings, max(map(len, values), default=0)
+        if longest <= min(limits.max_bytes, _LONGEST_JOINED):
+            joined = b" ".join(values)
+            is_shallow = longest <= 2 * limits.max_depth or _most_brackets(values, joined) <= limits.max_depth
+            if is_shallow and _is_utf8(joined):
+                return values
+        return [value if self._is_within_limits(value) else b"" for value in values]
 
     def _is_within_limits(self, value: bytes) -> bool:
-        if len(value) > self._settings.max_bytes or nests_deeper(value, self._settings.max_depth):
-            return False
-        try:
-            value.decode()
-        except UnicodeDecodeError:
-            return False
-        return True
+        limits = self._settings
+        return len(value) <= limits.max_bytes and not nests_deeper(value, limits.max_depth) and _is_utf8(value)
 
 
 class _Decoder:
@@ -219,6 +217,22 @@ def _wanted(
 def split_pairs(pairs: Iterable[tuple[float, float]], count: int) -> tuple[Floats, Floats]:
     flat = np.fromiter(chain.from_iterable(pairs), np.float64, 2 * count)
     return flat[::2].copy(), flat[1::2].copy()
+
+
+def _most_brackets(values: Sequence[bytes], joined: bytes) -> int:
+    """Count the opening brackets of the value that has most. `joined` has one byte between the values."""
+    data = np.frombuffer(joined, np.uint8)
+    brackets = np.flatnonzero((data == ord("[")) | (data == ord("{")))
+    ends = np.cumsum(np.fromiter(map(len, values), np.intp, len(values)) + 1)
+    return int(np.diff(brackets.searchsorted(ends), prepend=0).max())
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _degrees(value: float | str) -> float:
