@@ -1,9 +1,12 @@
 """Validates a batch of events with array operations."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import repeat
+from operator import concat
 from typing import Any, cast
 
 import numpy as np
@@ -17,14 +20,15 @@ from geowatch.validation import rules
 from geowatch.validation.areas.index import Areas, Floats, Ints
 from geowatch.validation.codecs.decoder import Group, Headers
 from geowatch.validation.codecs.json import PLAIN_JSON, JsonCodec
-from geowatch.validation.fast import CHUNK_EVENTS, PointReader
+from geowatch.validation.fast import CHUNK_EVENTS, PointReader, Points
 from geowatch.validation.fast_binary import BinaryPointReader
+from geowatch.validation.fast_shapes import ShapeReader
 from geowatch.validation.geometry import shapes
 from geowatch.validation.outcomes import ADDED_FIELDS, Outcomes, added_fields, added_headers
 from geowatch.validation.reference import GEOMETRY_ERRORS, EventCheck, ReferenceChecker
 from geowatch.validation.rules import Failure
 
-_STEP_EVENTS, _STEP_BYTES = 256, 128 << 10
+_STEP_EVENTS, _STEP_BYTES = 512, 128 << 10
 """The limits of one step. A complex shape takes milliseconds, and decoded JSON is up to 30 times larger."""
 
 
@@ -53,8 +57,10 @@ class Checker:
         self.decoder = self._reference.decoder
         self._binary_reader = BinaryPointReader(settings, entities=entities, entity_field=entity_field)
         self._json_reader: PointReader | None = None
+        self._shape_reader: ShapeReader | None = None
         with contextlib.suppress(ValueError):
             self._json_reader = PointReader(settings, entities=entities, entity_field=entity_field)
+            self._shape_reader = ShapeReader(settings, entities=entities, entity_field=entity_field)
         # The last item is for index -1, which means no area.
         area_ids = [*(areas.ids if areas else ()), None]
         self._area_ids = np.array(area_ids, object)
@@ -87,33 +93,45 @@ class Checker:
                 yield outcomes
             for group in self.decoder.by_codec(rows, filled, headers):
                 self._check_points(group, outcomes)
+                yield from self._check_shapes(group, outcomes)
                 is_plain_json[_as_index(group.rows)] = group.codec is PLAIN_JSON
 
-        states: dict[int, EventCheck] = {}
-        size = 0
-        for index in np.flatnonzero(np.isnan(outcomes.lons)).tolist():
-            states[index] = self._reference.read(values[index], headers[index])
-            is_plain_json[index] = states[index].is_plain_json
-            size += len(filled[index])
-            if size > _STEP_BYTES or len(states) == _STEP_EVENTS:
-                yield from self._finish(states, outcomes)
-                states, size = {}, 0
-                yield outcomes
-        yield from self._finish(states, outcomes)
+        for step in _steps(np.flatnonzero(np.isnan(outcomes.lons)).tolist(), filled):
+            states = {index: self._reference.read(values[index], headers[index]) for index in step}
+            is_plain_json[step] = [state.is_plain_json for state in states.values()]
+            yield from self._finish(states, outcomes)
+            yield outcomes
         if not is_plain_json.all():
             outcomes = replace(outcomes, headers=self._output_headers(outcomes, headers, is_plain_json))
         yield outcomes
 
     def _check_points(self, group: Group, outcomes: Outcomes) -> None:
         """Set the outcomes of the ordinary point events. The longitude of any other event stays NaN."""
-        codec, rows, values, start = group
+        codec, _, values, start = group
         if not isinstance(codec, JsonCodec):
             points = self._binary_reader.read(codec, values, start)
         elif self._json_reader is not None:
             points = self._json_reader.read([value[start:] for value in values] if start else values)
         else:
             return
-        lons, lats, entities = points
+        self._accept(group, points, outcomes)
+
+    def _check_shapes(self, group: Group, outcomes: Outcomes) -> Iterator[Outcomes]:
+        """Set the outcomes of the ordinary lines and polygons, in steps."""
+        codec, rows, values, start = group
+        if self._shape_reader is None or not isinstance(codec, JsonCodec):
+            return
+        for step in _steps(np.flatnonzero(np.isnan(outcomes.lons[_as_index(rows)])).tolist(), values):
+            geometries, entities = self._shape_reader.read([values[index][start:] for index in step])
+            if shapely.is_geometry(geometries).any():
+                own = Group(codec, [rows[index] for index in step], [values[index] for index in step], start)
+                lons, lats = self._place_shapes(geometries).T
+                self._accept(own, Points(lons, lats, entities), outcomes)
+            yield outcomes
+
+    def _accept(self, group: Group, points: Points, outcomes: Outcomes) -> None:
+        """Set the outcomes of events whose only open question is the area of their position."""
+        (codec, rows, values, _), (lons, lats, entities) = group, points
         lons[~((np.abs(lons) <= 180) & (np.abs(lats) <= 90))] = np.nan
         if codec is not PLAIN_JSON and max(map(len, values)) > self.settings.max_bytes:
             lons[[len(value) > self.settings.max_bytes for value in values]] = np.nan
@@ -121,8 +139,10 @@ class Checker:
         if codec is PLAIN_JSON:
             for first in range(0, len(rows), CHUNK_EVENTS):
                 some = slice(first, first + CHUNK_EVENTS)
-                ends = zip(values[some], self._suffixes[found[some]].tolist(), strict=True)
-                _assign(outcomes.values, rows[some], [value.rstrip()[:-1] + end for value, end in ends])
+                opened = map(bytes.removesuffix, map(bytes.rstrip, values[some]), repeat(b"}"))
+                _assign(
+                    outcomes.values, rows[some], [*map(concat, opened, self._suffixes[found[some]].tolist())]
+                )
         else:
             _assign(outcomes.values, rows, values)
         index = _as_index(rows)
@@ -178,21 +198,18 @@ class Checker:
 
     def _finish(self, states: dict[int, EventCheck], outcomes: Outcomes) -> Iterator[Outcomes]:
         """Locate the clearly valid geometries together, and check the others one by one, a step for each."""
-        points, geometries = [], []
-        for state in states.values():
-            if not isinstance(state.place, tuple):
-                if state.place is not None:
-                    geometries.append(state)
-            elif rules.in_range(*state.place) and state.place != (0, 0):
-                state.position = state.place
-                points.append(state)
-        if points:
-            lons, lats = np.array([state.position for state in points]).T
-            for state, area in zip(points, self._locate(lons, lats).tolist(), strict=True):
-                state.area = area
+        geometries = [state for state in states.values() if isinstance(state.place, shapely.Geometry)]
         if geometries:
-            with contextlib.suppress(*GEOMETRY_ERRORS):
-                self._place_shapes(geometries)
+            positions = self._place_shapes(np.array([state.place for state in geometries], object))
+            for state, (lon, lat) in zip(geometries, positions.tolist(), strict=True):
+                state.position = None if math.isnan(lon) else (lon, lat)
+        for state in states.values():
+            if isinstance(state.place, tuple) and rules.in_range(*state.place) and state.place != (0, 0):
+                state.position = state.place
+        if placed := [state for state in states.values() if state.position is not None]:
+            lons, lats = np.array([state.position for state in placed]).T
+            for state, area in zip(placed, self._locate(lons, lats).tolist(), strict=True):
+                state.area = area
         unlocated = []
         for index, state in states.items():
             if state.position is None:
@@ -204,21 +221,33 @@ class Checker:
             outcomes.put(index, self._reference.outcome(state))
         self._mark_outside(np.array(unlocated, np.intp), outcomes)
 
-    def _place_shapes(self, states: list[EventCheck]) -> None:
-        """Set the position of each small valid shape that is covered, or whose position is in no area."""
-        geometries = np.array([state.place for state in states], object)
-        valid = np.flatnonzero(shapes.are_small_and_simple(geometries))
-        valid = valid[shapely.is_valid(geometries[valid])]
-        positions = shapely.get_coordinates(shapely.point_on_surface(geometries[valid]))
-        found = self._locate(*positions.reshape(len(valid), 2).T)
-        decided = found < 0
-        if self.areas is not None:
-            decided[~decided] = self.areas.each_covers(found[~decided], geometries[valid[~decided]])
-        decided &= positions.any(axis=1)  # The reference path applies the rule about (0, 0).
-        for index, (lon, lat), area in zip(
-            valid[decided].tolist(), positions[decided].tolist(), found[decided].tolist(), strict=True
-        ):
-            states[index].position, states[index].area = (lon, lat), area
+    def _place_shapes(self, geometries: NDArray[Any]) -> Floats:
+        """Return a position on each small valid shape that is covered, or whose position is in no area.
+
+        It is NaN for the other shapes, and for None.
+        """
+        placed = np.full((len(geometries), 2), np.nan)
+        with contextlib.suppress(*GEOMETRY_ERRORS):
+            valid = np.flatnonzero(shapes.are_small_and_simple(geometries))
+            valid = valid[shapely.is_valid(geometries[valid])]
+            positions = shapely.get_coordinates(shapely.point_on_surface(geometries[valid]))
+            found = self._locate(*positions.reshape(len(valid), 2).T)
+            decided = found < 0
+            if self.areas is not None:
+                decided[~decided] = self.areas.each_covers(found[~decided], geometries[valid[~decided]])
+            decided &= positions.any(axis=1)  # The reference path applies the rule about (0, 0).
+            placed[valid[decided]] = positions[decided]
+        return placed
+
+
+def _steps(indexes: list[int], values: Sequence[bytes]) -> Iterator[list[int]]:
+    """Divide the indexes of some values into steps."""
+    start = size = 0
+    for end, index in enumerate(indexes, 1):
+        size += len(values[index])
+        if size > _STEP_BYTES or end - start == _STEP_EVENTS or end == len(indexes):
+            yield indexes[start:end]
+            start, size = end, 0
 
 
 def _as_index(rows: Sequence[int]) -> slice | list[int]:

@@ -1,4 +1,4 @@
-"""The fast path for JSON: decodes point events directly into arrays.
+"""The fast path for JSON points: decodes events directly into arrays.
 
 It never rejects an event. An event that it cannot accept gets NaN as its position, and goes to the reference
 path, which finds the reason.
@@ -97,22 +97,73 @@ class _AnyPoint(msgspec.Struct, gc=False, frozen=True):
         return binary_point(self.wkb) if self.type is UNSET else self.coordinates[:2]
 
 
+class FieldDecoder:
+    """Decodes only the fields that the rules need. `place` is the type of the geometry, or of each degree.
+
+    With `usual`, it takes only the usual spellings of a time and a CRS, and `invalid_rows` is not needed.
+    It raises ValueError for conflicting field paths, such as one inside another.
+    """
+
+    def __init__(
+        self,
+        settings: RuleSettings,
+        entities: bool,
+        entity_field: str | None,
+        place: Any,
+        *,
+        usual: bool = False,
+    ) -> None:
+        self._settings, self._has_entities = settings, entities
+        crs, time = (_USUAL_CRS, datetime) if usual else (str | int, str)
+        kind, self.blank, at = build_struct(_wanted(settings, entities, entity_field, crs, time, place))
+        self.get = {label: attrgetter(dotted) for label, dotted in at.items()}
+        pair = (at["lon"], at["lat"]) if "lon" in at else (f"{at['geometry']}.coordinates",)
+        self.position: Callable[[Any], Any] = attrgetter(*pair)
+        self._decode: Callable[[bytes], Any] = msgspec.json.Decoder(kind).decode
+
+    def decode_all(self, values: Sequence[bytes]) -> list[Any]:
+        """Decode each value, or give `blank` for it."""
+        events: list[Any] = []
+        decoded = map(self._decode, _within_limits(values, self._settings))
+        while True:
+            try:
+                # `extend` keeps what it got before an error, and `map` goes on after one.
+                events.extend(decoded)
+            except (ValueError, RecursionError):
+                events.append(self.blank)
+            else:
+                return events
+
+    def invalid_rows(self, events: list[Any]) -> list[int]:
+        """Find the events with a wrong CRS or an unreadable time."""
+        rows = _invalid_crs(list(map(self.get["crs"], events)))
+        return rows + _invalid_times(map(self.get["ts"], events)) if "ts" in self.get else rows
+
+    def entities(self, events: list[Any]) -> list[str | None]:
+        if not self._has_entities:
+            return [None] * len(events)
+        ids: Iterable[Any] = map(self.get["id"], events)
+        if "entity" in self.get:
+            own = map(self.get["entity"], events)
+            ids = [event if entity is None else entity for entity, event in zip(own, ids, strict=True)]
+        return [found if type(found) is str else id_text(found) for found in ids]
+
+
 class PointReader:
-    """Decodes point events. It raises ValueError for conflicting field paths, such as one inside another."""
+    """Decodes point events. It raises ValueError for conflicting field paths."""
 
     def __init__(self, settings: RuleSettings, *, entities: bool, entity_field: str | None) -> None:
-        self._settings = settings
-        self._has_entities = entities
+        self._quoted_degrees = settings.quoted_degrees
         degrees = float | str if settings.quoted_degrees else float
         usual, varied = (_Point, _AnyPoint | str) if settings.lon_field is None else (float, degrees)
-        self._usual = _Decoder(_wanted(settings, entities, entity_field, _USUAL_CRS, datetime, usual))
-        self._varied = _Decoder(_wanted(settings, entities, entity_field, str | int, str, varied))
+        self._usual = FieldDecoder(settings, entities, entity_field, usual, usual=True)
+        self._varied = FieldDecoder(settings, entities, entity_field, varied)
 
     def read(self, values: Sequence[bytes]) -> Points:
         """Decode a batch. The decoder checks the usual spellings; the others get a second, slower pass."""
         count = len(values)
         points = Points(np.full(count, np.nan), np.full(count, np.nan), [None] * count)
-        probes = self._usual.decode_all(self._within_limits(values[:: count // 8 + 1]))
+        probes = self._usual.decode_all(values[:: count // 8 + 1])
         if any(probe is not self._usual.blank for probe in probes):
             for start in range(0, count, CHUNK_EVENTS):
                 rows = slice(start, start + CHUNK_EVENTS)
@@ -125,70 +176,23 @@ class PointReader:
                 points.entities[row] = entity
         return points
 
-    def _entities(self, events: list[Any]) -> list[str | None]:
-        if not self._has_entities:
-            return [None] * len(events)
-        get = self._usual.get
-        ids: Iterable[Any] = map(get["id"], events)
-        if "entity" in get:
-            own = map(get["entity"], events)
-            ids = [event if entity is None else entity for entity, event in zip(own, ids, strict=True)]
-        return [found if type(found) is str else id_text(found) for found in ids]
-
     def _read_usual(self, values: Sequence[bytes]) -> Points:
         decoder = self._usual
-        events = decoder.decode_all(self._within_limits(values))
-        return Points(*split_pairs(map(decoder.position, events), len(events)), self._entities(events))
+        events = decoder.decode_all(values)
+        return Points(*split_pairs(map(decoder.position, events), len(events)), decoder.entities(events))
 
     def _read_varied(self, values: Sequence[bytes]) -> Points:
         decoder = self._varied
-        events = decoder.decode_all(self._within_limits(values))
+        events = decoder.decode_all(values)
         pairs: Iterable[tuple[float, float]] = map(decoder.position, events)
         if "geometry" in decoder.get:
             places = map(decoder.get["geometry"], events)
             pairs = [plain_point(place) if type(place) is str else place.position() for place in places]
-        elif self._settings.quoted_degrees:
+        elif self._quoted_degrees:
             pairs = [(_degrees(lon), _degrees(lat)) for lon, lat in pairs]
         lons, lats = split_pairs(pairs, len(events))
-        lons[_invalid_crs(list(map(decoder.get["crs"], events)))] = np.nan
-        if "ts" in decoder.get:
-            lons[_invalid_times(map(decoder.get["ts"], events))] = np.nan
-        return Points(lons, lats, self._entities(events))
-
-    def _within_limits(self, values: Sequence[bytes]) -> Sequence[bytes]:
-        """Blank the values with a bad size, depth or encoding. The decoder ignores unknown fields."""
-        limits, longest = self._settings, max(map(len, values), default=0)
-        if longest <= min(limits.max_bytes, _LONGEST_JOINED):
-            joined = b" ".join(values)
-            is_shallow = longest <= 2 * limits.max_depth or _most_brackets(values, joined) <= limits.max_depth
-            if is_shallow and _is_utf8(joined):
-                return values
-        return [value if self._is_within_limits(value) else b"" for value in values]
-
-    def _is_within_limits(self, value: bytes) -> bool:
-        limits = self._settings
-        return len(value) <= limits.max_bytes and not nests_deeper(value, limits.max_depth) and _is_utf8(value)
-
-
-class _Decoder:
-    def __init__(self, wanted: dict[str, WantedField]) -> None:
-        kind, self.blank, at = build_struct(wanted)
-        self.get = {label: attrgetter(dotted) for label, dotted in at.items()}
-        pair = (at["lon"], at["lat"]) if "lon" in at else (f"{at['geometry']}.coordinates",)
-        self.position: Callable[[Any], Any] = attrgetter(*pair)
-        self._decode: Callable[[bytes], Any] = msgspec.json.Decoder(kind).decode
-
-    def decode_all(self, values: Sequence[bytes]) -> list[Any]:
-        events: list[Any] = []
-        decoded = map(self._decode, values)
-        while True:
-            try:
-                # `extend` keeps what it got before an error, and `map` goes on after one.
-                events.extend(decoded)
-            except (ValueError, RecursionError):
-                events.append(self.blank)
-            else:
-                return events
+        lons[decoder.invalid_rows(events)] = np.nan
+        return Points(lons, lats, decoder.entities(events))
 
 
 def _wanted(
@@ -217,6 +221,22 @@ def _wanted(
 def split_pairs(pairs: Iterable[tuple[float, float]], count: int) -> tuple[Floats, Floats]:
     flat = np.fromiter(chain.from_iterable(pairs), np.float64, 2 * count)
     return flat[::2].copy(), flat[1::2].copy()
+
+
+def _within_limits(values: Sequence[bytes], limits: RuleSettings) -> Sequence[bytes]:
+    """Blank the values with a bad size, depth or encoding. The decoder ignores unknown fields."""
+    longest = max(map(len, values), default=0)
+    if longest <= min(limits.max_bytes, _LONGEST_JOINED):
+        joined = b" ".join(values)
+        is_shallow = longest <= 2 * limits.max_depth or _most_brackets(values, joined) <= limits.max_depth
+        if is_shallow and _is_utf8(joined):
+            return values
+    return [
+        value
+        if len(value) <= limits.max_bytes and not nests_deeper(value, limits.max_depth) and _is_utf8(value)
+        else b""
+        for value in values
+    ]
 
 
 def _most_brackets(values: Sequence[bytes], joined: bytes) -> int:

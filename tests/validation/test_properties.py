@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 
 from geowatch.config.rules import RULES, RuleSettings
 from geowatch.validation.checker import Checker
+from geowatch.validation.fast import CHUNK_EVENTS
 from geowatch.validation.position import read_position
 from geowatch.validation.reference import UNCHECKED, ReferenceChecker
 from tests.validation.samples import ABSENT, event, point, town
 
 AREAS = town()
+PLOT = shapely.box(2.8, 2, 3.2, 2.2)
 LENIENT = list(RULES)[2:]
 SETTINGS = [
     RuleSettings(),
@@ -101,6 +103,68 @@ def test_the_batch_path_agrees_with_the_reference_path(rules, areas):
     assert 0.02 < outcomes.failures.count(None) / len(values) < 0.95
 
 
+def some_small_shape(chance):
+    """A GeoJSON line or polygon near the town's borders. About half have a flaw."""
+    x, y = chance.uniform(0, 6.5), chance.uniform(0.5, 4.5)
+
+    def ring(size):
+        return [
+            [x - size, y - size],
+            [x + size, y - size],
+            [x + size, y + size],
+            [x, y + size],
+            [x - size, y - size],
+        ]
+
+    rings = [ring(0.3), ring(0.1)][: chance.randint(1, 2)]
+    shape = chance.choice(
+        [{"type": "Polygon", "coordinates": rings}, {"type": "LineString", "coordinates": rings[0]}]
+    )
+    path, at = chance.choice(rings), chance.randrange(5)
+    flaws = [
+        lambda: path.pop(),
+        lambda: path.__delitem__(slice(at, 4)),
+        lambda: path.insert(1, path.pop(2)),
+        lambda: path[at].append(chance.choice([9, None])),
+        lambda: path[at].__setitem__(0, chance.choice([*ODD[1:], -179, 181, 2])),
+        lambda: path.clear(),
+        lambda: rings.reverse(),
+        lambda: shape.update(
+            {chance.choice(["bbox", "crs", "type", "wkb"]): chance.choice([*ODD[1:], "3857"])}
+        ),
+    ]
+    if chance.random() < 0.5:
+        chance.choice(flaws)()
+    return shape
+
+
+@pytest.mark.parametrize("rules", [*SETTINGS[:4], RuleSettings(max_vertices=9)], ids=range(5))
+@pytest.mark.parametrize("areas", [AREAS, None], ids=["areas", "no areas"])
+def test_lines_and_polygons_get_the_outcomes_of_the_reference_path(rules, areas):
+    chance, extras = random.Random(1), [*[{}] * 9, {"crs": 3857}, {"ts": "now"}, {"area_id": 1}, {"bus": 7}]
+    values = [event(geometry=some_small_shape(chance), **chance.choice(extras)) for _ in range(600)]
+    plain = ReferenceChecker(rules, areas, entity_field="bus")
+    assert list(Checker(rules, areas, entity_field="bus").check(values)) == list(map(plain.check, values))
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        event(note=json.loads("[" * 100 + "]" * 100)),
+        event(note="é").replace(b"\\u00e9", b"\xc3"),
+        event(note="x" * 900),
+    ],
+    ids=["deep", "not UTF-8", "large"],
+)
+@pytest.mark.parametrize("padding", ["", "[é" * 40], ids=["short", "long"])
+def test_one_event_past_a_limit_is_found_anywhere_in_a_batch(odd, padding):
+    checker = Checker(RuleSettings(max_bytes=800), AREAS)
+    for place in (0, 1, CHUNK_EVENTS - 1, CHUNK_EVENTS, 2 * CHUNK_EVENTS):
+        values = [event(note=padding)] * (2 * CHUNK_EVENTS)
+        values.insert(place, odd)
+        assert [row for row, failure in enumerate(checker.check(values).failures) if failure] == [place]
+
+
 def test_the_generated_events_reach_every_rule():
     chance = random.Random(0)
     values = [some_value(chance) for _ in range(700)]
@@ -109,14 +173,15 @@ def test_the_generated_events_reach_every_rule():
     assert {failure.rule for failure in failures if failure} == set(RULES)
 
 
-def test_other_events_do_not_push_points_onto_the_reference_path(monkeypatch):
+def test_other_events_do_not_push_ordinary_ones_onto_the_reference_path(monkeypatch):
     read, seen = ReferenceChecker.read, []
     monkeypatch.setattr(
         ReferenceChecker, "read", lambda self, value, _: seen.append(value) or read(self, value)
     )
     others = [b"{", event(crs=3857), event(ts="now"), event(geometry="LINESTRING (1 2, 2 2)")]
+    shapes = [event(geometry=json.loads(shapely.to_geojson(shape))) for shape in (PLOT, PLOT.exterior)]
     points = [event(), event(geometry="POINT (1 2)"), event(ts="2024-01-31"), event(geometry=point(50, 50))]
-    Checker(RuleSettings(), AREAS).check(points * 10 + others + points * 10)
+    Checker(RuleSettings(), AREAS).check(points * 10 + others + shapes + points * 10)
     assert seen == others
 
 

@@ -43,6 +43,8 @@ class Coverage:
             shapely.prepare(self._polygons)
         self._vertices = shapely.get_num_coordinates(self._polygons)
         self._tree = shapely.STRtree(self._polygons)
+        self._chunk = min(_CHUNK_PARTS, MAX_PAIRS // len(self._polygons) + 1)
+        """The tree is asked about so many shapes at a time, because each could list every polygon."""
         self._unions: OrderedDict[Members, shapely.Geometry] = OrderedDict()
         self._cached_vertices = 0
 
@@ -75,14 +77,12 @@ class Coverage:
         return contained
 
     def _polygons_near(self, parts: NDArray[Any]) -> NDArray[np.intp]:
-        """Take a few parts at a time, because each could list every polygon of the layer."""
         is_near, pair_count = np.zeros(len(self._polygons), bool), 0
         is_large = shapely.get_num_coordinates(parts) > _SMALL_PART_VERTICES
         shapely.prepare(parts[is_large])
         boxes = _boxes(parts, SPAN_TOLERANCE)
-        size = min(_CHUNK_PARTS, MAX_PAIRS // len(self._polygons) + 1)
-        for start in range(0, len(parts), size):
-            found, candidates = self._tree.query(boxes[start : start + size])
+        for start in range(0, len(parts), self._chunk):
+            found, candidates = self._tree.query(boxes[start : start + self._chunk])
             pair_count += len(found)
             if pair_count > MAX_PAIRS:
                 raise _too_many(f"{MAX_PAIRS:,} pairs of a segment and a polygon")
@@ -93,9 +93,11 @@ class Coverage:
             is_near[candidates[shapely.dwithin(first, second, SPAN_TOLERANCE)]] = True
         return np.flatnonzero(is_near)
 
-    def _has_few_candidates(self, shapes: NDArray[Any]) -> list[bool]:
-        """Ask for one shape at a time, because each could list every polygon of the layer."""
-        return [len(self._tree.query(shape)) <= 4 * _FEW_POLYGONS for shape in shapes]
+    def _has_few_candidates(self, shapes: NDArray[Any]) -> NDArray[np.bool_]:
+        counts = np.zeros(len(shapes), np.intp)
+        for start in range(0, len(shapes), self._chunk):
+            np.add.at(counts, start + self._tree.query(shapes[start : start + self._chunk])[0], 1)
+        return counts <= 4 * _FEW_POLYGONS
 
     def _pairs_near(self, shapes: NDArray[Any], distance: float) -> NDArray[np.intp]:
         """Return the indexes of shapes, and those of the polygons that are near them."""

@@ -14,6 +14,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 
 _MAX_GRID_LINES = 1024
+_AXIS_BINS = 1 << 15
 _MAX_EDGE_TILES = 2_000_000
 
 TOLERANCE = 1e-9
@@ -28,6 +29,26 @@ def _expand_ranges(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
     return np.arange(len(source)) + (starts - (np.cumsum(counts) - counts))[source], source
 
 
+class _Axis:
+    """Finds tiles between uneven grid lines. A table of even bins spares most points the binary search."""
+
+    def __init__(self, lines: Floats) -> None:
+        self._lines, self._scale = lines, _AXIS_BINS / (lines[-1] - lines[0])
+        # Rounding keeps the order, so only a line in a point's own bin can be on either side of it.
+        counts = np.bincount(self._bins(lines), minlength=_AXIS_BINS + 1)
+        self._tiles = np.where(counts > 0, -1, np.cumsum(counts)).astype(np.int16)
+
+    def tiles(self, ordinates: Floats) -> Ints:
+        tiles = self._tiles[self._bins(ordinates)].astype(np.intp)
+        unsure = np.flatnonzero(tiles < 0)
+        tiles[unsure] = self._lines.searchsorted(ordinates[unsure])
+        return tiles
+
+    def _bins(self, ordinates: Floats) -> Ints:
+        inside = np.fmax(np.fmin(ordinates, self._lines[-1]), self._lines[0])  # NaN goes to the last line.
+        return np.asarray((inside - self._lines[0]) * self._scale, np.intp)
+
+
 class AreaRaster:
     """A grid of tiles that locates most points without a polygon test. `len(polygons)` means no area."""
 
@@ -35,6 +56,7 @@ class AreaRaster:
         self._none = len(polygons)
         starts, ends, owners = _edges(polygons)
         self._choose_grid_lines(starts, ends)
+        self._x_axis, self._y_axis = _Axis(self._xs), _Axis(self._ys)
         tile_count = self._width * (len(self._ys) + 1)
         areas, tiles = np.divmod(self._edge_tiles(starts, ends, owners, margin, tile_count), tile_count)
         self._inside = self._fill(polygons, areas, tiles, tile_count)
@@ -46,7 +68,7 @@ class AreaRaster:
 
     def look_up(self, lons: Floats, lats: Floats) -> tuple[Ints, Ints, Ints]:
         """Return each point's first certain area, then the pairs of point and earlier area to test."""
-        tiles = self._ys.searchsorted(lats) * self._width + self._xs.searchsorted(lons)
+        tiles = self._y_axis.tiles(lats) * self._width + self._x_axis.tiles(lons)
         first = self._first[tiles]
         slots, points = _expand_ranges(
             first.astype(np.intp), (self._first[tiles + 1] - first).astype(np.intp)
