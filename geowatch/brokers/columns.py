@@ -9,10 +9,8 @@ from typing import NamedTuple, Self
 
 from geowatch.brokers.types import Batch, Headers, ProducerRecord, Record
 
-NO_TIMESTAMP = -1
-"""As in Kafka's own format."""
-ANY_PARTITION = -(2**63)
-"""The key chooses the partition."""
+NO_TIMESTAMP = ANY_PARTITION = -(2**63)
+"""These stand for None in a column of integers."""
 
 
 class Span(NamedTuple):

@@ -24,7 +24,7 @@ outgoing = st.builds(
     maybe_bytes,
     maybe_bytes,
     st.lists(st.tuples(st.text(max_size=5), maybe_bytes), max_size=3),
-    st.integers(0, 2**50),
+    st.just(-1) | st.integers(0, 2**50),
 )
 
 
@@ -55,6 +55,15 @@ def test_a_header_name_that_is_not_utf8_blocks_no_record():
     data = data[:17] + struct.pack(">I", calc_crc32c(data[21:])) + data[21:]
     records, position, _ = decode_batches(HERE, data, [], 1)
     assert (records, position) == ([Record(1, 5, None, b"b", [("n\ufffd\ufffd", b"v")])], 2)
+
+
+def test_a_timestamp_that_overflows_stays_within_64_bits():
+    builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 1000)
+    for offset, timestamp in enumerate([5, 7]):
+        builder.append(offset, timestamp, None, b"v", [])
+    data = builder.build()
+    struct.pack_into(">q", data, 27, 2**63 - 1)  # the first timestamp
+    assert [record.timestamp_ms for record in plain_records(bytes(data))] == [2**63 - 1, -(2**63) + 1]
 
 
 def test_a_batch_that_the_broker_cut_short_is_left_for_the_next_read():

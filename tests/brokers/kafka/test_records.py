@@ -242,6 +242,14 @@ async def test_writes_are_idempotent_batches_in_the_chosen_codec(backend, first,
     assert header.producer >= 0
 
 
+async def test_only_a_record_without_a_timestamp_gets_the_current_time(broker, first):
+    before = time.time_ns() // 1_000_000
+    await broker.write(first.topic, [ProducerRecord(None, b"v", (), own, 0) for own in (5, -1, None)])
+    old, absent, new = (record.timestamp_ms for record in (await broker.read(first, 0)).records)
+    assert (old, absent) == (5, None)
+    assert new >= before
+
+
 async def test_a_writer_follows_a_topic_that_grows_or_is_made_again(backend, broker, first):
     await broker.write(first.topic, [ProducerRecord(b"k", b"v")] * 3)
     backend.delete_topic(first.topic)

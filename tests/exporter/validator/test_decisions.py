@@ -15,7 +15,7 @@ from exporter.validator.worker.rekey import Routes, add_source_headers, apply_sa
 from geowatch.brokers import Batch, ProducerRecord, Record
 from geowatch.brokers.columns import PolledColumns, ProducerColumns
 from geowatch.config.validator import ValidatorSettings
-from geowatch.deadletters import writing
+from geowatch.deadletters import reading, writing
 from geowatch.keys.salted import entity_hash
 from geowatch.routing import Entry, SaltedSet
 from geowatch.validation.outcomes import Outcomes
@@ -118,6 +118,12 @@ def test_an_event_s_own_headers_survive_a_letter_even_under_the_letter_s_names()
     letter = writing.letter(Record(17, 5, b"k", b"v", own), SOURCE, "STR_PARSE_001", "not JSON")
     assert [value for name, value in letter.headers if name == "reason"] == [b"not JSON"]
     assert writing.event_headers(letter.headers) == own
+
+
+@pytest.mark.parametrize(("written", "matches"), [(None, True), (-1, True), (5, False)])
+def test_a_pointer_finds_a_source_record_without_a_timestamp(written, matches):
+    pointer = writing.pointer(Record(17, written, b"k", b"v"), SOURCE, "STR_LIMIT_001", "too large")
+    assert reading.points_at(pointer.headers, Record(17, None, b"k", b"v")) == matches
 
 
 def test_headers_are_not_duplicated_when_a_dead_letter_fails_again():

@@ -192,7 +192,10 @@ def _records(header: BatchHeader, plain: bytes, position: int, count: int) -> li
             if position > header.offset:
                 wanted = (record for record in wanted if record.offset >= position)
             wanted = islice(_limit_headers(wanted) if large else wanted, count)
-            return [Record(r.offset, r.timestamp, r.key, r.value, r.headers) for r in wanted]
+            return [
+                Record(r.offset, None if r.timestamp == -1 else r.timestamp, r.key, r.value, r.headers)
+                for r in wanted
+            ]
     return list(islice(_limit_headers(plain_records(plain, position)), count))
 
 
@@ -233,6 +236,7 @@ def plain_records(plain: bytes, position: int = 0) -> Iterator[Record]:
         end = number() + body.at
         body.take(1)
         timestamp, offset = header.first_timestamp + number(), header.offset + number()
+        timestamp = (timestamp + 2**63) % 2**64 - 2**63  # The sum overflows, as it does in the broker.
         if header.attributes & _APPEND_TIME:
             timestamp = header.max_timestamp
         if offset >= position:

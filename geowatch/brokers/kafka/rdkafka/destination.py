@@ -72,6 +72,7 @@ class DestinationTopic:
 
     def partitions(self, records: ProducerColumns) -> Ints:
         found, total = np.array(records.partitions), self.partition_count
+        found[list(records.skipped)] = 0
         if open_rows := np.flatnonzero(found == ANY_PARTITION).tolist():
             first, chosen = next(self._keyless), []
             for row in open_rows:

@@ -18,7 +18,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from geowatch.brokers.columns import PolledColumns
+from geowatch.brokers.columns import NO_TIMESTAMP, PolledColumns
 from geowatch.brokers.consumer import ConsumerEvents, ConsumerOptions
 from geowatch.brokers.errors import BrokerDown, TooLarge
 from geowatch.brokers.interface import MAX_EXPANDED_BYTES
@@ -411,8 +411,10 @@ def _add_messages(found: PolledColumns, partition: int, messages: list[Any]) -> 
     offsets: Any = range(messages[0].offset(), messages[-1].offset() + 1)
     if len(offsets) != len(messages):
         offsets = list(map(Message.offset, messages))
-    times = array("q", list(map(itemgetter(1), map(Message.timestamp, messages))))
-    found.add(partition, offsets, times, keys, map(Message.value, messages), headers)
+    times = list(map(itemgetter(1), map(Message.timestamp, messages)))
+    if -1 in times:
+        times = [NO_TIMESTAMP if time_ms == -1 else time_ms for time_ms in times]
+    found.add(partition, offsets, array("q", times), keys, map(Message.value, messages), headers)
     size = sum(map(len, messages)) + sum(map(len, filter(None, keys)))
     if any(headers):
         values = list(map(itemgetter(1), itertools.chain.from_iterable(filter(None, headers))))
