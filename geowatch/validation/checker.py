@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import repeat
-from operator import concat
 from typing import Any, cast
 
 import numpy as np
@@ -87,7 +85,11 @@ class Checker:
         headers = headers or [None] * count
         outcomes = Outcomes.blank(count)
         is_plain_json = np.ones(count, bool)
-        filled = cast("Sequence[bytes]", values) if all(values) else [value or b"" for value in values]
+        filled = (
+            cast("list[bytes]", values)
+            if type(values) is list and all(values)
+            else [value or b"" for value in values]
+        )
         for number, rows in enumerate(self.decoder.split(filled, headers)):
             if number:
                 yield outcomes
@@ -139,10 +141,8 @@ class Checker:
         if codec is PLAIN_JSON:
             for first in range(0, len(rows), CHUNK_EVENTS):
                 some = slice(first, first + CHUNK_EVENTS)
-                opened = map(bytes.removesuffix, map(bytes.rstrip, values[some]), repeat(b"}"))
-                _assign(
-                    outcomes.values, rows[some], [*map(concat, opened, self._suffixes[found[some]].tolist())]
-                )
+                ends = zip(values[some], self._suffixes[found[some]].tolist(), strict=True)
+                _assign(outcomes.values, rows[some], [value.rstrip()[:-1] + end for value, end in ends])
         else:
             _assign(outcomes.values, rows, values)
         index = _as_index(rows)

@@ -245,3 +245,8 @@ def test_a_damaged_file_a_lost_projection_and_a_missing_extra_are_explained(tmp_
     monkeypatch.setitem(sys.modules, "pyogrio", None)
     with pytest.raises(BadInput, match=r"geowatch-streams\[gis\]"):
         load_areas(tmp_path / "zones.shp", "id")
+
+
+def test_an_area_that_is_smaller_than_one_tile_is_found():
+    dot = areas_of(dot=shapely.Point(2, 2).buffer(1e-6, quad_segs=5000))
+    assert dot.locate([2, 2.1], [2, 2]).tolist() == [0, -1]

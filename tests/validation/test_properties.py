@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+from collections import deque
 
 import pytest
 import shapely
@@ -183,6 +184,11 @@ def test_other_events_do_not_push_ordinary_ones_onto_the_reference_path(monkeypa
     points = [event(), event(geometry="POINT (1 2)"), event(ts="2024-01-31"), event(geometry=point(50, 50))]
     Checker(RuleSettings(), AREAS).check(points * 10 + others + shapes + points * 10)
     assert seen == others
+
+
+def test_any_sequence_of_byte_strings_can_be_checked():
+    checker, values = Checker(RuleSettings(), AREAS), [event(), event(crs=3857)]
+    assert list(checker.check(deque(map(bytearray, values)))) == list(checker.check(values))
 
 
 JSON = st.recursive(

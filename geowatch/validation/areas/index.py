@@ -33,7 +33,7 @@ class _Axis:
     """Finds tiles between uneven grid lines. A table of even bins spares most points the binary search."""
 
     def __init__(self, lines: Floats) -> None:
-        self._lines, self._scale = lines, _AXIS_BINS / (lines[-1] - lines[0])
+        self._lines, self._scale = lines, _AXIS_BINS / max(lines[-1] - lines[0], TOLERANCE)
         # Rounding keeps the order, so only a line in a point's own bin can be on either side of it.
         counts = np.bincount(self._bins(lines), minlength=_AXIS_BINS + 1)
         self._tiles = np.where(counts > 0, -1, np.cumsum(counts)).astype(np.int16)
