@@ -8,7 +8,8 @@ own CPU time is not counted. On Kafka the contenders take turns, and a figure is
 Rekeying salts 60% of the events, with the ordered handover on and no change pending.
 
 The rival on Kafka is rivals/StreamsValidator.java: Jackson, JTS with indexed polygons, zstd, batches of
-512 KiB, one stream thread, the parallel collector and a commit every second.
+512 KiB, one stream thread, the parallel collector and a commit every second. The two bare loops of
+rivals/librdkafka_loop.py are no validators. They show how fast any Python program on confluent-kafka can be.
 
 Latency is taken in a second run at 10,000 events a second, from the producer's call until a reader of
 committed records has the outcome. The polygons are hexagons 20 m across. Kafka Streams rejects those that
@@ -72,6 +73,8 @@ async def on_kafka(contest, quick):
         "geowatch, rekeying": geowatch(hot),
         "the last release": geowatch(released=True),
         "the last release, rekeying": geowatch(hot, released=True),
+        "a bare loop with geowatch's rules": python_rival("librdkafka_loop", copy=False),
+        "a bare loop that only copies": python_rival("librdkafka_loop", copy=True),
     }
     async with contest.backlog(taxis, events) as backlog:
         speeds = await take_turns(contest, KAFKA | others, backlog, runs)
