@@ -1,4 +1,4 @@
-"""Holds many records as columns. An object for each record would cost a worker a third of its speed."""
+"""Holds many records as columns. That is faster than an object for each record."""
 
 from array import array
 from bisect import bisect_right
@@ -7,10 +7,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, MutableSequ
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from geowatch.brokers.types import Batch, Headers, ProducerRecord, Record
+from geowatch.brokers.types import Batch, ProducerRecord, Record
 
 NO_TIMESTAMP = ANY_PARTITION = -(2**63)
 """These stand for None in a column of integers."""
+
+HeaderList = list[tuple[str, bytes | None]] | None
+"""confluent-kafka gives and takes headers in this form."""
 
 
 class Span(NamedTuple):
@@ -29,7 +32,7 @@ class PolledColumns:
     timestamps: MutableSequence[int] = field(default_factory=list)
     keys: list[bytes | None] = field(default_factory=list)
     values: list[bytes | None] = field(default_factory=list)
-    headers: list[Headers | None] = field(default_factory=list)
+    headers: list[HeaderList] = field(default_factory=list)
 
     @classmethod
     def of(cls, batches: Iterable[Batch]) -> Self:
@@ -48,7 +51,7 @@ class PolledColumns:
         timestamps: Iterable[int],
         keys: Iterable[bytes | None],
         values: Iterable[bytes | None],
-        headers: Iterable[Headers | None],
+        headers: Iterable[HeaderList],
     ) -> None:
         if positions:
             self.spans.append(Span(partition, slice(len(self), len(self) + len(positions)), positions))
@@ -64,7 +67,7 @@ class PolledColumns:
             [_to_column(record.timestamp_ms) for record in records],
             [record.key for record in records],
             [record.value for record in records],
-            [record.headers for record in records],
+            [list(record.headers) or None for record in records],
         )
 
     def record(self, row: int) -> tuple[int, Record]:
@@ -126,7 +129,7 @@ class ProducerColumns:
 
     keys: list[bytes | None]
     values: Sequence[bytes | None]
-    headers: list[Headers | None]
+    headers: list[HeaderList]
     timestamps: Sequence[int]
     partitions: "array[int]"
     skipped: Collection[int] = ()
@@ -137,7 +140,7 @@ class ProducerColumns:
         return cls(
             [record.key for record in records],
             [record.value for record in records],
-            [record.headers for record in records],
+            [list(record.headers) or None for record in records],
             [_to_column(record.timestamp_ms) for record in records],
             array(
                 "q", [ANY_PARTITION if record.partition is None else record.partition for record in records]

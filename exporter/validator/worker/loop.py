@@ -17,8 +17,8 @@ from exporter.validator.worker.output import (
     ValidatedBatch,
     find_output_topics,
 )
-from geowatch.brokers import Broker, BrokerError, Headers, Record
-from geowatch.brokers.columns import PolledColumns
+from geowatch.brokers import Broker, BrokerError, Record
+from geowatch.brokers.columns import HeaderList, PolledColumns
 from geowatch.deadletters.writing import WORKER_DIED, SourcePosition
 from geowatch.errors import GeowatchError
 from geowatch.tasks import cancel_and_wait
@@ -213,7 +213,7 @@ class WorkerLoop:
         batch.failures |= dict.fromkeys(culprits, _WORKERS_DIED)
         return batch
 
-    async def _check(self, values: list[bytes | None], headers: list[Headers | None]) -> Outcomes:
+    async def _check(self, values: list[bytes | None], headers: list[HeaderList]) -> Outcomes:
         """Check records, with heartbeats between steps.
 
         Slow geometry would otherwise exceed the session timeout, and the same batch would be polled forever.

@@ -13,14 +13,13 @@ import numpy as np
 from exporter.validator.messages import LABELLED_PARTITIONS, LATENCY_BOUNDS, WorkerCounts
 from geowatch.brokers import (
     Broker,
-    Headers,
     NoSuchTopic,
     ProducerRecord,
     Record,
     Refused,
     TooLarge,
 )
-from geowatch.brokers.columns import NO_TIMESTAMP, PolledColumns, ProducerColumns
+from geowatch.brokers.columns import NO_TIMESTAMP, HeaderList, PolledColumns, ProducerColumns
 from geowatch.brokers.types import why_unread
 from geowatch.config.rules import LIMIT
 from geowatch.config.validator import ValidatorSettings
@@ -102,7 +101,7 @@ class ValidatedBatch:
         polled, partitions = self.polled, self.partitions
         if not output.mirrors_input:
             partitions = array("q", list(map(output.partition, partitions, polled.keys)))
-        headers = cast("list[Headers | None]", self.outcomes.headers or polled.headers)
+        headers = cast("list[HeaderList]", self.outcomes.headers or polled.headers)
         values, skipped = self.outcomes.values, set(self.failures)
         return ProducerColumns(polled.keys, values, headers, polled.timestamps, partitions, skipped)
 

@@ -194,5 +194,6 @@ def add_source_headers(
                 template % (position if is_offset else str(spell_position(position)).encode()),
             )
             key, own = polled.keys[index], headers[index]
+            added: list[tuple[str, bytes | None]]
             added = [source] if key is None or key == keys[index] else [(ORIGINAL_KEY, key), source]
             headers[index] = [*own, *added] if own else added

@@ -250,6 +250,14 @@ async def test_only_a_record_without_a_timestamp_gets_the_current_time(broker, f
     assert new >= before
 
 
+async def test_a_header_name_that_cannot_be_encoded_fails_only_its_own_write(broker, first):
+    with pytest.raises(UnicodeEncodeError):
+        await broker.write(first.topic, [ProducerRecord(None, b"bad", [("\ud800", b"")], None, 0)])
+    await broker.write(first.topic, [ProducerRecord(None, b"good", (("né", None),), None, 0)])
+    [record] = (await broker.read(first, 0)).records
+    assert (record.value, record.headers) == (b"good", [("né", None)])
+
+
 async def test_a_writer_follows_a_topic_that_grows_or_is_made_again(backend, broker, first):
     await broker.write(first.topic, [ProducerRecord(b"k", b"v")] * 3)
     backend.delete_topic(first.topic)

@@ -2,12 +2,13 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import chain, count
+from itertools import count
 from operator import length_hint
 
 import cramjam
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,7 +27,7 @@ BATCH_BYTES = 1_000_000
 RULES_SECONDS = 30
 KEYLESS_RUN = 500
 """This many records without a key go to one partition, which keeps batches large."""
-_RECORD_OVERHEAD, _HEADER_OVERHEAD = 20, 6
+_RECORD_OVERHEAD = 20
 _LONGEST_CACHED_KEY = 64
 _cached_partition = lru_cache(maxsize=1 << 16)(murmur2_partition)
 _COMPRESSORS: dict[str, Callable[[bytes], cramjam.Buffer]] = {
@@ -139,16 +140,11 @@ def record_sizes(records: ProducerColumns) -> Ints:
     """Estimate each record's size in a batch before compression, a little too high."""
     sizes = _lengths(records.keys) + _lengths(records.values)
     if any(records.headers):
-        # Binary events share their lists of headers, so each list is measured once.
-        ids = np.fromiter(map(id, records.headers), np.uint64, len(records))
-        _, first, shared = np.unique(ids, return_index=True, return_inverse=True)
-        headers = [records.headers[index] or () for index in first.tolist()]
-        parts = list(chain.from_iterable(chain.from_iterable(headers)))
-        "".join(parts[::2]).encode()  # confluent-kafka crashes on a bad name.
-        totals = np.cumsum(np.append(0, _lengths(parts) + _HEADER_OVERHEAD // 2))
-        sizes += np.diff(totals[2 * np.cumsum(_lengths(headers))], prepend=0)[shared]
+        # MessagePack takes a little more room than Kafka's format. It also raises for a name with half a
+        # surrogate pair, on which confluent-kafka would crash.
+        sizes += _lengths(map(msgspec.msgpack.Encoder().encode, records.headers))
     return sizes + _RECORD_OVERHEAD
 
 
-def _lengths(items: Collection[object]) -> Ints:
-    return np.fromiter(map(length_hint, items), np.int64, len(items))  # Unlike `len`, it takes None.
+def _lengths(items: Iterable[object]) -> Ints:
+    return np.fromiter(map(length_hint, items), np.int64)  # Unlike `len`, it takes None.

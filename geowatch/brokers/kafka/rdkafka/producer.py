@@ -58,7 +58,6 @@ class PendingWrite:
         self.timestamps = np.array(records.timestamps, np.int64)
         self.timestamps[self.timestamps == NO_TIMESTAMP] = 0  # librdkafka then takes the current time.
         self.refused = destination.refusals(records, self.timestamps, self.sizes)
-        self._has_headers = any(records.headers)
         self.offsets: dict[int, int] = {}
         self.rounds: deque[Round] = deque()
         self.plan()
@@ -77,9 +76,7 @@ class PendingWrite:
             chunk = rows[start : start + _CHUNK_ROWS]
             take = itemgetter(*chunk.tolist(), chunk[0])  # For a single row it would return no tuple.
             arguments = [repeat(topic), take(records.values), take(records.keys), repeat(partition)]
-            arguments += repeat(None), repeat(None), self.timestamps[chunk].tolist()
-            if self._has_headers:
-                arguments.append([[*own] if own else None for own in take(records.headers)])
+            arguments += repeat(None), repeat(None), self.timestamps[chunk].tolist(), take(records.headers)
             deque(starmap(native.produce, zip(*arguments, strict=False)), 0)
 
 
