@@ -26,7 +26,7 @@ from geowatch.validation.outcomes import ADDED_FIELDS, Outcomes, added_fields, a
 from geowatch.validation.reference import GEOMETRY_ERRORS, EventCheck, ReferenceChecker
 from geowatch.validation.rules import Failure
 
-_STEP_EVENTS, _STEP_BYTES = 512, 128 << 10
+_STEP_EVENTS, _STEP_BYTES = 256, 128 << 10
 """The limits of one step. A complex shape takes milliseconds, and decoded JSON is up to 30 times larger."""
 
 

@@ -30,7 +30,7 @@ from tests.support.oauth import token_server
 from tests.support.registry import StubRegistry
 from tests.support.schemas import Proto, avro, record, zigzag
 from tests.validation.codecs.samples import FLAT, judge
-from tests.validation.samples import town
+from tests.validation.samples import event, polygon, town
 
 POSITION = record("Position", lon="double", lat="double")
 PAYLOAD = avro(POSITION, {"lon": 1, "lat": 2})
@@ -77,6 +77,16 @@ def test_formats_versions_and_framings_can_share_a_batch(registry):
     assert outcomes.headers == [*([*own, *ADDED] for own in headers[:-1]), headers[-1]]
     assert json.loads(outcomes.values[-1])["area_id"] == "west"
     assert len(registry.requests) == len(named)
+
+
+def test_framed_and_plain_polygons_can_share_a_batch(registry):
+    plot = event(geometry=polygon([(1, 2), (2, 2), (2, 2.5), (1, 2)]))
+    prefix = registry.add({}, "JSON")
+    values = [prefix + event(), plot, prefix + plot, prefix + b"{", prefix + plot]
+    outcomes = Checker(RuleSettings(), town(), registry=registry.settings()).check(values)
+    assert outcomes.area_ids == ["west", "west", "west", None, "west"]
+    assert (outcomes.values[2::2], outcomes.headers[1:3]) == (values[2::2], [[], ADDED])
+    assert json.loads(outcomes.values[1])["area_id"] == "west"
 
 
 def test_confluents_serializers_can_put_the_guid_in_a_header(registry):
