@@ -92,12 +92,12 @@ def test_framed_and_plain_polygons_can_share_a_batch(registry):
 def test_confluents_serializers_can_put_the_guid_in_a_header(registry):
     mock = SchemaRegistryClient.new_client({"url": "mock://"})
     in_header = {"schema.id.serializer": header_schema_id_serializer}
-    for serialize, event in (
+    for serialize, position in (
         (AvroSerializer(mock, json.dumps(POSITION), conf=in_header), {"lon": 1, "lat": 2}),
         (ProtobufSerializer(PROTO["Position"], mock, in_header), PROTO["Position"](lon=1, lat=2)),
     ):
         topic, headers = type(serialize).__name__, []
-        value = serialize(event, SerializationContext(topic, MessageField.VALUE, headers))
+        value = serialize(position, SerializationContext(topic, MessageField.VALUE, headers))
         registered = mock.get_latest_version(f"{topic}-value")
         registry.add(
             registered.schema.schema_str, registered.schema.schema_type, schema_id=UUID(registered.guid)
