@@ -11,7 +11,8 @@ from geowatch.brokers.redis.consumer import BatchCommit, RedisGroupConsumer, rea
 from geowatch.brokers.redis.diagnosis import diagnose
 from geowatch.brokers.redis.entries import EntryCodec, StreamWriter, id_of, parse_id
 from geowatch.brokers.redis.errors import KeyDenied, StreamMissing
-from geowatch.brokers.redis.groups import UNWRITTEN, CommitReader, StreamInfo, membership
+from geowatch.brokers.redis.groups import UNWRITTEN, CommitReader, StreamInfo
+from geowatch.brokers.redis.members import membership
 from geowatch.brokers.redis.reading import RangeSampler, StreamReader
 from geowatch.brokers.redis.topics import Catalog, key_of
 from geowatch.brokers.types import (

@@ -22,7 +22,7 @@ from geowatch.brokers.errors import BrokerError, NoSuchTopic, Refused
 from geowatch.brokers.redis.connection import Argument, Command, RedisConnection, script
 from geowatch.brokers.redis.entries import Entry, EntryCodec, StreamWriter, position_of, size_of
 from geowatch.brokers.redis.errors import GroupExists, StreamMissing, command_denied
-from geowatch.brokers.redis.groups import roster_key
+from geowatch.brokers.redis.members import roster_key
 from geowatch.brokers.redis.topics import Catalog, TopicKeys, key_of
 from geowatch.brokers.types import Batch, ProducerRecord
 from geowatch.text import printable

@@ -6,7 +6,7 @@ import pytest
 
 from geowatch.brokers import BrokerError, ConsumerOptions, NoSuchTopic, Partition, ProducerRecord, TooLarge
 from geowatch.brokers.redis.consumer import POLL_BYTES
-from geowatch.brokers.redis.groups import roster_key
+from geowatch.brokers.redis.members import roster_key
 from tests.support.redis import RedisServer
 from tests.support.waiting import eventually
 
