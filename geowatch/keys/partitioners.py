@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Callable
+from functools import lru_cache
 
 _WORD = 0xFFFFFFFF
 _MURMUR_SEED = 0x9747B28C
@@ -27,6 +28,16 @@ def murmur2(data: bytes) -> int:
 def murmur2_partition(key: bytes, count: int) -> int:
     """Java, aiokafka, kafka-python, franz-go and KafkaJS 2: murmur2 with the sign bit cleared."""
     return (murmur2(key) & 0x7FFFFFFF) % count
+
+
+_remembered_partition = lru_cache(maxsize=1 << 16)(murmur2_partition)
+_LONGEST_CACHED_KEY = 64
+
+
+def cached_murmur2_partition(key: bytes, partitions: int) -> int:
+    """Do `murmur2_partition`, and cache the result for a short key."""
+    choose = _remembered_partition if len(key) <= _LONGEST_CACHED_KEY else murmur2_partition
+    return choose(key, partitions)
 
 
 def crc32_partition(key: bytes, count: int) -> int:

@@ -4,7 +4,6 @@ import time
 from array import array
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import compress, count
 from typing import cast
 
@@ -24,7 +23,7 @@ from geowatch.brokers.types import why_unread
 from geowatch.config.rules import LIMIT
 from geowatch.config.validator import ValidatorSettings
 from geowatch.deadletters.writing import WORKER_DIED, SourcePosition, letter, pointer
-from geowatch.keys.partitioners import murmur2_partition
+from geowatch.keys.partitioners import cached_murmur2_partition
 from geowatch.validation.outcomes import Outcomes
 from geowatch.validation.rules import Failure
 
@@ -32,8 +31,6 @@ REFUSED = "STR_OUTPUT_001"
 """The rule id for an event that passed every rule, but that the output topic refused."""
 WORKER_RULES = (REFUSED, WORKER_DIED)
 _BUCKETS = len(LATENCY_BOUNDS) + 1
-_LONGEST_CACHED_KEY = 64
-_cached_partition = lru_cache(maxsize=1 << 16)(murmur2_partition)
 Locator = Callable[[int, Record], SourcePosition]
 
 
@@ -55,8 +52,7 @@ class OutputTopic:
         count = len(self.partitions)
         if key is None:
             return self.partitions[source % count]
-        choose = _cached_partition if len(key) <= _LONGEST_CACHED_KEY else murmur2_partition
-        return self.partitions[choose(key, count)]
+        return self.partitions[cached_murmur2_partition(key, count)]
 
 
 async def find_output_topics(broker: Broker, settings: ValidatorSettings) -> tuple[OutputTopic, OutputTopic]:

@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from itertools import count
 from operator import length_hint
 
@@ -20,7 +19,7 @@ from geowatch.brokers.kafka.client.cluster import Cluster
 from geowatch.brokers.kafka.client.retry import retry
 from geowatch.brokers.kafka.errors import missing
 from geowatch.brokers.kafka.protocol.batches import HEADER
-from geowatch.keys.partitioners import murmur2_partition
+from geowatch.keys.partitioners import cached_murmur2_partition
 
 BATCH_BYTES = 1_000_000
 """The limit of a batch before compression. It is just under Kafka's default limit."""
@@ -28,8 +27,6 @@ RULES_SECONDS = 30
 KEYLESS_RUN = 500
 """This many records without a key go to one partition, which keeps batches large."""
 _RECORD_OVERHEAD = 20
-_LONGEST_CACHED_KEY = 64
-_cached_partition = lru_cache(maxsize=1 << 16)(murmur2_partition)
 _COMPRESSORS: dict[str, Callable[[bytes], cramjam.Buffer]] = {
     "gzip": cramjam.gzip.compress,
     "lz4": cramjam.lz4.compress_block,
@@ -73,15 +70,14 @@ class DestinationTopic:
 
     def partitions(self, records: ProducerColumns) -> Ints:
         found, total = np.array(records.partitions), self.partition_count
-        found[list(records.skipped)] = 0
+        found[list(records.skipped)] = 0  # A skipped row is not written, so its partition need not exist.
         if open_rows := np.flatnonzero(found == ANY_PARTITION).tolist():
             first, chosen = next(self._keyless), []
             for row in open_rows:
                 if (key := records.keys[row]) is None:
                     chosen.append((first + row) // KEYLESS_RUN % total)
                 else:
-                    choose = _cached_partition if len(key) <= _LONGEST_CACHED_KEY else murmur2_partition
-                    chosen.append(choose(key, total))
+                    chosen.append(cached_murmur2_partition(key, total))
             found[open_rows] = chosen
         if len(unknown := found[(found < 0) | (found >= total)]):
             raise missing(self.topic, int(unknown[0]))
@@ -140,8 +136,8 @@ def record_sizes(records: ProducerColumns) -> Ints:
     """Estimate each record's size in a batch before compression, a little too high."""
     sizes = _lengths(records.keys) + _lengths(records.values)
     if any(records.headers):
-        # MessagePack takes a little more room than Kafka's format. It also raises for a name with half a
-        # surrogate pair, on which confluent-kafka would crash.
+        # Headers are a little larger in MessagePack than in Kafka's format, so that is a safe estimate.
+        # The encoder also raises for a name that is not valid Unicode, which would crash confluent-kafka.
         sizes += _lengths(map(msgspec.msgpack.Encoder().encode, records.headers))
     return sizes + _RECORD_OVERHEAD
 
