@@ -1,4 +1,4 @@
-"""Holds many records as columns. That is faster than an object for each record."""
+"""Holds many records as columns, which is faster than one object for each record."""
 
 from array import array
 from bisect import bisect_right
@@ -16,7 +16,7 @@ HeaderList = list[tuple[str, bytes | None]] | None
 """confluent-kafka gives and takes headers in this form."""
 
 
-class Span(NamedTuple):
+class PartitionSpan(NamedTuple):
     """Consecutive rows that hold records of one partition."""
 
     partition: int
@@ -28,7 +28,7 @@ class Span(NamedTuple):
 class PolledColumns:
     """The records of one poll, one in each row. A partition's spans are in the order of its positions."""
 
-    spans: list[Span] = field(default_factory=list)
+    spans: list[PartitionSpan] = field(default_factory=list)
     timestamps: MutableSequence[int] = field(default_factory=list)
     keys: list[bytes | None] = field(default_factory=list)
     values: list[bytes | None] = field(default_factory=list)
@@ -54,7 +54,9 @@ class PolledColumns:
         headers: Iterable[HeaderList],
     ) -> None:
         if positions:
-            self.spans.append(Span(partition, slice(len(self), len(self) + len(positions)), positions))
+            self.spans.append(
+                PartitionSpan(partition, slice(len(self), len(self) + len(positions)), positions)
+            )
             self.timestamps.extend(timestamps)
             self.keys += keys
             self.values += values
@@ -159,7 +161,7 @@ class ProducerColumns:
                 yield row, ProducerRecord(key, value, headers or (), _from_column(timestamp), chosen)
 
 
-def _first_row(span: Span) -> int:
+def _first_row(span: PartitionSpan) -> int:
     return int(span.rows.start)
 
 

@@ -137,7 +137,8 @@ def is_pointer(headers: Headers) -> bool:
 def points_at(headers: Headers, record: Record) -> bool:
     """Whether the record has the size and the timestamp that a pointer's headers give."""
     same_size = dict(headers).get(PAYLOAD_OMITTED) == b"%d" % len(record.value or b"")
-    timestamp = -1 if record.timestamp_ms is None else record.timestamp_ms  # Format 1 allows Kafka's -1.
+    # A stored pointer can hold -1, which is Kafka's value for no timestamp.
+    timestamp = -1 if record.timestamp_ms is None else record.timestamp_ms
     return same_size and source_timestamp(headers) in (None, b"%d" % timestamp)
 
 

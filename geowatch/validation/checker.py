@@ -58,7 +58,8 @@ class Checker:
         self._shape_reader: ShapeReader | None = None
         with contextlib.suppress(ValueError):
             self._json_reader = PointReader(settings, entities=entities, entity_field=entity_field)
-            self._shape_reader = ShapeReader(settings, entities=entities, entity_field=entity_field)
+            if not settings.lon_field:
+                self._shape_reader = ShapeReader(settings, entities=entities, entity_field=entity_field)
         # The last item is for index -1, which means no area.
         area_ids = [*(areas.ids if areas else ()), None]
         self._area_ids = np.array(area_ids, object)
@@ -132,7 +133,7 @@ class Checker:
             yield outcomes
 
     def _accept(self, group: Group, points: Points, outcomes: Outcomes) -> None:
-        """Set the outcomes of events whose only open question is the area of their position."""
+        """Find the area of each event that a fast path has read, and set its outcome."""
         (codec, rows, values, _), (lons, lats, entities) = group, points
         lons[~((np.abs(lons) <= 180) & (np.abs(lats) <= 90))] = np.nan
         if codec is not PLAIN_JSON and max(map(len, values)) > self.settings.max_bytes:
@@ -241,7 +242,7 @@ class Checker:
 
 
 def _steps(indexes: list[int], values: Sequence[bytes]) -> Iterator[list[int]]:
-    """Divide the indexes of some values into steps."""
+    """Divide the indexes into steps, each limited in events and in bytes."""
     start = size = 0
     for end, index in enumerate(indexes, 1):
         size += len(values[index])

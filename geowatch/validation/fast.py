@@ -28,7 +28,7 @@ _PRESENT = str | float | bool | list[Any] | dict[str, Any]
 _USUAL_CRS = Literal["EPSG:4326", "epsg:4326", "4326", "CRS84", "OGC:CRS84", 4326]
 
 CHUNK_EVENTS = 400
-"""So many events stay in the processor's cache from one loop to the next."""
+"""Events are decoded in chunks of this size, which fit in the processor's cache."""
 _LONGEST_JOINED = 10_000
 
 

@@ -37,11 +37,9 @@ class _Polygon(_Shape, tag="Polygon", frozen=True):
 
 
 class ShapeReader:
-    """It raises ValueError if the settings have conflicting field paths, or allow only points."""
+    """Decodes lines and polygons. It raises ValueError for conflicting field paths."""
 
     def __init__(self, settings: RuleSettings, *, entities: bool, entity_field: str | None) -> None:
-        if settings.lon_field:
-            raise ValueError("two fields hold a point")
         self._max_vertices = settings.max_vertices
         self._decoder = FieldDecoder(settings, entities, entity_field, _Line | _Polygon)
 

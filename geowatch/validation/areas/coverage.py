@@ -44,7 +44,7 @@ class Coverage:
         self._vertices = shapely.get_num_coordinates(self._polygons)
         self._tree = shapely.STRtree(self._polygons)
         self._chunk = min(_CHUNK_PARTS, MAX_PAIRS // len(self._polygons) + 1)
-        """The tree is asked about so many shapes at a time, because each could list every polygon."""
+        """The most shapes in one query of the tree. Each shape can match every polygon."""
         self._unions: OrderedDict[Members, shapely.Geometry] = OrderedDict()
         self._cached_vertices = 0
 

@@ -30,11 +30,11 @@ def _expand_ranges(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
 
 
 class _Axis:
-    """Finds tiles between uneven grid lines. A table of even bins spares most points the binary search."""
+    """Finds the tile of each ordinate. A table of equal bins is faster than a search of the grid lines."""
 
     def __init__(self, lines: Floats) -> None:
         self._lines, self._scale = lines, _AXIS_BINS / max(lines[-1] - lines[0], TOLERANCE)
-        # Rounding keeps the order, so only a line in a point's own bin can be on either side of it.
+        # A bin without a grid line lies in one tile. The other bins get -1, and their points need a search.
         counts = np.bincount(self._bins(lines), minlength=_AXIS_BINS + 1)
         self._tiles = np.where(counts > 0, -1, np.cumsum(counts)).astype(np.int16)
 

@@ -236,7 +236,7 @@ def plain_records(plain: bytes, position: int = 0) -> Iterator[Record]:
         end = number() + body.at
         body.take(1)
         timestamp, offset = header.first_timestamp + number(), header.offset + number()
-        timestamp = (timestamp + 2**63) % 2**64 - 2**63  # The sum overflows, as it does in the broker.
+        timestamp = (timestamp + 2**63) % 2**64 - 2**63  # Keep the sum within 64 bits, as Java does.
         if header.attributes & _APPEND_TIME:
             timestamp = header.max_timestamp
         if offset >= position:

@@ -49,7 +49,7 @@ _COMMITS_WITHHELD = KafkaError._TIMED_OUT, KafkaError.UNSTABLE_OFFSET_COMMIT
 """The errors for commits that are in an open transaction. librdkafka retries until it times out."""
 _FIRST_CHUNK, _CHUNK_GROWTH = 32, 8
 _LARGEST_CHUNK = 1000
-"""So many messages stay in the processor's cache while they are converted."""
+"""Messages are converted in chunks of up to this size, which fit in the processor's cache."""
 _HEADER_BYTES = 128
 """What even an empty header takes in memory."""
 _UNDECODED = {KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED}

@@ -38,7 +38,7 @@ TRANSACTION_TIMEOUTS = 2
 """The broker aborts a transaction that is open for this many times the request timeout, or for 10 s."""
 
 _CHUNK_ROWS = 500
-"""So many records stay in the processor's cache while they are handed over."""
+"""Records go to librdkafka in chunks of this size, which fit in the processor's cache."""
 _REFUSES_BATCH = {
     KafkaError.INVALID_MSG,
     KafkaError.INVALID_TIMESTAMP,
@@ -74,7 +74,8 @@ class PendingWrite:
         records, topic = self.records, self.destination.topic
         for start in range(0, len(rows), _CHUNK_ROWS):
             chunk = rows[start : start + _CHUNK_ROWS]
-            take = itemgetter(*chunk.tolist(), chunk[0])  # For a single row it would return no tuple.
+            # `itemgetter` returns a tuple only for two or more items, so one is added. `zip` drops it.
+            take = itemgetter(*chunk.tolist(), chunk[0])
             arguments = [repeat(topic), take(records.values), take(records.keys), repeat(partition)]
             arguments += repeat(None), repeat(None), self.timestamps[chunk].tolist(), take(records.headers)
             deque(starmap(native.produce, zip(*arguments, strict=False)), 0)
